@@ -1,0 +1,108 @@
+"""Feature extractors. Each returns the features that it offers to a neck, keyed by their stride."""
+
+from typing import TypeAlias
+
+from .blocks import bottlenecks, cross_stage_partial, elan, residual_blocks, tiny_csp
+from .builder import Layer, Network
+
+Pyramid: TypeAlias = dict[int, Layer]
+
+# Filters and residual blocks in each stage of Darknet-53 and its CSP variants.
+DARKNET53_STAGES = ((64, 1), (128, 2), (256, 8), (512, 8), (1024, 4))
+
+
+def by_stride(features: list[Layer]) -> Pyramid:
+    return {layer.stride: layer for layer in features}
+
+
+def start_halving_stage(net: Network, contents: str) -> None:
+    net.stage(f"Backbone, stride {2 * net.last.stride}: {contents}")
+
+
+def darknet19(net: Network) -> Pyramid:
+    net.stage("Backbone stem")
+    features = [net.conv(32, 3)]
+    for filters, bottleneck_count in ((64, 0), (128, 1), (256, 1), (512, 2), (1024, 2)):
+        start_halving_stage(net, f"{filters} filters")
+        net.maxpool()
+        net.conv(filters, 3)
+        features.append(bottlenecks(net, filters // 2, filters, bottleneck_count))
+    return by_stride(features)
+
+
+def tiny_darknet(net: Network) -> Pyramid:
+    """Seven 3x3 convolutions with a max pool between each two."""
+    net.stage("Backbone stem")
+    features = [net.conv(16, 3)]
+    for filters in (32, 64, 128, 256, 512):
+        start_halving_stage(net, f"{filters} filters")
+        net.maxpool()
+        features.append(net.conv(filters, 3))
+    net.stage("Backbone, still stride 32: 1024 filters")
+    net.maxpool(stride=1)
+    features.append(net.conv(1024, 3))
+    return by_stride(features)
+
+
+def residual_stage(net: Network, filters: int, block_count: int) -> Layer:
+    start_halving_stage(net, f"residual block x{block_count}")
+    net.conv(filters, 3, stride=2)
+    return residual_blocks(net, filters // 2, filters, block_count)
+
+
+def csp_stage(net: Network, filters: int, block_count: int, *, full_width: bool = False) -> Layer:
+    """A residual stage in CSP form. Its two paths have half the filters each, unless `full_width`."""
+    path_filters = filters if full_width else filters // 2
+    start_halving_stage(net, f"CSP around residual block x{block_count}")
+    net.conv(filters, 3, stride=2)
+    with cross_stage_partial(net, path_filters, filters):
+        net.conv(path_filters, 1)
+        residual_blocks(net, filters // 2, path_filters, block_count)
+        net.conv(path_filters, 1)
+    return net.last
+
+
+def darknet53(net: Network) -> Pyramid:
+    net.stage("Backbone stem")
+    net.conv(32, 3)
+    return by_stride([residual_stage(net, *stage) for stage in DARKNET53_STAGES])
+
+
+def csp_darknet53(net: Network, *, plain_first_stage: bool = False) -> Pyramid:
+    net.stage("Backbone stem")
+    net.conv(32, 3)
+    first_stage, *later_stages = DARKNET53_STAGES
+    if plain_first_stage:
+        residual_stage(net, *first_stage)
+    else:
+        csp_stage(net, *first_stage, full_width=True)
+    return by_stride([csp_stage(net, *stage) for stage in later_stages])
+
+
+def strided_stem(net: Network) -> None:
+    net.stage("Backbone stem, down to stride 4")
+    net.conv(32, 3, stride=2)
+    net.conv(64, 3, stride=2)
+
+
+def tiny_csp_darknet(net: Network) -> Pyramid:
+    strided_stem(net)
+    features = []
+    for filters in (64, 128, 256):
+        net.stage(f"Backbone, stride {net.last.stride}: CSP block, then pooling")
+        features.append(tiny_csp(net, filters))
+        net.maxpool()
+    net.stage("Backbone, stride 32: 512 filters")
+    features.append(net.conv(512, 3))
+    return by_stride(features)
+
+
+def tiny_elan(net: Network) -> Pyramid:
+    strided_stem(net)
+    net.stage("Backbone, stride 4: ELAN block")
+    features = [elan(net, 64)]
+    for filters in (128, 256, 512):
+        start_halving_stage(net, "ELAN block")
+        net.maxpool()
+        features.append(elan(net, filters))
+    return by_stride(features)

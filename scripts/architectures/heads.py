@@ -23,9 +23,7 @@ def class_scores(net: Network, classes: int = IMAGENET_CLASSES) -> Layer:
     return net.output_conv(classes, note="One filter per class")
 
 
-def region_head(
-    net: Network, filters: int, anchors: Anchors, options: Options, classes: int = COCO_CLASSES
-) -> None:
+def region_head(net: Network, filters: int, anchors: Anchors, options: Options, classes: int = COCO_CLASSES) -> None:
     net.stage(f"Head, stride {net.last.stride}")
     net.conv(filters, 3)
     net.output_conv(
@@ -54,7 +52,4 @@ def yolo_heads(
             # With new_coords, [yolo] leaves the logistic function to the convolution before it.
             activation="logistic" if options.get("new_coords") else "linear",
         )
-        net.add(
-            "yolo",
-            {"mask": head.mask, "anchors": anchors, "classes": classes, "num": len(anchors), **options},
-        )
+        net.add("yolo", {"mask": head.mask, "anchors": anchors, "classes": classes, "num": len(anchors), **options})

@@ -116,8 +116,7 @@ def yolov2() -> Network:
 
 def yolov2_tiny() -> Network:
     net = Network(
-        "YOLOv2-tiny for COCO: seven convolutions and one head.",
-        batch_and_input(416, batch=1) | YOLOV2_TRAINING,
+        "YOLOv2-tiny for COCO: seven convolutions and one head.", batch_and_input(416, batch=1) | YOLOV2_TRAINING
     )
     backbones.tiny_darknet(net)
     region_head(net, 512, YOLOV2_ANCHORS, {**YOLOV2_HEAD, "jitter": 0.2, "rescore": 0})

@@ -44,12 +44,6 @@ def classifier_training(max_batches: int, *, burn_in: int = 0, **augmentation: V
     warm_up = {"burn_in": burn_in} if burn_in else {}
     return {
         "Optimizer": {"momentum": 0.9, "decay": 0.0005},
-        "Schedule": {
-            "learning_rate": 0.1,
-            **warm_up,
-            "policy": "poly",
-            "power": 4,
-            "max_batches": max_batches,
-        },
+        "Schedule": {"learning_rate": 0.1, **warm_up, "policy": "poly", "power": 4, "max_batches": max_batches},
         "Augmentation": augmentation,
     }

@@ -1,0 +1,45 @@
+"""Darknet's .cfg and .weights files in PyTorch. The names in `__all__` are the whole public interface."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from ._errors import DarknetError, DarknetWarning
+
+__version__ = "0.1.0"
+__all__ = [
+    "Classifications",
+    "Classifier",
+    "DarknetError",
+    "DarknetWarning",
+    "Detections",
+    "Detector",
+    "Network",
+    "load",
+]
+
+# These bring in torch or OpenCV, so they are imported on first use.
+_HOMES = {
+    "Classifications": "._results",
+    "Classifier": "._predict.classifier",
+    "Detections": "._results",
+    "Detector": "._predict.detector",
+    "Network": "._network",
+    "load": "._load",
+}
+
+if _TYPE_CHECKING:
+    from ._load import load
+    from ._network import Network
+    from ._predict.classifier import Classifier
+    from ._predict.detector import Detector
+    from ._results import Classifications, Detections
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(_import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

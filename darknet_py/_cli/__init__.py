@@ -1,0 +1,1 @@
+"""The command line. Commands import torch and OpenCV only when they run."""

@@ -1,0 +1,47 @@
+"""The darknet-py command."""
+
+import io
+import os
+import signal
+import sys
+from typing import Any
+
+import click
+
+from .. import __version__
+from .._errors import DarknetError
+from . import console, files, predict
+
+_INTERRUPTED = 130
+
+
+class _Program(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        # OpenCV and FFmpeg would print their own account of each failure that we report.
+        os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            with console.showing_library_messages():
+                return super().invoke(ctx)
+        except DarknetError as error:
+            console.note(f"error: {error}")
+            ctx.exit(1)
+        except KeyboardInterrupt:
+            console.note("interrupted")
+            ctx.exit(_INTERRUPTED)
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+
+
+@click.group(
+    cls=_Program,
+    commands=[predict.detect, predict.classify, files.info, files.check, files.download],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(__version__, prog_name="darknet-py")
+def main() -> None:
+    """Run Darknet .cfg and .weights files, with the same numbers as C Darknet."""

@@ -1,0 +1,64 @@
+"""detect and classify."""
+
+from typing import Any
+
+import click
+
+from . import options
+
+
+@click.command()
+@options.model_and_sources
+@options.names
+@click.option("--thresh", type=options.FRACTION, default=0.25, show_default=True, help="The score to exceed.")
+@click.option(
+    "--nms", type=options.FRACTION, default=0.45, show_default=True, help="The overlap that suppresses; 0 is off."
+)
+@options.json
+@click.option("--out", metavar="DIR", help="Where annotated pictures and video go.  [default: predictions]")
+@click.option("--no-save", is_flag=True, help="Write no pictures or video.")
+@options.inference
+def detect(
+    cfg: str,
+    weights: str,
+    sources: tuple[str, ...],
+    json_file: str | None,
+    out: str | None,
+    no_save: bool,
+    **settings: Any,
+) -> None:
+    """Find objects in pictures, folders, globs, .txt lists, videos, cameras (0, 1, ...) and stream URLs."""
+    if out is not None and no_save:
+        raise click.UsageError("give --out or --no-save, not both")
+    from .._predict.detector import Detector
+    from .annotating import Annotator
+    from .layouts import detection_entry, detection_lines, shown
+    from .run import Run
+
+    detector = Detector(cfg, weights, **settings)
+    folder = None if no_save else out or "predictions"
+    with Run(sources, json_file, protected=[cfg, weights, settings["names"]], out=folder) as run:
+        annotator = run.enter(Annotator(run, folder, saves_live=out is not None))
+        for found in map(shown, run.results(detector)):
+            run.report(detection_lines(found), detection_entry(found))
+            annotator.save(found)
+
+
+@click.command()
+@options.model_and_sources
+@options.names
+@click.option("--top", type=click.IntRange(min=1), default=5, show_default=True, help="How many classes to give.")
+@options.json
+@options.inference
+def classify(
+    cfg: str, weights: str, sources: tuple[str, ...], top: int, json_file: str | None, **settings: Any
+) -> None:
+    """Give the likeliest classes of each picture. Sources are as for detect."""
+    from .._predict.classifier import Classifier
+    from .layouts import classification_entry, classification_lines
+    from .run import Run
+
+    classifier = Classifier(cfg, weights, **settings)
+    with Run(sources, json_file, protected=[cfg, weights, settings["names"]]) as run:
+        for ranked in run.results(classifier):
+            run.report(classification_lines(ranked[:top]), classification_entry(ranked[:top]))

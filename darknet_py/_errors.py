@@ -1,0 +1,89 @@
+"""What users are told about their files: errors, warnings, and the report that collects both."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Literal
+
+# What a problem makes impossible. One that stops nothing is only ever a warning.
+Stops = Literal["loading", "decoding", "detection", "training", "nothing"]
+
+_ERRORS_SHOWN = 5
+
+
+class DarknetError(Exception):
+    """The base of every error that a user's file or flag can cause."""
+
+
+class DarknetWarning(UserWarning):
+    """Something in a user's file is doubtful, or C Darknet would read it differently."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, DarknetWarning, stacklevel=2)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The message says what is wrong and how to mend it."""
+
+    message: str
+    file: str = ""
+    line: int = 0
+    stops: Stops = "loading"
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return f"{place}: {self.message}" if place else self.message
+
+
+class Report:
+    """Problems in the order found, so that `check` can show them all and loading can raise or warn."""
+
+    def __init__(self, problems: Iterable[Problem] = ()) -> None:
+        self.problems = list(problems)
+
+    def add(self, message: str, file: object = "", line: int = 0, stops: Stops = "loading") -> None:
+        self.problems.append(Problem(message, str(file), line, stops))
+
+    def warn(self, message: str, file: object = "", line: int = 0) -> None:
+        self.add(message, file, line, stops="nothing")
+
+    @contextmanager
+    def catching(self) -> Iterator[None]:
+        """Record an error that ends the block, instead of raising it."""
+        try:
+            yield
+        except DarknetError as error:
+            self.add(str(error))
+
+    def stopping(self, *what: Stops) -> list[Problem]:
+        return [problem for problem in self.merged() if problem.stops in what]
+
+    def merged(self) -> list[Problem]:
+        """The problems, with one that recurs on many lines told once."""
+        recurring: dict[Problem, list[int]] = {}
+        for problem in self.problems:
+            recurring.setdefault(replace(problem, line=0), []).append(problem.line)
+        return [_on_lines(problem, sorted(set(lines))) for problem, lines in recurring.items()]
+
+    def raise_if_stopping(self, *what: Stops) -> None:
+        if errors := [str(problem) for problem in self.stopping(*what)]:
+            hidden = len(errors) - _ERRORS_SHOWN
+            rest = [f"and {hidden} more, which `darknet-py check` lists"] if hidden > 0 else []
+            raise DarknetError("\n".join(errors[:_ERRORS_SHOWN] + rest))
+
+    def deliver(self) -> None:
+        """Raise what stops loading, or else warn of the rest."""
+        self.raise_if_stopping("loading")
+        for problem in self.merged():
+            warn(str(problem))
+
+
+def _on_lines(problem: Problem, lines: list[int]) -> Problem:
+    first, *others = lines
+    if not others:
+        return replace(problem, line=first)
+    listed = ", ".join(map(str, others[:8])) + (f" and {len(others) - 8} more" if others[8:] else "")
+    return replace(problem, line=first, message=f"{problem.message} (also on line {listed})")

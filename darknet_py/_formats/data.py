@@ -1,0 +1,59 @@
+"""A .data file: key = value lines that say where a data set's lists and names are."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from .._errors import DarknetError, Report
+from .cfg import Entry
+from .files import locate, read_text
+from .sniff import Kind
+
+_COMMENT = re.compile(r"(^|\s)[#;].*")  # only after a blank, since a path may hold either mark
+
+
+@dataclass(frozen=True)
+class DataFile:
+    path: Path
+    entries: dict[str, Entry]
+
+    def file(self, key: str, report: Report) -> Path:
+        """The existing file that `key` names."""
+        if key not in self.entries:
+            raise DarknetError(f"{self.path}: it has no {key} file; add a line `{key} = PATH`")
+        entry = self.entries[key]
+        found = locate(entry.value, self.path)
+        if found.exists():
+            return found
+        # Folders get moved off the machine that they were trained on, and their paths stay behind.
+        beside = self.path.parent / re.split(r"[/\\]", entry.value)[-1]
+        if beside.is_file():
+            report.warn(f"{entry.value} does not exist, so {beside} is taken instead", self.path, entry.line)
+            return beside
+        raise DarknetError(
+            f"{self.path}:{entry.line}: {entry.value} does not exist, neither from the working directory "
+            "nor from this file's folder; correct the path"
+        )
+
+
+def read_data(path: Path, report: Report) -> DataFile:
+    text = read_text(path, Kind.DATA)
+    if not text.is_plain:
+        report.warn(text.not_plain_warning, path)
+    entries: dict[str, Entry] = {}
+    for number, line in enumerate(text.lines, start=1):
+        content = _COMMENT.sub("", line).strip()
+        key, _, value = (part.strip() for part in content.partition("="))
+        if not value:
+            if content:
+                report.warn(f"{content[:40]!r} is skipped, as in C; write key = value", path, number)
+            continue
+        entry = Entry(key, value.strip("\"'"), "", number)
+        first = entries.setdefault(key.lower(), entry)
+        if first.value != entry.value:
+            report.warn(f"{key} was set on line {first.line}, which wins, as in C; delete one", path, number)
+        elif not key.islower():
+            report.warn(f"C Darknet would ignore {key}; write {key.lower()}", path, number)
+        elif re.search(r"[\s\"']", value) or (content != line.strip() and not value.isdigit()):
+            report.warn("C Darknet misreads a path with spaces, quotes or a comment after it", path, number)
+    return DataFile(path, entries)

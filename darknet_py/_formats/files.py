@@ -1,0 +1,88 @@
+"""Opening users' files with clear errors, and writing files whole or not at all."""
+
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import chardet
+
+from .. import _limits
+from .._errors import DarknetError
+from .sniff import SNIFF_BYTES, Kind, refuse_impostor
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Text:
+    lines: list[str]
+    encoding: str
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether C, which reads bytes, sees the same lines: no byte order mark and no wide characters."""
+        return not self.encoding.startswith(("utf-16", "utf-32", "utf-8-sig"))
+
+    @property
+    def not_plain_warning(self) -> str:
+        return f"C Darknet misreads {self.encoding} text; for C, save the file as UTF-8 with no BOM"
+
+    @property
+    def is_guessed(self) -> bool:
+        return not self.encoding.startswith(("ascii", "utf"))
+
+
+def as_path(path: StrPath) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise DarknetError(f"expected a file's path, not {type(path).__name__}")
+    return Path(os.path.expanduser(path))  # Path.expanduser raises on a name like ~old.jpg
+
+
+@contextmanager
+def explaining(path: StrPath, verb: str = "read") -> Iterator[None]:
+    """Turn the system's refusal to read or write `path` into a DarknetError."""
+    try:
+        yield
+    except OSError as error:
+        raise DarknetError(f"{path}: cannot {verb} it: {error.strerror or error}") from error
+
+
+def read_text(path: Path, expected: Kind, limit: int = _limits.TEXT_BYTES) -> Text:
+    with explaining(path), path.open("rb") as file:
+        data = file.read(SNIFF_BYTES)
+        refuse_impostor(path, data, expected)
+        if path.stat().st_size > limit or len(data := data + file.read(limit)) > limit:
+            raise DarknetError(f"{path}: too large for {expected.value}; the limit is {limit:,} bytes")
+    encoding = chardet.detect(data, max_bytes=len(data) + 1)["encoding"]
+    if encoding is None:
+        raise DarknetError(f"{path}: expected {expected.value}, but this appears to be binary data")
+    # Not str.splitlines, which also breaks at characters that a legacy comment can decode to.
+    return Text(re.split(r"\r*\n|\r", data.decode(encoding, errors="replace")), encoding.lower())
+
+
+def locate(written: str, listed_in: Path) -> Path:
+    """A path written in another file: from the working directory as in C, else from that file's folder."""
+    spellings = [as_path(written), as_path(written.replace("\\", "/"))]
+    places = [*spellings, *(listed_in.parent / spelling for spelling in spellings)]
+    return next(filter(os.path.exists, places), spellings[0])
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A scratch path, with the same suffix, that takes the place of `path` if the block succeeds."""
+    with explaining(path, "write"):
+        if path.exists() and not path.is_file():  # such as /dev/null, which must not be replaced
+            yield path
+            return
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch = target.with_name(f".partial-{secrets.token_hex(6)}{path.suffix}")
+        try:
+            yield scratch
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)

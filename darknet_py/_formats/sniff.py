@@ -1,0 +1,55 @@
+"""Telling what a file appears to be from its first bytes, for when it is not what was asked for."""
+
+import re
+from enum import Enum
+from pathlib import Path
+
+from .._errors import DarknetError
+
+SNIFF_BYTES = 4096
+
+
+class Kind(Enum):
+    CFG = "a cfg"
+    WEIGHTS = "Darknet weights"
+    NAMES = "a list of class names"
+    DATA = "a .data file"
+    LIST = "a list of pictures"
+    PICTURE = "a picture"
+    HTML = "an HTML page"
+    LFS = "a Git LFS pointer"
+    ZIP = "a zip archive, such as a PyTorch checkpoint"
+    HDF5 = "an HDF5 file, such as a Keras model"
+    GZIP = "a gzip archive"
+
+
+_SIGNATURES = {
+    Kind.HTML: rb"(?is)\A(\xef\xbb\xbf)?\s*(<!--.*?-->\s*)?<(!doctype\s+html|html|head|\?xml)",
+    Kind.LFS: rb"\Aversion https://git-lfs",
+    Kind.PICTURE: rb"(?s)\A(\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP)",
+    Kind.ZIP: rb"\APK\x03\x04",
+    Kind.HDF5: rb"\A\x89HDF",
+    Kind.GZIP: rb"\A\x1f\x8b\x08",
+    Kind.WEIGHTS: rb"(?s)\A([\x00-\x08]\0\0\0){2}.\0\0\0",  # three small version numbers
+    Kind.CFG: rb"(?im)^(\xef\xbb\xbf)?[ \t]*\[net(work)?\]",
+}
+_ORDER = "The cfg comes first, then the weights, then the pictures"
+_ADVICE = {
+    Kind.HTML: "The page about the file was saved; download the raw file itself",
+    Kind.LFS: "Run `git lfs pull` in its repository, or download the file itself",
+    Kind.GZIP: "Unpack it first",
+    Kind.CFG: _ORDER,
+    Kind.WEIGHTS: _ORDER,
+    Kind.PICTURE: _ORDER,
+}
+
+
+def sniff(start: bytes) -> Kind | None:
+    return next((kind for kind, signature in _SIGNATURES.items() if re.search(signature, start)), None)
+
+
+def refuse_impostor(path: Path | str, start: bytes, expected: Kind) -> None:
+    found = sniff(start[:SNIFF_BYTES])
+    if found not in (None, expected):
+        advice = f". {_ADVICE[found]}" if found in _ADVICE else ""
+        raise DarknetError(f"{path}: expected {expected.value}, but this appears to be {found.value}{advice}")

@@ -1,0 +1,183 @@
+"""A cfg as a typed graph with every shape known."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from numbers import Integral
+from pathlib import Path
+from typing import NamedTuple
+
+from . import _limits
+from ._errors import DarknetError, Problem, Report, Stops
+from ._formats.cfg import Section, read_sections
+from ._formats.keys import read_keys
+from ._sections.base import Fault, Node, Shape, Size, Spec
+from ._sections.elementwise.spec import Cost
+from ._sections.head import Head
+from ._sections.net import Net
+from ._sections.registry import read_spec, warn_of_capitals
+from ._sections.softmax.spec import Softmax
+
+
+class Step(NamedTuple):
+    layer: int
+    sources: tuple[int, ...]
+    last_reads: tuple[int, ...]  # the outputs that nothing needs after this step
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    net: Net
+    net_section: Section
+    input_shape: Shape
+    nodes: tuple[Node[Spec], ...]
+    problems: tuple[Problem, ...] = field(repr=False)  # none of which stops loading
+
+    @property
+    def file(self) -> str:
+        return self.net_section.file
+
+    @property
+    def size(self) -> Size:
+        return self.input_shape.width, self.input_shape.height
+
+    @cached_property
+    def box_heads(self) -> tuple[Node[Head], ...]:
+        return tuple(node for node in self.nodes if isinstance(node.spec, Head))  # type: ignore[misc]
+
+    @cached_property
+    def heads(self) -> tuple[Node[Spec], ...]:
+        """The layers that predict boxes or, in a classifier, the final [softmax]."""
+        return self.box_heads or ((self._last,) if isinstance(self._last.spec, Softmax) else ())
+
+    @property
+    def classes(self) -> int:
+        """0 for a network with no head."""
+        if self.box_heads:
+            return self.box_heads[-1].spec.classes
+        return self._last.shape.size if self.heads else 0
+
+    @cached_property
+    def outputs(self) -> tuple[int, ...]:
+        """The layers whose outputs the network returns: those that its heads read, or else the last."""
+        return tuple(head.sources[0] for head in self.heads) or (self._last.index,)
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        """The layers that the outputs depend on, in order."""
+        needed, steps = set(self.outputs), []
+        for node in reversed(self.nodes):
+            if node.index in needed:
+                steps.append(Step(node.index, node.sources, tuple(sorted(set(node.sources) - needed))))
+                needed.update(node.sources)
+        return tuple(reversed(steps))
+
+    @property
+    def _last(self) -> Node[Spec]:
+        return next((node for node in reversed(self.nodes) if not isinstance(node.spec, Cost)), self.nodes[0])
+
+    def require(self, *what: Stops) -> None:
+        """Raise the problems that keep this network from being used for `what`."""
+        Report(self.problems).raise_if_stopping(*what)
+
+    def resized(self, size: Size) -> "Graph":
+        """The same layers and weights on an input of another size."""
+        if (size := checked_size(size)) == self.size:
+            return self
+        report = Report()
+        shape = self.input_shape._replace(width=size[0], height=size[1])
+        nodes = _lay_out([node.spec for node in self.nodes], [node.section for node in self.nodes], shape, report)
+        for old, new in zip(self.nodes, nodes, strict=True):
+            if new is not None and new.params != old.params:
+                message = f"this layer's weights are for an input of {self.size[0]}x{self.size[1]} alone"
+                report.add(message, self.file, old.section.line)
+        if errors := report.stopping("loading"):
+            raise DarknetError(f"this network cannot run at {size[0]}x{size[1]}: {errors[0]}")
+        return replace(self, input_shape=shape, nodes=tuple(filter(None, nodes)))
+
+
+def checked_size(size: object) -> Size:
+    match size:
+        case (Integral() as width, Integral() as height):
+            if all(1 <= int(side) <= _limits.SIDE for side in (width, height)):
+                return int(width), int(height)
+            raise DarknetError(f"size {width}x{height}: each side must be from 1 to the limit of {_limits.SIDE:,}")
+    raise DarknetError(f"size must be (width, height), such as (416, 416), not {size!r}")
+
+
+def open_graph(path: Path, size: Size | None = None) -> Graph:
+    """The graph of a cfg. Raises what stops it from loading, and warns of the rest."""
+    report = Report()
+    graph = read_graph(path, report)
+    report.deliver()
+    assert graph is not None
+    return graph if size is None else graph.resized(size)
+
+
+def read_graph(path: Path, report: Report) -> Graph | None:
+    """Reports every problem that can be found, and gives None if one of them stops the cfg from loading."""
+    own = Report()
+    graph = None
+    with own.catching():
+        graph = _interpret(read_sections(path, own), own)
+    own.problems.sort(key=lambda problem: problem.line)
+    report.problems += own.problems
+    return None if graph is None or own.stopping("loading") else replace(graph, problems=tuple(own.problems))
+
+
+def _interpret(all_sections: list[Section], report: Report) -> Graph | None:
+    first, *sections = all_sections
+    if first.name.lower() not in Net.names:
+        raise DarknetError(f"{first.file}:{first.line}: a cfg must start with [net], not [{first.name}]")
+    if not sections:
+        raise DarknetError(f"{first.file}: no layer follows [net]; the file may be cut short")
+    if len(sections) > _limits.LAYERS:
+        raise DarknetError(f"{first.file}: {len(sections):,} layers are past the limit of {_limits.LAYERS:,}")
+    warn_of_capitals(first, Net.names, report)
+    net = read_keys(Net, first, report)
+    shape = net.input_shape if net else None
+    if net and not shape:
+        report.add("[net] needs lines for width=, height= and channels=", first.file, first.line)
+    specs = [read_spec(section, index, report) for index, section in enumerate(sections)]
+    nodes = _lay_out(specs, sections, shape, report)
+    if not (net and shape and all(nodes)):
+        return None
+    return Graph(net, first, shape, tuple(filter(None, nodes)), ())
+
+
+def _lay_out(
+    specs: Sequence[Spec | None], sections: Sequence[Section], input_shape: Shape | None, report: Report
+) -> list[Node[Spec] | None]:
+    """A node for each layer, or None where a problem in it or before it leaves its shape unknown."""
+    nodes: list[Node[Spec] | None] = []
+    shapes = {-1: input_shape} if input_shape else {}
+    floats = 0
+    for index, (spec, section) in enumerate(zip(specs, sections, strict=True)):
+        node = None
+        faults = list(spec.faults(specs[:index])) if spec else []
+        is_sound = not any(fault.stops == "loading" for fault in faults)
+        if spec and is_sound and all(source in shapes for source in spec.sources(index)):
+            inputs = tuple(shapes[source] for source in spec.sources(index))
+            try:
+                node = _place(index, spec, section, inputs, floats)
+            except Fault as fault:
+                faults.append(fault)
+            else:
+                faults += spec.shape_faults(inputs, nodes)
+                shapes[index] = node.shape
+                floats += sum(param.size for param in node.params)
+        for found in faults:
+            where = sections[index if found.layer is None else found.layer]
+            report.add(found.message, where.file, where.line_of(found.key), found.stops)
+        nodes.append(node)
+    return nodes
+
+
+def _place(index: int, spec: Spec, section: Section, inputs: tuple[Shape, ...], floats_before: int) -> Node[Spec]:
+    node = Node(index, spec, section, inputs, spec.output_shape(*inputs), tuple(spec.params(*inputs)))
+    largest = max(*inputs, node.shape, key=lambda shape: shape.size)
+    if largest.size > _limits.LAYER_VALUES:
+        raise Fault(f"a map of {largest} is past the limit of {_limits.LAYER_VALUES:,} values")
+    if floats_before + sum(param.size for param in node.params) > _limits.PARAMETERS:
+        raise Fault(f"this layer takes the network past the limit of {_limits.PARAMETERS:,} parameters")
+    return node

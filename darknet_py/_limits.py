@@ -1,0 +1,9 @@
+"""Sizes past which input is refused before anything is allocated. docs/files.md lists them."""
+
+TEXT_BYTES = 8_000_000  # a cfg, .data or .names file
+LIST_BYTES = 500_000_000  # a list of pictures
+LAYERS = 5_000
+COUNT = 1_000_000  # filters, channels, classes, anchors
+SIDE = 16_384  # the input's width and height; a window, stride or padding
+LAYER_VALUES = 1_000_000_000  # in one layer's output, for one picture
+PARAMETERS = 1_000_000_000

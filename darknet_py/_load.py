@@ -1,0 +1,72 @@
+"""From a model's files to a network on a device."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from ._catalogue import find_cfg, find_weights
+from ._errors import DarknetError, warn
+from ._formats.files import StrPath
+from ._formats.weights import Header, Param
+from ._graph import Graph, open_graph
+from ._network import Network
+from ._sections.base import Node, Size, Spec
+from ._weights import Arrays, WeightsFile, require_sound
+
+Device = str | int | torch.device
+
+
+def load(
+    model: StrPath, weights: StrPath | None = None, *, device: Device | None = None, size: Size | None = None
+) -> Network:
+    """Open a cfg, or a bundled one by name, as a torch module in eval mode.
+
+    Without `weights` it has Darknet's initial values. `device` defaults to CUDA, then MPS, then the CPU,
+    and `size`, as (width, height), to the cfg's.
+    """
+    return build(open_graph(find_cfg(model), size), weights, pick_device(device))
+
+
+def build(graph: Graph, weights: StrPath | None, device: torch.device) -> Network:
+    if weights is None:
+        network = Network(graph, (_tensors(node, {}) for node in graph.nodes), Header(), None)
+    else:
+        file = WeightsFile.open(find_weights(weights))
+        file.require_fit(graph)
+        network = Network(graph, _read(file, graph), file.header, file.path)
+    return network.to(device).eval()
+
+
+def pick_device(device: Device | None) -> torch.device:
+    available = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+    if device is None:
+        return torch.device(next(kind for kind, count in available.items() if count))
+    try:
+        chosen = torch.device(f"cuda:{device}" if str(device).isdigit() else device)
+    except (RuntimeError, TypeError) as error:
+        raise DarknetError(f"{device!r} is not a device; use cpu, cuda, cuda:N or mps") from error
+    if (chosen.index or 0) >= available.get(chosen.type, 0):
+        usable = [f"cuda:{index}" for index in range(available["cuda"])] + ["mps"] * available["mps"] + ["cpu"]
+        raise DarknetError(f"device {chosen} is not available to torch {torch.__version__}; use {' or '.join(usable)}")
+    return chosen
+
+
+def _read(file: WeightsFile, graph: Graph) -> Iterator[dict[str, Tensor]]:
+    for node, arrays in zip(graph.nodes, file.layers(graph), strict=True):
+        require_sound(file.path, node, arrays)
+        if node.stored_params != node.params:
+            warn(f"{node} has dontload or dontloadscales, so it keeps initial values, as in C")
+        yield _tensors(node, arrays)
+
+
+def _tensors(node: Node[Spec], arrays: Arrays) -> dict[str, Tensor]:
+    return {
+        param.name: torch.from_numpy(arrays[param.name]) if param.name in arrays else _initial(param)
+        for param in node.params
+    }
+
+
+def _initial(param: Param) -> Tensor:
+    values = torch.empty(param.shape, dtype=torch.float32)
+    return values.uniform_(param.initial - param.spread, param.initial + param.spread)

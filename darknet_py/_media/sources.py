@@ -1,0 +1,107 @@
+"""From what a user names as a source to the pictures, videos and streams in it, and on to their frames."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+
+from .. import _limits
+from .._errors import DarknetError
+from .._formats.files import as_path, locate, read_text
+from .._formats.sniff import Kind
+from .pictures import Frame, Picture, as_frame
+from .video import Live, read_video
+
+Source = Picture | int | Iterable["Source"]
+Item = Picture | Live  # with any path as a Path
+OnError = Callable[[DarknetError], object]
+
+PICTURE_SUFFIXES = {
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm", ".tif", ".tiff", ".webp", ".jp2",
+    ".avif",
+}  # fmt: skip
+VIDEO_SUFFIXES = {
+    ".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".flv", ".mpg", ".mpeg", ".ts", ".mts", ".3gp", ".ogv",
+    ".h264", ".h265", ".mjpg", ".mjpeg", ".gif",
+}  # fmt: skip
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://")
+
+
+@contextmanager
+def handing_errors_to(on_error: OnError | None) -> Iterator[None]:
+    try:
+        yield
+    except DarknetError as error:
+        if on_error is None:
+            raise
+        on_error(error)
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def expand(source: Source, on_error: OnError | None) -> Iterator[Item]:
+    """Folders, globs, lists and iterables opened up, lazily."""
+    if isinstance(source, np.ndarray | PIL.Image.Image | Live):
+        yield source
+    elif isinstance(source, Iterable) and not isinstance(source, str | bytes) and not hasattr(source, "dtype"):
+        for each in source:
+            yield from expand(each, on_error)
+    else:
+        with handing_errors_to(on_error):
+            yield from _expand_name(source)
+
+
+def frames(item: Item, channels: int) -> Iterator[Frame]:
+    if isinstance(item, Live) or (isinstance(item, Path) and is_video(item)):
+        yield from read_video(item, channels)
+    else:
+        yield as_frame(item, channels)
+
+
+def _expand_name(source: object) -> Iterable[Item]:
+    if type(source) is int or (isinstance(source, str) and _URL.match(source)):
+        return [Live(source)]
+    if not isinstance(source, str | os.PathLike):
+        raise DarknetError(
+            "a source must be a picture, folder, glob, .txt list, video, camera index or stream URL, "
+            f"or an iterable of those, not {type(source).__name__}"
+        )
+    if source == "":
+        raise DarknetError("a source is an empty string; give a picture, a folder or a video")
+    path = as_path(source)
+    if os.path.isdir(path):
+        return _media_among(_files_under(path), f"{path}: this folder has no pictures or videos")
+    if os.path.exists(path):
+        return _listed(path) if path.suffix.lower() == ".txt" else [path]
+    if isinstance(source, str) and re.fullmatch(r"[0-9]{1,3}", source):
+        return [Live(int(source))]
+    if re.search(r"[*?[]", str(path)):
+        matches = map(Path, glob.iglob(str(path), recursive=True))
+        files = (file for match in matches for file in (_files_under(match) if match.is_dir() else [match]))
+        return _media_among(files, f"{path}: no picture or video matches")
+    raise DarknetError(f"{path}: no such file or folder")
+
+
+def _files_under(folder: Path) -> Iterator[Path]:
+    return (folder / name for name in glob.iglob("**", root_dir=folder, recursive=True))  # skips hidden files
+
+
+def _media_among(paths: Iterable[Path], if_none: str) -> list[Path]:
+    suffixes = PICTURE_SUFFIXES | VIDEO_SUFFIXES
+    if found := sorted({path for path in paths if path.suffix.lower() in suffixes and not path.is_dir()}):
+        return found
+    raise DarknetError(if_none)
+
+
+def _listed(path: Path) -> Iterator[Item]:
+    lines = [line.strip().strip('"') for line in read_text(path, Kind.LIST, _limits.LIST_BYTES).lines]
+    if not any(lines):
+        raise DarknetError(f"{path}: this list is empty; write one picture's path a line")
+    return (Live(line) if _URL.match(line) else locate(line, path) for line in lines if line)

@@ -1,0 +1,148 @@
+"""A graph as a torch module."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from numbers import Integral
+from pathlib import Path
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from ._errors import DarknetError, warn
+from ._formats.files import StrPath, as_path
+from ._formats.weights import Header
+from ._graph import Graph, Step, checked_size
+from ._ops.precision import exactly
+from ._sections.base import Size, Spec
+from ._sections.head import Head
+from ._sections.head_layer import HeadLayer
+from ._sections.layer import Layer, build_layer
+from ._weights import write_weights
+
+
+class Network(nn.Module):
+    """A Darknet network, as `load` gives it. `layers[i]` is Darknet's layer i."""
+
+    def __init__(
+        self, graph: Graph, values: Iterable[Mapping[str, Tensor]], header: Header, origin: Path | None
+    ) -> None:
+        super().__init__()
+        self._graph, self._header, self._origin = graph, header, origin
+        self._steps, self._outputs = graph.steps, graph.outputs
+        layers: list[Layer[Spec]] = []
+        for node, tensors in zip(graph.nodes, values, strict=True):
+            layer = build_layer(node, tensors)
+            layer.link(layers)
+            layers.append(layer)
+        self.layers = nn.ModuleList(layers)
+
+    @property
+    def size(self) -> Size:
+        """The input's width and height."""
+        return self._graph.size
+
+    @size.setter
+    def size(self, size: Size) -> None:
+        self._graph = self._graph.resized(size)
+
+    @property
+    def seen(self) -> int:
+        """The pictures seen in training."""
+        return self._header.seen
+
+    @seen.setter
+    def seen(self, seen: int) -> None:
+        if not isinstance(seen, Integral) or not 0 <= seen < 2**64:
+            raise DarknetError(f"seen must be a count of pictures, not {seen!r}")
+        header = replace(self._header, seen=int(seen))
+        self._header = header if header.holds_seen else Header(seen=int(seen))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        """What each head receives. `x` is RGB in [0, 1], as (N, C, H, W)."""
+        self._require_input(x)
+        return run(self._layers, self._steps, self._outputs, x)
+
+    def layer_outputs(self, x: Tensor) -> list[Tensor]:
+        """Entry i, flattened, is the output buffer of C Darknet's layer i."""
+        self._require_input(x)
+        steps = [Step(node.index, node.sources, ()) for node in self._graph.nodes]
+        return list(run(self._layers, steps, range(len(steps)), x))
+
+    def decode(self, outputs: Sequence[Tensor], size: Size | None = None) -> tuple[Tensor, Tensor] | Tensor:
+        """A detector's boxes (N, K, 4) and scores (N, K, classes), or a classifier's probabilities.
+
+        Boxes are centre x, y, width and height relative to the input, whose size is `size`.
+        """
+        size = self._require_outputs(outputs, size)
+        self._graph.require("decoding")
+        if not self._graph.box_heads:
+            probabilities: Tensor = self._layers[self._graph.heads[0].index](outputs[0].float())
+            return probabilities.flatten(1)
+        decoded = [head.decode(output, size) for head, output in zip(self._box_heads, outputs, strict=True)]
+        boxes, scores = zip(*decoded, strict=True)
+        return torch.cat(boxes, dim=1), torch.cat(scores, dim=1)
+
+    def save_weights(self, path: StrPath) -> None:
+        """Write a .weights file that C Darknet loads with the same cfg."""
+        for node in self._graph.nodes:
+            if node.stored_params != node.params:
+                warn(f"{node} is not saved in full, because C would not read it back; delete its dontload key")
+        arrays = (
+            {param.name: getattr(layer, param.name).detach().float().cpu().numpy() for param in node.params}
+            for node, layer in zip(self._graph.nodes, self._layers, strict=True)
+        )
+        write_weights(as_path(path), self._graph, self._header, arrays)
+
+    @property
+    def _layers(self) -> list[Layer[Spec]]:
+        return cast(list[Layer[Spec]], list(self.layers))
+
+    @property
+    def _box_heads(self) -> list[HeadLayer[Head]]:
+        return [layer for layer in self.layers if isinstance(layer, HeadLayer)]
+
+    def _require_input(self, x: Tensor) -> None:
+        if _is_being_traced():
+            return
+        channels = self._graph.input_shape.channels
+        if not (isinstance(x, Tensor) and x.is_floating_point() and x.dim() == 4 and x.shape[1] == channels):
+            given = f"{x.dtype} of shape {tuple(x.shape)}" if isinstance(x, Tensor) else type(x).__name__
+            raise DarknetError(f"the input must be a float tensor of shape (N, {channels}, H, W), not {given}")
+        _resized(self._graph, (x.shape[3], x.shape[2]))
+
+    def _require_outputs(self, outputs: Sequence[Tensor], size: Size | None) -> Size:
+        if not self._graph.heads:
+            raise DarknetError(f"{self._graph.file} has no head, so its output is all that there is")
+        if _is_being_traced():
+            return size or self.size
+        size = self.size if size is None else checked_size(size)
+        expected = [tuple(head.input_shapes[0]) for head in _resized(self._graph, size).heads]
+        if (given := [tuple(output.shape[1:]) for output in outputs]) != expected:
+            raise DarknetError(
+                f"at {size[0]}x{size[1]} this network's outputs are {expected} for each picture, not {given}; "
+                "pass all of them, with the size=(width, height) of the input that gave them"
+            )
+        return size
+
+
+def run(
+    layers: Sequence[Callable[..., Tensor]], steps: Iterable[Step], outputs: Iterable[int], x: Tensor
+) -> tuple[Tensor, ...]:
+    """Take the steps, and let go of each activation after its last reader."""
+    alive = {-1: x}
+    with exactly(x):
+        for layer, sources, last_reads in steps:
+            alive[layer] = layers[layer](*[alive[source] for source in sources])
+            for source in last_reads:
+                del alive[source]
+    return tuple(alive[index] for index in outputs)
+
+
+def _is_being_traced() -> bool:
+    """Checking sizes then would fix those that are meant to stay symbolic."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+
+
+_resized = lru_cache(maxsize=64)(Graph.resized)

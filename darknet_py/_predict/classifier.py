@@ -1,0 +1,57 @@
+"""Naming whole pictures."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+
+from .._class_names import Names
+from .._errors import DarknetError
+from .._formats.files import StrPath
+from .._graph import Graph
+from .._load import Device
+from .._media.pictures import Frame, as_rgb
+from .._network import Network
+from .._results import Classifications
+from .._sections.base import Size
+from . import resize
+from .predictor import Predictor, require_finite
+
+
+class Classifier(Predictor[Classifications]):
+    """Ranks the classes of a picture as C's `classifier predict` does. It is used like a Detector.
+
+    Pictures are centre-cropped, unless `letterbox` asks for the way of pjreddie's Darknet.
+    """
+
+    def __init__(
+        self,
+        model: StrPath | Network,
+        weights: StrPath | None = None,
+        *,
+        names: Names | None = None,
+        device: Device | None = None,
+        size: Size | None = None,
+        engine: str = "auto",
+        precision: str = "fp32",
+        letterbox: bool | None = None,
+    ) -> None:
+        super().__init__(model, weights, names, device, size, engine, precision)
+        self._letterbox = bool(letterbox)
+
+    def _require_suitable(self, graph: Graph) -> None:
+        if graph.box_heads or not graph.heads:
+            advice = "it is a detector, so use detect" if graph.heads else "darknet_py.load gives its raw output"
+            raise DarknetError(f"{graph.file} has no final [softmax] to classify with; {advice}")
+        super()._require_suitable(graph)
+
+    def _fit(self, frame: Frame) -> Tensor:
+        return (resize.letterbox if self._letterbox else resize.centre_crop)(as_rgb(frame.pixels), self._graph.size)
+
+    def _results(self, outputs: tuple[Tensor, ...], batch: Sequence[Frame]) -> list[Classifications]:
+        results = []
+        for scores, frame in zip(self._heads[0](outputs[0].float()).flatten(1).cpu().numpy(), batch, strict=True):
+            require_finite(scores, frame)
+            ranking = np.argsort(-scores, kind="stable").astype(np.int64)
+            results.append(Classifications(score=scores[ranking], class_id=ranking, _names=self._names, _frame=frame))
+        return results

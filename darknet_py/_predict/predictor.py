@@ -1,0 +1,133 @@
+"""What Detector and Classifier share: opening a model, and feeding it frames in batches."""
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._catalogue import find_cfg
+from .._class_names import Names, class_names
+from .._engines.choice import engine_class
+from .._errors import DarknetError
+from .._formats.files import StrPath
+from .._formats.weights import Floats
+from .._graph import Graph, open_graph
+from .._load import Device, build, pick_device
+from .._media.pictures import CHANNEL_COUNTS, Frame, Picture, as_frame
+from .._media.sources import OnError, Source, expand, frames, handing_errors_to
+from .._media.video import Live
+from .._network import Network
+from .._sections.base import Size
+
+Result = TypeVar("Result")
+
+_GPU_BATCH = 8
+
+
+class Predictor(Generic[Result]):
+    def __init__(
+        self,
+        model: StrPath | Network,
+        weights: StrPath | None,
+        names: Names | None,
+        device: Device | None,
+        size: Size | None,
+        engine: str,
+        precision: str,
+    ) -> None:
+        make_engine = engine_class(engine, precision)
+        if isinstance(model, Network):
+            if weights is not None:
+                raise DarknetError("a network from load() has its weights already; give them to load() instead")
+            self._graph = model._graph.resized(size or model.size)
+            self._require_suitable(self._graph)
+            self._device = pick_device(_device_of(model) if device is None else device)
+            network = copy.deepcopy(model).to(self._device, torch.float32)
+        else:
+            self._graph = open_graph(find_cfg(model), size)
+            self._require_suitable(self._graph)
+            self._require_weights(weights)
+            self._device = pick_device(device)
+            network = build(self._graph, weights, self._device)
+        self._names = tuple(class_names(names, self._graph, network._origin))
+        self._heads = [network._layers[head.index] for head in self._graph.heads]
+        self._engine = make_engine(network)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._names)
+
+    def __call__(self, image: Picture) -> Result:
+        """The result for a path, a PIL image, or a uint8 array that is grey, BGR or BGRA."""
+        return self._predict([as_frame(image, self._graph.input_shape.channels)])[0]
+
+    def stream(self, source: Source, batch: int | None = None, *, on_error: OnError | None = None) -> Iterator[Result]:
+        """A result for each picture or frame of `source`, lazily and in order.
+
+        An unreadable item raises, unless `on_error` is there to be handed the error.
+        """
+        if batch is not None and (not isinstance(batch, int) or batch < 1):
+            raise DarknetError(f"batch must be a whole number from 1 up, not {batch!r}")
+        return (result for group in self._batches(source, batch, on_error) for result in self._predict(group))
+
+    def _require_suitable(self, graph: Graph) -> None:
+        if (channels := graph.input_shape.channels) not in CHANNEL_COUNTS:
+            raise DarknetError(f"{graph.file} takes {channels} channels, which no picture has; use darknet_py.load")
+
+    def _require_weights(self, weights: StrPath | None) -> None:
+        if weights is None:
+            raise DarknetError(f"{self._graph.file} needs its weights, or the results would be random")
+        for node in self._graph.nodes:
+            if node.params and node.spec.dontload:
+                raise DarknetError(f"{node} has dontload, so the results would be random; delete that key")
+
+    def _fit(self, frame: Frame) -> Tensor:
+        """The frame at the network's size, as (H, W, C)."""
+        raise NotImplementedError
+
+    def _results(self, outputs: tuple[Tensor, ...], batch: Sequence[Frame]) -> list[Result]:
+        raise NotImplementedError
+
+    @torch.inference_mode()
+    def _predict(self, batch: Sequence[Frame]) -> list[Result]:
+        x = torch.stack([self._fit(frame) for frame in batch]).to(self._device)
+        with torch.autocast(self._device.type, enabled=False):
+            return self._results(self._engine(x.permute(0, 3, 1, 2)), batch)
+
+    def _batches(self, source: Source, size: int | None, on_error: OnError | None) -> Iterable[list[Frame]]:
+        batch: list[Frame] = []
+        try:
+            for frame, is_live in self._frames(source, on_error):
+                batch.append(frame)
+                if len(batch) >= (size or (1 if is_live or self._device.type == "cpu" else _GPU_BATCH)):
+                    full, batch = batch, []
+                    yield full
+                else:  # it has to wait, and whoever made it may fill the same array again
+                    batch[-1] = copy.deepcopy(frame)
+        except DarknetError:
+            if batch:
+                yield batch
+            raise
+        if batch:
+            yield batch
+
+    def _frames(self, source: Source, on_error: OnError | None) -> Iterator[tuple[Frame, bool]]:
+        for item in expand(source, on_error):
+            with handing_errors_to(on_error):
+                for frame in frames(item, self._graph.input_shape.channels):
+                    yield frame, isinstance(item, Live)
+
+
+def _device_of(network: Network) -> torch.device | None:
+    return next((tensor.device for tensor in (*network.parameters(), *network.buffers())), None)
+
+
+def require_finite(values: Floats, frame: Frame) -> None:
+    if not np.isfinite(values).all():
+        raise DarknetError(
+            f"the network overflows on {frame.source or 'this picture'}: its weights are damaged, or were "
+            "trained with another cfg"
+        )

@@ -1,0 +1,62 @@
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..._ops.activations import activate
+from ..._ops.fused_conv import fused_conv
+from ..base import Spec
+from ..layer import BATCH_NORM_EPSILON, Layer, blur
+from . import spec
+
+
+class Convolutional(Layer[spec.Convolutional]):
+    shared: "Convolutional"
+
+    def link(self, earlier: Sequence[Layer[Spec]]) -> None:
+        if self.spec.share_index is not None:
+            other = earlier[self.spec.share_index]
+            assert isinstance(other, Convolutional)
+            self.shared = other.owner
+
+    @property
+    def owner(self) -> "Convolutional":
+        """The layer that holds the weights. Its batch norm comes with them (fuse_conv_batchnorm)."""
+        return self if self.spec.share_index is None else self.shared
+
+    def forward(self, x: Tensor) -> Tensor:
+        owner = self.owner
+        if owner.spec.has_batch_norm:
+            x = owner.batch_norm(F.conv2d(x, owner.weight, None, *self._geometry), self.training)
+        else:
+            x = F.conv2d(x, owner.weight, owner.bias, *self._geometry)
+        return blur(activate(x, self.spec.activation), self.spec)
+
+    def for_inference(self) -> nn.Module:
+        weight, bias = self.owner.folded()
+        conv = fused_conv(weight, bias, *self._geometry, self.spec.activation)
+        return nn.Sequential(conv, _Blur(self.spec)) if self.spec.antialiasing else conv
+
+    @torch.no_grad()
+    def folded(self) -> tuple[Tensor, Tensor]:
+        """New weights and biases with batch norm folded in."""
+        if not self.spec.has_batch_norm:
+            return self.weight.clone(), self.bias.clone()
+        gain = self.scale / (self.variance + BATCH_NORM_EPSILON).sqrt()
+        return self.weight * gain[:, None, None, None], self.bias - self.mean * gain
+
+    @property
+    def _geometry(self) -> tuple[tuple[int, int], int, int, int]:
+        """Stride, padding, dilation and groups, as torch takes them."""
+        spec = self.spec
+        return spec.window_strides, spec.border * spec.spacing, spec.spacing, spec.groups
+
+
+class _Blur(nn.Module):
+    def __init__(self, settings: spec.Convolutional) -> None:
+        super().__init__()
+        self.spec = settings
+
+    def forward(self, x: Tensor) -> Tensor:
+        return blur(x, self.spec)

@@ -1,0 +1,117 @@
+"""[convolutional]"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from ..._formats.keys import Count, LayerIndex, Padding, Pixels, Refused, Training
+from ..._formats.weights import Param
+from ..base import GPU_ONLY, ConvActivation, Fault, Node, Shape, Spec, he_spread
+from ..window import Antialiased, slide
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolutional(Antialiased):
+    names = ("convolutional", "conv")
+    example = "[convolutional]\nfilters=6\nsize=3\npad=1\nbatch_normalize=1\nactivation=mish"
+    forks = {"numload": "pjreddie's Darknet", "dontsave": "pjreddie's Darknet", "sparse": "lightNet"}
+
+    filters: Count = 1
+    size: Pixels = 1
+    pad: bool = False
+    padding: Padding = 0
+    dilation: Pixels = 1
+    groups: Count = 1
+    activation: ConvActivation = "logistic"
+    batch_normalize: int = 0
+    cbn: bool = False
+    share_index: LayerIndex | None = None
+    flipped: bool = False
+
+    xnor: Annotated[bool, Refused("darknet-py does not support XNOR layers yet")] = False
+    binary: Annotated[bool, GPU_ONLY] = False
+    coordconv: Annotated[bool, GPU_ONLY] = False
+
+    assisted_excitation: Training[int] = 0
+    grad_centr: Training[bool] = False
+    reverse: Training[float] = 0
+    sway: Training[bool] = False
+    rotate: Training[bool] = False
+    stretch: Training[bool] = False
+    stretch_sway: Training[bool] = False
+    angle: Training[float] = 15
+
+    # C reads these, and they change no result.
+    bin_output: bool = False  # without xnor
+    dot: float = 0
+    stream: int = -1
+    wait_stream: int = -1
+
+    @property
+    def has_batch_norm(self) -> bool:
+        return bool(self.batch_normalize or self.cbn)
+
+    @property
+    def border(self) -> int:
+        """The padding on each side, before dilation."""
+        return self.size // 2 if self.pad else self.padding
+
+    @property
+    def spacing(self) -> int:
+        return self.dilation if self.size > 1 else 1
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        channels = inputs[0].channels
+        if channels % self.groups or self.filters % self.groups:
+            raise Fault(
+                f"groups={self.groups} must divide the {channels} input channels and filters={self.filters}", "groups"
+            )
+        return self.blurred(self._convolved(inputs[0]))
+
+    def params(self, *inputs: Shape) -> Iterable[Param]:
+        if self.share_index is not None:
+            return
+        yield Param("bias", (self.filters,))
+        if self.has_batch_norm:
+            yield from self.batch_norm_statistics(self.filters)
+        yield self._weight(inputs[0])
+
+    def flops(self, *inputs: Shape) -> int:
+        rows, columns = self._convolved(inputs[0]).grid
+        return 2 * self._weight(inputs[0]).size * rows * columns
+
+    def faults(self, earlier: Sequence[Spec | None]) -> Iterable[Fault]:
+        # C sizes the output as if there were no dilation (convolutional_out_height).
+        if self.spacing > 1 and 2 * self.border != self.size - 1:
+            yield Fault("dilation scrambles C Darknet's output unless size is odd and pad=1", "dilation")
+
+    def shape_faults(self, inputs: Sequence[Shape], earlier: Sequence[Node[Spec] | None]) -> Iterable[Fault]:
+        if self.share_index is None or (owner := earlier[self.share_index]) is None:
+            return
+        if not isinstance(owner.spec, Convolutional):
+            yield Fault(f"share_index points at {owner}; point it at a [convolutional]", "share_index")
+        elif (theirs := owner.spec._weight(owner.input_shapes[0]).shape) != (ours := self._weight(inputs[0]).shape):
+            yield Fault(f"this layer needs weights of shape {ours}, but {owner} has {theirs}", "share_index")
+
+    def summary(self) -> str:
+        parts = [
+            f"{self.filters} {self.window_summary(self.size)}",
+            f"groups {self.groups}" if self.groups > 1 else "",
+            f"dilation {self.spacing}" if self.spacing > 1 else "",
+            f"shares {self.share_index}" if self.share_index is not None else "",
+            "bn" if self.has_batch_norm else "",
+            self.activation,
+        ]
+        return " ".join(filter(None, parts))
+
+    def _convolved(self, shape: Shape) -> Shape:
+        return slide(shape, self.size, self.window_strides, 2 * self.border)._replace(channels=self.filters)
+
+    def _weight(self, shape: Shape) -> Param:
+        depth = shape.channels // self.groups
+        return Param(
+            "weight",
+            (self.filters, depth, self.size, self.size),
+            spread=he_spread(depth * self.size**2),
+            transposed="always" if self.flipped else "never",
+        )

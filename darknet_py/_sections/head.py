@@ -1,0 +1,86 @@
+"""What the sections that predict boxes from anchors have in common."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from .._formats.keys import Count, Training
+from .base import Fault, Shape, Spec
+from .convolutional.spec import Convolutional
+
+_MISSING_ANCHOR_SIDE = 0.5  # make_yolo_layer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Head(Spec):
+    """Its input holds, for each anchor in turn, a box, an objectness and the classes."""
+
+    classes: Count = 20
+    num: Count = 1
+    anchors: tuple[float, ...] = ()
+
+    max: Training[Count] = 200
+    jitter: Training[float] = 0.2
+    resize: Training[float] = 1
+    random: Training[float] = 0
+    map: Training[str] = ""
+
+    @property
+    def box_entries(self) -> int:
+        return 4
+
+    @property
+    def anchor_indices(self) -> Sequence[int]:
+        """Which of the `num` anchors this head predicts with."""
+        return range(self.num)
+
+    @property
+    def nms_exponent(self) -> float | None:
+        """The power of the centre-distance penalty that NMS takes off the IoU, or None for plain IoU."""
+        return None
+
+    @property
+    def entries(self) -> int:
+        return self.box_entries + 1 + self.classes
+
+    @property
+    def channels(self) -> int:
+        return len(self.anchor_indices) * self.entries
+
+    def anchor(self, index: int) -> tuple[float, float]:
+        width, height, *_ = (*self.anchors[2 * index : 2 * index + 2], _MISSING_ANCHOR_SIDE, _MISSING_ANCHOR_SIDE)
+        return width, height
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        if inputs[0].channels != self.channels:
+            raise Fault(f"its input has {inputs[0].channels} channels, but {self._needs} channels", "classes")
+        return inputs[0]
+
+    def faults(self, earlier: Sequence[Spec | None]) -> Iterable[Fault]:
+        if earlier and isinstance(conv := earlier[-1], Convolutional) and conv.filters != self.channels:
+            message = f"filters={conv.filters} does not fit the head after it: {self._needs}"
+            yield Fault(f"{message}; write filters={self.channels}", "filters", layer=len(earlier) - 1)
+        yield from self._anchor_faults()
+        first = next((spec for spec in earlier if isinstance(spec, Head)), self)
+        if first.classes != self.classes:
+            message = f"classes={self.classes} here, but classes={first.classes} in the first head"
+            yield Fault(f"{message}; give every head the same classes and filters", "classes", stops="decoding")
+
+    def summary(self) -> str:
+        return f"{self.classes} classes, {len(self.anchor_indices)} anchors"
+
+    @property
+    def _needs(self) -> str:
+        sum_ = f"({self.classes} classes + {self.box_entries + 1}) x {len(self.anchor_indices)} anchors"
+        return f"[{self.names[0]}] needs {sum_} = {self.channels}"
+
+    def _anchor_faults(self) -> Iterable[Fault]:
+        given = len(self.anchors)
+        if stray := [index for index in self.anchor_indices if not 0 <= index < self.num]:
+            message = f"the mask asks for anchor {stray[0]}, past num={self.num}, where C reads stray memory"
+            yield Fault(f"{message}; correct mask or num", "mask", stops="decoding")
+        mismatch = f"num={self.num} calls for {2 * self.num} numbers in anchors, but there are {given}"
+        if any(given < 2 * index + 2 <= 2 * self.num for index in self.anchor_indices):
+            message = f"{mismatch}, and this head uses missing ones, which C takes as {_MISSING_ANCHOR_SIDE}"
+            yield Fault(f"{message}; write them all out", "anchors", stops="detection")
+        elif given != 2 * self.num:
+            yield Fault(f"{mismatch}; correct num or anchors", "anchors", stops="nothing")

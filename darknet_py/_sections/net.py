@@ -1,0 +1,106 @@
+"""[net]: the input's shape and the training recipe."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from .._formats.keys import Count, Pixels, Training
+from .base import Shape
+
+Policy = Literal["constant", "steps", "step", "exp", "poly", "sigmoid", "sgdr", "random"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Net:
+    names: ClassVar[tuple[str, ...]] = ("net", "network")
+
+    width: Pixels | None = None
+    height: Pixels | None = None
+    channels: Count | None = None
+    inputs: Count | None = None  # a flat input, in place of the three above
+    letter_box: bool = False
+
+    # Batches and the optimiser
+    batch: Training[Count] = 1
+    subdivisions: Training[Count] = 1
+    max_batches: Training[int] = 0
+    momentum: Training[float] = 0.9
+    decay: Training[float] = 0.0001
+    adam: Training[bool] = False
+    B1: Training[float] = 0.9
+    B2: Training[float] = 0.999
+    eps: Training[float] = 0.000001
+    ema_alpha: Training[float] = 0
+    loss_scale: Training[float] = 1
+
+    # The learning rate
+    learning_rate: Training[float] = 0.001
+    policy: Training[Policy] = "constant"
+    burn_in: Training[int] = 0
+    power: Training[float] = 4
+    steps: Training[tuple[int, ...]] = ()
+    scales: Training[tuple[float, ...]] = ()
+    step: Training[int] = 1
+    scale: Training[float] = 1
+    gamma: Training[float] = 1
+    learning_rate_min: Training[float] = 0.00001
+    sgdr_cycle: Training[int | None] = None
+    sgdr_mult: Training[int] = 2
+
+    # Augmentation
+    flip: Training[bool] = True
+    hue: Training[float] = 0
+    saturation: Training[float] = 1
+    exposure: Training[float] = 1
+    blur: Training[int] = 0
+    gaussian_noise: Training[int] = 0
+    mixup: Training[int] = 0
+    cutmix: Training[bool] = False
+    mosaic: Training[bool] = False
+    mosaic_bound: Training[bool] = False
+    resize_step: Training[Pixels] = 32
+    angle: Training[float] = 0
+    aspect: Training[float] = 1
+    min_crop: Training[int | None] = None
+    max_crop: Training[int | None] = None
+    label_smooth_eps: Training[float] = 0
+
+    # Rarer training methods
+    adversarial_lr: Training[float] = 0
+    attention: Training[bool] = False
+    try_fix_nan: Training[bool] = False
+    weights_reject_freq: Training[int] = 0
+    equidistant_point: Training[int] = 0
+    badlabels_rejection_percentage: Training[float] = 0
+    num_sigmas_reject_badlabels: Training[float] = 0
+    contrastive: Training[bool] = False
+    contrastive_jit_flip: Training[bool] = False
+    contrastive_color: Training[bool] = False
+    unsupervised: Training[bool] = False
+    time_steps: Training[int] = 1
+    track: Training[bool] = False
+    augment_speed: Training[int] = 2
+    sequential_subdivisions: Training[int | None] = None
+    seq_scales: Training[tuple[float, ...]] = ()
+    dynamic_minibatch: Training[bool] = False
+
+    # How C runs and what it prints, with no effect on any result
+    use_cuda_graph: bool = False
+    optimized_memory: int = 0
+    workspace_size_limit_MB: float = 1024
+    max_chart_loss: float = 20
+    show_receptive_field: bool = False
+
+    @property
+    def input_shape(self) -> Shape | None:
+        if self.width and self.height and self.channels:
+            return Shape(self.channels, self.height, self.width)
+        return Shape(self.inputs, 1, 1) if self.inputs else None
+
+    @property
+    def mini_batch(self) -> int:
+        return max(self.batch // self.subdivisions, 1)
+
+    @property
+    def batch_size(self) -> int:
+        """The pictures in one update, which is `batch` only if `subdivisions` divides it."""
+        return self.mini_batch * self.subdivisions

@@ -1,0 +1,40 @@
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..layer import Layer, blur
+from . import spec
+
+
+class Maxpool(Layer[spec.Maxpool]):
+    def forward(self, x: Tensor) -> Tensor:
+        if self.spec.maxpool_depth:
+            return self._across_channels(x)
+        return blur(self._across_pixels(x), self.spec)
+
+    def _across_pixels(self, x: Tensor) -> Tensor:
+        size, strides = self.spec.window, self.spec.window_strides
+        before, after = self.spec.borders
+        # torch pads both sides alike, but at stride 2 its ceil_mode supplies the odd pixel without a copy.
+        if after <= size // 2 and (before == after or strides == (2, 2)):
+            return F.max_pool2d(x, size, strides, before, ceil_mode=before != after)
+        return F.max_pool2d(F.pad(x, (before, after) * 2, value=torch.finfo(x.dtype).min), size, strides)
+
+    def _across_channels(self, x: Tensor) -> Tensor:
+        """Output channel g is the largest of channels g, g + out_channels, and so on."""
+        channels = self.spec.out_channels
+        x = F.pad(x, (0, 0, 0, 0, 0, -x.shape[1] % channels), value=torch.finfo(x.dtype).min)
+        return x.unflatten(1, (-1, channels)).amax(1)
+
+
+class LocalAvgpool(Layer[spec.LocalAvgpool]):
+    def forward(self, x: Tensor) -> Tensor:
+        return self._average(x) / self._average(torch.ones_like(x[:1, :1]))  # padding does not count
+
+    def _average(self, x: Tensor) -> Tensor:
+        return F.avg_pool2d(F.pad(x, self.spec.borders * 2), self.spec.window, self.spec.strides)
+
+
+class Avgpool(Layer[spec.Avgpool]):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.mean((2, 3), keepdim=True)

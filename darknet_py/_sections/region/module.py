@@ -1,0 +1,33 @@
+import torch
+from torch import Tensor
+
+from ..base import Size
+from ..head_layer import HeadLayer, relative
+from . import spec
+
+
+class Region(HeadLayer[spec.Region]):
+    def forward(self, x: Tensor) -> Tensor:
+        """C's buffer is in the order of the predictions, though it keeps the map's dimensions."""
+        return self.activated(self.predictions(x)).reshape(x.shape)
+
+    def activated(self, predictions: Tensor) -> Tensor:
+        # Objectness is entry 4 whatever `coords` says, and x and y stay raw (forward_region_layer).
+        end = 5 + self.spec.classes
+        classes = predictions[..., 5:end].softmax(-1) if self.spec.softmax else predictions[..., 5:end]
+        parts = [predictions[..., :4], predictions[..., 4:5].sigmoid(), classes]
+        return torch.cat([*parts, predictions[..., end:]] if self.spec.coords > 4 else parts, dim=-1)
+
+    def boxes(self, activated: Tensor, cells: Tensor, anchors: Tensor, grid: Size, size: Size) -> Tensor:
+        xy, wh = cells + activated[..., :2].sigmoid(), activated[..., 2:4].exp() * anchors
+        return torch.cat([relative(xy, grid), relative(wh, grid)], dim=-1)
+
+    def scores(self, activated: Tensor) -> Tensor:
+        objectness = activated[..., 4:5]
+        if self.spec.classfix == -1:  # get_region_boxes
+            objectness = objectness * (objectness >= 0.5)
+        return objectness * activated[..., 5:]
+
+    def is_ruled_out(self, predictions: Tensor, thresh: float) -> Tensor:
+        too_low = predictions[..., 4].float().sigmoid() <= thresh
+        return too_low & self.spec.softmax  # without softmax, class scores are raw and can make up for it

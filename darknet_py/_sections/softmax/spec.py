@@ -1,0 +1,24 @@
+"""[softmax]"""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from ..._formats.keys import Between, Count, Training
+from ..base import GPU_ONLY, NO_TREES, Fault, Shape, Spec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Softmax(Spec):
+    names = ("softmax", "soft")
+    example = "[avgpool]\n[softmax]"
+
+    groups: Count = 1
+    temperature: Annotated[float, Between(1e-6, 1_000_000)] = 1
+    tree: Annotated[str, NO_TREES] = ""
+    spatial: Annotated[bool, GPU_ONLY] = False
+    noloss: Training[bool] = False
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        if inputs[0].size % self.groups:
+            raise Fault(f"groups={self.groups} must divide the {inputs[0].size} inputs", "groups")
+        return inputs[0]

@@ -1,0 +1,131 @@
+"""A .weights file as the arrays of a graph's layers, with the reason when the two do not fit."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from ._errors import DarknetError
+from ._formats.files import atomic, explaining
+from ._formats.weights import FLOAT_BYTES, Floats, Header
+from ._graph import Graph
+from ._sections.base import Node, Spec
+from ._sections.head import Head
+
+Arrays = Mapping[str, Floats]
+
+
+@dataclass(frozen=True)
+class WeightsFile:
+    path: Path
+    header: Header
+    size: int
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        return cls(path, Header.read(path), path.stat().st_size)
+
+    def require_fit(self, graph: Graph) -> None:
+        expected = expected_size(graph, self.header)
+        if self.size != expected:
+            raise DarknetError(
+                f"{self.path}: {graph.file} needs {expected:,} bytes of weights, but this file has "
+                f"{self.size:,}. {self._why_unfit(graph, expected)}"
+            )
+
+    def layers(self, graph: Graph) -> Iterator[Arrays]:
+        """Each layer's stored arrays in turn, for as long as the file holds whole layers."""
+        with explaining(self.path), self.path.open("rb") as file:
+            file.seek(self.header.size)
+            for node, end in zip(graph.nodes, self._ends(graph), strict=True):
+                if end > self.size:
+                    return
+                yield {param.name: param.read(file, self.header) for param in node.stored_params}
+
+    def _ends(self, graph: Graph) -> list[int]:
+        floats = accumulate(node.stored_floats for node in graph.nodes)
+        return [self.header.size + FLOAT_BYTES * count for count in floats]
+
+    def _why_unfit(self, graph: Graph, expected: int) -> str:
+        ends = self._ends(graph)
+        if self.size in ends and self.size > self.header.size:
+            return (
+                f"It ends after {graph.nodes[ends.index(self.size)]}, so these are backbone weights: "
+                "they are for training from. To detect, use the weights that training wrote"
+            )
+        if classes := self._classes_that_fit(graph):
+            return (
+                f"It would fit with classes={classes} in place of classes={graph.classes}: use the cfg that it "
+                "was trained with, or set classes in each head and filters in the layer before"
+            )
+        if self.size > expected:
+            last = next((node for node in reversed(graph.nodes) if node.stored_floats), graph.nodes[-1])
+            return (
+                f"{self.size - expected:,} bytes are left over after {last}: "
+                "use the cfg that these weights were trained with"
+            )
+        node = next(node for node, end in zip(graph.nodes, ends, strict=True) if end > self.size)
+        return (
+            f"It ends inside {node}: copy or download it again if it was cut short, "
+            "or else use the cfg that it was trained with"
+        )
+
+    def _classes_that_fit(self, graph: Graph) -> int | None:
+        """The file's size is linear in the class count, through the layer that feeds each head."""
+        per_class = 0
+        floats = sum(node.stored_floats for node in graph.nodes)
+        for head, feeder in head_feeders(graph):
+            anchors, classes = 1, graph.classes
+            if isinstance(head.spec, Head):
+                anchors, classes = len(head.spec.anchor_indices), head.spec.classes
+            share = anchors * feeder.stored_floats // feeder.shape.channels
+            per_class += share
+            floats -= share * classes
+        if not per_class:
+            return None
+        classes, rest = divmod(self.size - self.header.size - FLOAT_BYTES * floats, FLOAT_BYTES * per_class)
+        return classes if classes > 0 and not rest else None
+
+
+def head_feeders(graph: Graph) -> Iterator[tuple[Node[Spec], Node[Spec]]]:
+    """Each head with the layer whose outputs are its channels, where it has one."""
+    for head in graph.heads:
+        node = head
+        while not node.params and len(node.sources) == 1 and node.sources[0] >= 0:
+            node = graph.nodes[node.sources[0]]
+        if node.params:
+            yield head, node
+
+
+def expected_size(graph: Graph, header: Header) -> int:
+    return header.size + FLOAT_BYTES * sum(node.stored_floats for node in graph.nodes)
+
+
+def require_sound(path: Path, node: Node[Spec], arrays: Arrays) -> None:
+    for name, values in arrays.items():
+        if not np.isfinite(values).all():
+            trouble = f"NaN or infinite values in its {name} array"
+        elif name == "variance" and values.min() < 0:
+            trouble = "a negative variance"
+        else:
+            continue
+        raise DarknetError(
+            f"{path}: {node} has {trouble}. Training diverged, or these weights are damaged or belong to "
+            "another cfg; try an earlier checkpoint"
+        )
+
+
+def write_weights(path: Path, graph: Graph, header: Header, layers: Iterable[Arrays]) -> None:
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        file.write(bytes(header))
+        for node, arrays in zip(graph.nodes, layers, strict=True):
+            require_sound(path, node, arrays)
+            for param in node.stored_params:
+                param.write(file, header, arrays[param.name])
+        file.flush()
+        if scratch != path:
+            os.fsync(file.fileno())

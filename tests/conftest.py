@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+import torch
+from click.testing import CliRunner
+from support import DETECTOR, DETECTOR_FLOATS, weights_bytes, write
+
+from darknet_py._cli.main import main
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, needs_cuda])])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def model(tmp_path):
+    """The cfg and weights of a small detector that finds a few boxes in any picture."""
+    floats = np.random.default_rng(0).uniform(-0.3, 0.3, DETECTOR_FLOATS)
+    floats[4:8] = floats[12:16] = 1  # scales and variances
+    return write(tmp_path / "small.cfg", DETECTOR), write(tmp_path / "small.weights", weights_bytes(floats, 640))
+
+
+@pytest.fixture
+def cli():
+    def run(*arguments, status=0, input=None):
+        result = CliRunner().invoke(main, list(map(str, arguments)), input=input, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run

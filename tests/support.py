@@ -1,0 +1,99 @@
+"""Where the test data is, and small models that tests build for themselves."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+RECORDINGS = ROOT / "tests" / "recordings"
+SHARED = ROOT.parent / "shared"
+PICTURES = ["dog", "eagle", "giraffe", "horses", "person"]
+TRAINED = {
+    "yolov4-tiny": "yolov4-tiny/yolov4-tiny",
+    "yolo-fastest": "yolo-fastest/yolo-fastest-1.1",
+    "yolo-lite": "yolo-lite/tiny-yolov2-trial3",
+    "tiny-darknet": "tiny-darknet/tiny",
+    "nao-ball": "nao-ball/yolov4-tiny-custom",
+}
+
+tolerates_warnings = pytest.mark.filterwarnings("ignore::darknet_py.DarknetWarning")
+
+DETECTOR = """\
+[net]
+width=32
+height=32
+channels=3
+
+[convolutional]
+batch_normalize=1
+filters=4
+size=3
+stride=2
+pad=1
+activation=leaky
+
+[convolutional]
+filters=14
+size=4
+stride=4
+activation=linear
+
+[yolo]
+mask=0,1
+anchors=8,8,16,12
+classes=2
+num=2
+"""
+DETECTOR_FLOATS = (4 * 4 + 4 * 3 * 9) + (14 + 14 * 4 * 16)
+
+
+def shared(path=""):
+    """Other people's models and data, which lie beside the checkout and are not part of it."""
+    if not SHARED.is_dir():
+        if os.environ.get("CI"):
+            pytest.fail(f"{SHARED} is missing")
+        pytest.skip("needs the real models and data of ../shared")
+    return SHARED / path
+
+
+def trained(name):
+    return shared(f"models/{TRAINED[name]}.cfg"), shared(f"models/{TRAINED[name]}.weights")
+
+
+def recorded(folder):
+    return sorted(path.stem for path in (RECORDINGS / folder).glob("*.npz"))
+
+
+def recording(folder, name):
+    """Its cfg, its weights and its arrays."""
+    folder = RECORDINGS / folder
+    return folder / f"{name}.cfg", folder / f"{name}.weights", np.load(folder / f"{name}.npz")
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def weights_bytes(floats, seen=0):
+    return np.array([0, 2, 5, seen, 0], "<i4").tobytes() + np.asarray(floats, "<f4").tobytes()
+
+
+def noise(height=48, width=64, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
+
+
+def python(code, *arguments, **options):
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def start(*arguments, **options):
+    """The command line in a process of its own."""
+    command = [sys.executable, "-m", "darknet_py", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)

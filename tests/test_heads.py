@@ -1,0 +1,60 @@
+"""Decoding and NMS."""
+
+import numpy as np
+import pytest
+import torch
+from support import recorded, recording, tolerates_warnings
+
+import darknet_py as dn
+from darknet_py._nms import select
+from darknet_py._predict.resize import without_letterbox
+
+HEADS = [name for name in recorded("heads") if not name.startswith("detection") and name != "region-tree"]
+
+
+def in_order(rows):
+    return rows[np.lexsort([rows[:, 2], rows[:, 1], rows[:, 0]])]
+
+
+@tolerates_warnings
+@pytest.mark.parametrize("name", HEADS)
+def test_heads_match_c(name, device):
+    cfg, _, c = recording("heads", name)
+    net = dn.load(cfg, device=device)
+    head = net.layers[1]
+    logits = torch.from_numpy(c["logits"][:1]).to(device).reshape(1, *net._graph.nodes[0].shape)
+    np.testing.assert_allclose(head(logits).flatten().cpu(), c["output"].ravel(), rtol=1e-3, atol=1e-4)
+
+    all_boxes = [part[0].cpu().numpy() for part in net.decode([logits])]
+    likely_boxes = [part.cpu().numpy() for part in head.decode_likely(logits, net.size, 0.25)[1:]]
+    for key, nms in [("boxes", 0), ("boxes_nms", 0.45), ("boxes_nms_letterbox", 0.45)]:
+        for boxes, scores in (all_boxes, likely_boxes):
+            if key.endswith("letterbox"):
+                boxes = without_letterbox(boxes, (640, 360), net.size)
+            kept, labels = select(boxes, scores, 0.25, nms, head.spec.nms_exponent)
+            rows = np.column_stack([labels, scores[kept, labels], boxes[kept]])
+            np.testing.assert_allclose(in_order(rows), in_order(c[key]), rtol=1e-3, atol=1e-4)
+
+
+def overlap(a, b, exponent):
+    low, high = np.array([a[:2] - a[2:] / 2, b[:2] - b[2:] / 2]), np.array([a[:2] + a[2:] / 2, b[:2] + b[2:] / 2])
+    shared = (high.min(0) - low.max(0)).clip(0).prod()
+    iou = shared / (a[2:].prod() + b[2:].prod() - shared)
+    distance = ((a[:2] - b[:2]) ** 2).sum() / ((high.max(0) - low.min(0)) ** 2).sum()
+    return iou if exponent is None else iou - distance**exponent
+
+
+@pytest.mark.parametrize("exponent", [None, 0.6])
+@pytest.mark.parametrize("seed", range(3))
+def test_nms_is_the_greedy_pass(seed, exponent):
+    random = np.random.default_rng(seed)
+    boxes = np.hstack([random.uniform(0, 1, (200, 2)), random.uniform(0.1, 0.5, (200, 2))]).astype(np.float32)
+    scores = random.uniform(0, 1, (200, 2)).astype(np.float32)
+    expected = set()
+    for label in range(2):
+        kept = []
+        for box in np.argsort(-scores[:, label]):
+            if scores[box, label] > 0.25 and all(overlap(boxes[box], boxes[k], exponent) <= 0.3 for k in kept):
+                kept.append(box)
+        expected |= {(box, label) for box in kept}
+    assert set(zip(*select(boxes, scores, 0.25, 0.3, exponent), strict=True)) == expected

@@ -1,0 +1,88 @@
+"""Each section against what C computed, and through the checks that every registered section gets."""
+
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from support import RECORDINGS, recorded, recording, tolerates_warnings, write
+
+import darknet_py as dn
+from darknet_py._engines.eager import EagerEngine
+from darknet_py._ops.precision import full_precision
+from darknet_py._predict import resize
+from darknet_py._sections.registry import registered
+
+LAYERS = [name for name in recorded("layers") if name not in ("conv-xnor", "softmax-tree")]
+SPECS = sorted(set(registered().values()), key=lambda spec: spec.names)
+
+
+@tolerates_warnings
+@pytest.mark.parametrize("name", LAYERS)
+def test_layers_match_c(name, device):
+    cfg, weights, c = recording("layers", name)
+    net = dn.load(cfg, weights, device=device)
+    x = torch.from_numpy(c["input"]).to(device)
+    with torch.no_grad():
+        outputs = net.layer_outputs(torch.cat([x.flip(3), x]))
+        fused = EagerEngine(net)(x)
+    assert len(outputs) == len(c["shapes"])
+    for node, output in zip(net._graph.nodes, outputs, strict=True):
+        assert output.shape[1:] == node.shape
+        if node.spec.names[0] != "cost":  # C writes nothing there
+            np.testing.assert_allclose(output[1].flatten().cpu(), c[f"layer{node.index}"][0], rtol=1e-4, atol=1e-4)
+    for index, output in zip(net._graph.outputs, fused, strict=True):
+        expected = c[f"layer{index}"][0] if index >= 0 else c["input"].ravel()
+        np.testing.assert_allclose(output.flatten().cpu(), expected, rtol=1e-4, atol=1e-4)
+
+
+@tolerates_warnings
+@pytest.mark.parametrize("name", LAYERS)
+def test_weights_are_saved_as_they_were_loaded(name, tmp_path):
+    cfg, weights, _ = recording("layers", name)
+    dn.load(cfg, weights).save_weights("saved.weights")
+    assert (tmp_path / "saved.weights").read_bytes() == weights.read_bytes()
+
+
+@pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.names[0])
+def test_every_section_runs_saves_and_has_the_shape_it_states(spec, tmp_path):
+    cfg = write(tmp_path / "example.cfg", f"[net]\nwidth=12\nheight=8\nchannels=4\n{spec.example}")
+    net, x = dn.load(cfg, device="cpu"), torch.rand(2, 4, 8, 12)
+    assert type(net._graph.nodes[-1].spec) is spec
+    net.save_weights("example.weights")
+    again = dn.load(cfg, "example.weights", device="cpu")
+    for node, first, second in zip(net._graph.nodes, net.layer_outputs(x), again.layer_outputs(x), strict=True):
+        assert first.shape == (2, *node.shape)
+        assert torch.equal(first, second)
+
+
+def test_resizing_matches_c():
+    c = np.load(RECORDINGS / "resize.npz")
+    cases = [name.removeprefix("input") for name in c if name.startswith("input")]
+    assert cases
+    for case in cases:
+        pixels = np.ascontiguousarray(c[f"input{case}"].transpose(1, 2, 0))
+        for fit in (resize.stretch, resize.letterbox):
+            expected = c[f"{fit.__name__}{case}"].transpose(1, 2, 0)
+            np.testing.assert_allclose(fit(pixels, expected.shape[1::-1]), expected, rtol=0, atol=1e-5)
+
+
+def test_an_activation_is_freed_after_its_last_reader(tmp_path):
+    layers = "[conv]\n" * 4 + "[shortcut]\nfrom=0\n[conv]\n"
+    net = dn.load(write(tmp_path / "a.cfg", f"[net]\nwidth=4\nheight=4\nchannels=1\n{layers}"), device="cpu")
+    made, alive = [], []
+    for layer in net.layers:
+        layer.register_forward_pre_hook(lambda *_: alive.append([i for i, ref in enumerate(made) if ref() is not None]))
+        layer.register_forward_hook(lambda _, __, output: made.append(weakref.ref(output)))
+    with torch.no_grad():
+        net(torch.rand(1, 1, 4, 4))
+    assert alive == [[], [0], [0, 1], [0, 2], [0, 3], [4]]
+
+
+def test_tf32_is_off_inside_our_calls_alone():
+    before = torch.backends.cudnn.conv.fp32_precision
+    with full_precision:
+        with full_precision:
+            pass
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+    assert torch.backends.cudnn.conv.fp32_precision == before

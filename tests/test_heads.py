@@ -6,8 +6,8 @@ import torch
 from support import recorded, recording, tolerates_warnings
 
 import darknet_py as dn
+from darknet_py._media.resize import without_letterbox
 from darknet_py._nms import select
-from darknet_py._predict.resize import without_letterbox
 
 HEADS = [name for name in recorded("heads") if not name.startswith("detection") and name != "region-tree"]
 

@@ -9,8 +9,10 @@ from support import RECORDINGS, recorded, recording, tolerates_warnings, write
 
 import darknet_py as dn
 from darknet_py._engines.eager import EagerEngine
+from darknet_py._media.resize import fitted
+from darknet_py._ops.fused_conv import FusedConv, Geometry, activate_in_place
 from darknet_py._ops.precision import full_precision
-from darknet_py._predict import resize
+from darknet_py._ops.winograd import WinogradConv
 from darknet_py._sections.registry import registered
 
 LAYERS = [name for name in recorded("layers") if name not in ("conv-xnor", "softmax-tree")]
@@ -56,15 +58,17 @@ def test_every_section_runs_saves_and_has_the_shape_it_states(spec, tmp_path):
         assert torch.equal(first, second)
 
 
-def test_resizing_matches_c():
+@pytest.mark.parametrize("remap_scale", [0, 1000])
+def test_resizing_matches_c(remap_scale, monkeypatch):
+    monkeypatch.setattr("darknet_py._media.resize._REMAP_SCALE", remap_scale)
     c = np.load(RECORDINGS / "resize.npz")
     cases = [name.removeprefix("input") for name in c if name.startswith("input")]
     assert cases
     for case in cases:
-        pixels = np.ascontiguousarray(c[f"input{case}"].transpose(1, 2, 0))
-        for fit in (resize.stretch, resize.letterbox):
-            expected = c[f"{fit.__name__}{case}"].transpose(1, 2, 0)
-            np.testing.assert_allclose(fit(pixels, expected.shape[1::-1]), expected, rtol=0, atol=1e-5)
+        pixels = np.ascontiguousarray(c[f"input{case}"][::-1].transpose(1, 2, 0))
+        for fit in ("stretch", "letterbox"):
+            expected = c[f"{fit}{case}"].transpose(1, 2, 0)
+            np.testing.assert_allclose(fitted(pixels, expected.shape[1::-1], fit), expected, rtol=0, atol=1e-5)
 
 
 def test_an_activation_is_freed_after_its_last_reader(tmp_path):
@@ -86,3 +90,15 @@ def test_tf32_is_off_inside_our_calls_alone():
             pass
         assert torch.backends.cudnn.conv.fp32_precision == "ieee"
     assert torch.backends.cudnn.conv.fp32_precision == before
+
+
+@pytest.mark.parametrize("activation", ["leaky", "mish", "swish"])
+def test_winograd_gives_the_direct_convolution(activation):
+    conv = FusedConv(torch.randn(5, 3, 3, 3), torch.randn(5), Geometry(padding=(1, 1)), activation)
+    x = torch.randn(2, 3, 9, 14)
+    torch.testing.assert_close(WinogradConv(conv)(x), conv(x), rtol=1e-4, atol=1e-4)
+
+
+def test_the_cheap_mish_holds_at_the_extremes():
+    x = torch.tensor([-1e4, -50, -3, 0, 3, 50, 1e4])
+    torch.testing.assert_close(activate_in_place(x.clone(), "mish"), torch.nn.functional.mish(x))

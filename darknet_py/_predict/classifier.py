@@ -8,13 +8,14 @@ from torch import Tensor
 from .._class_names import Names
 from .._errors import DarknetError
 from .._formats.files import StrPath
+from .._formats.weights import Floats
 from .._graph import Graph
 from .._load import Device
-from .._media.pictures import Frame, as_rgb
+from .._media import resize
+from .._media.pictures import Frame
 from .._network import Network
 from .._results import Classifications
 from .._sections.base import Size
-from . import resize
 from .predictor import Predictor, require_finite
 
 
@@ -45,8 +46,8 @@ class Classifier(Predictor[Classifications]):
             raise DarknetError(f"{graph.file} has no final [softmax] to classify with; {advice}")
         super()._require_suitable(graph)
 
-    def _fit(self, frame: Frame) -> Tensor:
-        return (resize.letterbox if self._letterbox else resize.centre_crop)(as_rgb(frame.pixels), self._graph.size)
+    def _fit(self, frame: Frame) -> Floats:
+        return resize.fitted(frame.pixels, self._graph.size, "letterbox" if self._letterbox else "crop")
 
     def _results(self, outputs: tuple[Tensor, ...], batch: Sequence[Frame]) -> list[Classifications]:
         results = []

@@ -14,14 +14,14 @@ from .._formats.files import StrPath
 from .._formats.weights import Floats
 from .._graph import Graph
 from .._load import Device
-from .._media.pictures import Frame, as_rgb
+from .._media import resize
+from .._media.pictures import Frame
 from .._network import Network
 from .._nms import select
 from .._results import Detections
 from .._sections.base import Size
 from .._sections.head import Head
 from .._sections.head_layer import HeadLayer
-from . import resize
 from .predictor import Predictor, require_finite
 
 
@@ -57,8 +57,8 @@ class Detector(Predictor[Detections]):
         graph.require("decoding", "detection")
         super()._require_suitable(graph)
 
-    def _fit(self, frame: Frame) -> Tensor:
-        return (resize.letterbox if self._letterbox else resize.stretch)(as_rgb(frame.pixels), self._graph.size)
+    def _fit(self, frame: Frame) -> Floats:
+        return resize.fitted(frame.pixels, self._graph.size, "letterbox" if self._letterbox else "stretch")
 
     def _results(self, outputs: tuple[Tensor, ...], batch: Sequence[Frame]) -> list[Detections]:
         heads = cast(list[HeadLayer[Head]], self._heads)

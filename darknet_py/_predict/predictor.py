@@ -84,7 +84,7 @@ class Predictor(Generic[Result]):
             if node.params and node.spec.dontload:
                 raise DarknetError(f"{node} has dontload, so the results would be random; delete that key")
 
-    def _fit(self, frame: Frame) -> Tensor:
+    def _fit(self, frame: Frame) -> Floats:
         """The frame at the network's size, as (H, W, C)."""
         raise NotImplementedError
 
@@ -93,7 +93,7 @@ class Predictor(Generic[Result]):
 
     @torch.inference_mode()
     def _predict(self, batch: Sequence[Frame]) -> list[Result]:
-        x = torch.stack([self._fit(frame) for frame in batch]).to(self._device)
+        x = torch.from_numpy(np.stack([self._fit(frame) for frame in batch])).to(self._device)
         with torch.autocast(self._device.type, enabled=False):
             return self._results(self._engine(x.permute(0, 3, 1, 2)), batch)
 

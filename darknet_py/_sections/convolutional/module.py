@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..._ops.activations import activate
-from ..._ops.fused_conv import fused_conv
+from ..._ops.fused_conv import FusedConv, Geometry
 from ..base import Spec
 from ..layer import BATCH_NORM_EPSILON, Layer, blur
 from . import spec
@@ -35,7 +35,7 @@ class Convolutional(Layer[spec.Convolutional]):
 
     def for_inference(self) -> nn.Module:
         weight, bias = self.owner.folded()
-        conv = fused_conv(weight, bias, *self._geometry, self.spec.activation)
+        conv = FusedConv(weight, bias, self._geometry, self.spec.activation)
         return nn.Sequential(conv, _Blur(self.spec)) if self.spec.antialiasing else conv
 
     @torch.no_grad()
@@ -47,10 +47,10 @@ class Convolutional(Layer[spec.Convolutional]):
         return self.weight * gain[:, None, None, None], self.bias - self.mean * gain
 
     @property
-    def _geometry(self) -> tuple[tuple[int, int], int, int, int]:
-        """Stride, padding, dilation and groups, as torch takes them."""
+    def _geometry(self) -> Geometry:
         spec = self.spec
-        return spec.window_strides, spec.border * spec.spacing, spec.spacing, spec.groups
+        padding = spec.border * spec.spacing
+        return Geometry(spec.window_strides, (padding, padding), (spec.spacing, spec.spacing), spec.groups)
 
 
 class _Blur(nn.Module):

@@ -73,6 +73,16 @@ class Graph:
         return tuple(reversed(steps))
 
     @property
+    def frozen_layers(self) -> int:
+        """How many of the first layers training leaves wholly alone."""
+        return max((node.index for node in self.nodes if node.spec.stopbackward == 1), default=0)
+
+    def without_backward(self, iteration: int) -> set[int]:
+        """The layers that pass no delta back. stopbackward=N holds until iteration N, and 1 for good."""
+        stops = [node.index for node in self.nodes if node.spec.stopbackward == 1 or node.spec.stopbackward > iteration]
+        return {*range(max(stops, default=-1) + 1), *(node.index for node in self.nodes if node.spec.onlyforward)}
+
+    @property
     def _last(self) -> Node[Spec]:
         return next((node for node in reversed(self.nodes) if not isinstance(node.spec, Cost)), self.nodes[0])
 

@@ -1,11 +1,11 @@
 """A graph as a torch module."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from numbers import Integral
 from pathlib import Path
-from typing import cast
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,11 +14,13 @@ from ._errors import DarknetError, warn
 from ._formats.files import StrPath, as_path
 from ._formats.weights import Header
 from ._graph import Graph, Step, checked_size
+from ._ops.inject import inject
 from ._ops.precision import exactly
 from ._sections.base import Size, Spec
 from ._sections.head import Head
 from ._sections.head_layer import HeadLayer
 from ._sections.layer import Layer, build_layer
+from ._sections.truth import Truth
 from ._weights import write_weights
 
 
@@ -62,7 +64,15 @@ class Network(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         """What each head receives. `x` is RGB in [0, 1], as (N, C, H, W)."""
         self._require_input(x)
-        return run(self._layers, self._steps, self._outputs, x)
+        detached = self._graph.without_backward(self._iteration) if self.training else ()
+        return run(self._layers, self._steps, self._outputs, x, detached)
+
+    def train(self, mode: bool = True) -> Self:
+        """The layers before a stopbackward=1 stay in eval mode, with their running statistics frozen."""
+        super().train(mode)
+        for layer in self._layers[: self._graph.frozen_layers]:
+            layer.eval()
+        return self
 
     def layer_outputs(self, x: Tensor) -> list[Tensor]:
         """Entry i, flattened, is the output buffer of C Darknet's layer i."""
@@ -84,6 +94,27 @@ class Network(nn.Module):
         boxes, scores = zip(*decoded, strict=True)
         return torch.cat(boxes, dim=1), torch.cat(scores, dim=1)
 
+    def loss(
+        self, outputs: Sequence[Tensor], truth: Tensor, size: Size | None = None, reduction: str = "mean"
+    ) -> Tensor:
+        """The mean of the heads' costs, as C prints it. Its `backward` gives `outputs` minus C's deltas.
+
+        `truth` has rows of image, class, centre x, y, width and height, relative to the picture. With
+        `reduction="mean"`, cost and deltas are divided by the number of pictures; with "sum" they are not.
+        """
+        if reduction not in ("mean", "sum"):
+            raise DarknetError(f'reduction must be "mean" or "sum", not {reduction!r}')
+        size = self._require_outputs(outputs, size)
+        self._graph.require("decoding", "detection")
+        pictures, device = len(outputs[0]), outputs[0].device
+        labels = Truth.from_rows(truth, pictures, self._graph.classes, device)
+        shares = []
+        for head, output in zip(self._box_heads, outputs, strict=True):
+            with torch.no_grad(), torch.autocast(device.type, enabled=False):
+                delta, cost = head.delta(output, labels, size, self.seen)
+            shares.append(inject(output, delta, cost / len(outputs)))
+        return torch.stack(shares).sum() / (pictures if reduction == "mean" else 1)
+
     def save_weights(self, path: StrPath) -> None:
         """Write a .weights file that C Darknet loads with the same cfg."""
         for node in self._graph.nodes:
@@ -94,6 +125,11 @@ class Network(nn.Module):
             for node, layer in zip(self._graph.nodes, self._layers, strict=True)
         )
         write_weights(as_path(path), self._graph, self._header, arrays)
+
+    @property
+    def _iteration(self) -> int:
+        """The updates done so far. While C trains, `seen` already counts the pictures in hand."""
+        return max(self.seen - 1, 0) // self._graph.net.batch_size
 
     @property
     def _layers(self) -> list[Layer[Spec]]:
@@ -128,13 +164,19 @@ class Network(nn.Module):
 
 
 def run(
-    layers: Sequence[Callable[..., Tensor]], steps: Iterable[Step], outputs: Iterable[int], x: Tensor
+    layers: Sequence[Callable[..., Tensor]],
+    steps: Iterable[Step],
+    outputs: Iterable[int],
+    x: Tensor,
+    detached: Container[int] = (),
 ) -> tuple[Tensor, ...]:
     """Take the steps, and let go of each activation after its last reader."""
     alive = {-1: x}
     with exactly(x):
         for layer, sources, last_reads in steps:
             alive[layer] = layers[layer](*[alive[source] for source in sources])
+            if layer in detached:
+                alive[layer] = alive[layer].detach()
             for source in last_reads:
                 del alive[source]
     return tuple(alive[index] for index in outputs)

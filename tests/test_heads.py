@@ -58,3 +58,38 @@ def test_nms_is_the_greedy_pass(seed, exponent):
                 kept.append(box)
         expected |= {(box, label) for box in kept}
     assert set(zip(*select(boxes, scores, 0.25, 0.3, exponent), strict=True)) == expected
+
+
+@tolerates_warnings
+@pytest.mark.parametrize("name", [*HEADS, *recorded("mixed-keys")])
+def test_deltas_match_c(name, device):
+    cfg, _, c = recording("heads" if name in HEADS else "mixed-keys", name)
+    net = dn.load(cfg, device=device)
+    net.seen = int(c["seen"])
+    logits = torch.tensor(c["logits"], device=device, requires_grad=True)
+    loss = net.loss([logits], torch.from_numpy(c["truth"]), reduction="sum")
+    loss.backward()
+    np.testing.assert_allclose(-logits.grad.cpu(), c["delta"], rtol=1e-3, atol=1e-4)
+    assert loss.item() == pytest.approx(c["cost"], rel=1e-3)
+
+
+def test_a_loss_with_no_truth_pushes_objectness_down(model):
+    logits = torch.zeros(2, 14, 4, 4, requires_grad=True)
+    loss = dn.load(*model, device="cpu").loss([logits], torch.zeros(0, 6))
+    loss.backward()
+    assert loss.item() == 32 * 0.5**2
+    assert logits.grad[0, :, 0, 0].tolist() == [0, 0, 0, 0, 0.25, 0, 0] * 2
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ([1, 0, 0.5, 0.5, 0.1, 0.1], "image 1"),
+        ([0, 2, 0.5, 0.5, 0.1, 0.1], "class 2"),
+        ([0, 0, 9, 9, 4, 4], "shares"),
+        ([0] * 5, "n, 6"),
+    ],
+)
+def test_bad_truth_is_refused(row, message, model):
+    with pytest.raises(dn.DarknetError, match=message):
+        dn.load(*model, device="cpu").loss([torch.zeros(1, 14, 4, 4)], torch.tensor([row]))

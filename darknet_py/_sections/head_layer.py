@@ -9,6 +9,8 @@ from torch import Tensor
 from .base import Node, Size
 from .head import Head
 from .layer import Layer
+from .layout import Layout
+from .truth import Truth
 
 HeadT_co = TypeVar("HeadT_co", bound=Head, covariant=True)
 
@@ -40,28 +42,33 @@ class HeadLayer(Layer[HeadT_co]):
         """Which predictions C drops for their objectness alone."""
         raise NotImplementedError
 
+    def delta(self, x: Tensor, truth: Truth, size: Size, seen: int) -> tuple[Tensor, Tensor]:
+        """What C passes back to `x`, which is minus a gradient summed over the pictures, and C's cost."""
+        raise NotImplementedError
+
     def predictions(self, x: Tensor) -> Tensor:
         """(N, predictions, entries): a view if `x` is channels-last."""
         return x.permute(0, 2, 3, 1).unflatten(3, (-1, self.spec.entries)).flatten(1, 3)
 
+    def as_map(self, predictions: Tensor, x: Tensor) -> Tensor:
+        """The way back from `predictions(x)`."""
+        return predictions.reshape(x.shape[0], *x.shape[2:], -1).permute(0, 3, 1, 2)
+
+    def layout(self, x: Tensor) -> Layout:
+        return Layout((x.shape[3], x.shape[2]), self.anchors)
+
     def decode(self, x: Tensor, size: Size) -> tuple[Tensor, Tensor]:
-        predictions = self.predictions(x)
-        return self._decode(predictions, torch.arange(predictions.shape[1], device=x.device), x, size)
+        activated, boxes = self.every_box(x, size)
+        return boxes, self.scores(activated)
 
     def decode_likely(self, x: Tensor, size: Size, thresh: float) -> tuple[Tensor, Tensor, Tensor]:
         """The picture, box and scores of only those predictions that may pass `thresh`."""
-        predictions = self.predictions(x)
+        predictions, layout = self.predictions(x), self.layout(x)
         pictures, numbers = torch.nonzero(~self.is_ruled_out(predictions, thresh), as_tuple=True)
-        return pictures, *self._decode(predictions[pictures, numbers], numbers, x, size)
+        activated = self.activated(predictions[pictures, numbers].float())
+        return pictures, self.boxes(activated, *layout.place(numbers), layout.grid, size), self.scores(activated)
 
-    def _decode(self, predictions: Tensor, numbers: Tensor, x: Tensor, size: Size) -> tuple[Tensor, Tensor]:
-        rows, columns = x.shape[2:]
-        cell, anchor = numbers // len(self.anchors), numbers % len(self.anchors)
-        cells = torch.stack([cell % columns, cell // columns], dim=-1)
-        activated = self.activated(predictions.float())
-        return self.boxes(activated, cells, self.anchors[anchor], (columns, rows), size), self.scores(activated)
-
-
-def relative(xy: Tensor, size: Size) -> Tensor:
-    """Pairs of x and y as shares of a width and height."""
-    return torch.stack([xy[..., 0] / size[0], xy[..., 1] / size[1]], dim=-1)
+    def every_box(self, x: Tensor, size: Size) -> tuple[Tensor, Tensor]:
+        """The activated predictions and their boxes."""
+        activated, layout = self.activated(self.predictions(x).float()), self.layout(x)
+        return activated, self.boxes(activated, *layout.place(layout.numbers), layout.grid, size)

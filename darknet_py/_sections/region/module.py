@@ -2,8 +2,11 @@ import torch
 from torch import Tensor
 
 from ..base import Size
-from ..head_layer import HeadLayer, relative
+from ..head_layer import HeadLayer
+from ..layout import relative
+from ..truth import Truth
 from . import spec
+from .loss import RegionLoss
 
 
 class Region(HeadLayer[spec.Region]):
@@ -31,3 +34,7 @@ class Region(HeadLayer[spec.Region]):
     def is_ruled_out(self, predictions: Tensor, thresh: float) -> Tensor:
         too_low = predictions[..., 4].float().sigmoid() <= thresh
         return too_low & self.spec.softmax  # without softmax, class scores are raw and can make up for it
+
+    def delta(self, x: Tensor, truth: Truth, size: Size, seen: int) -> tuple[Tensor, Tensor]:
+        delta, cost = RegionLoss(self.spec, *self.every_box(x, size), self.layout(x))(truth, seen)
+        return self.as_map(delta, x), cost

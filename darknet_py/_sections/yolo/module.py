@@ -1,22 +1,31 @@
-from typing import TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
 
 from ..base import Size
-from ..head_layer import HeadLayer, relative
+from ..head_layer import HeadLayer
+from ..layout import relative
+from ..truth import Truth
 from . import spec
+from .loss import GaussianLoss, MaskedLoss, YoloLoss
 
 MaskedT_co = TypeVar("MaskedT_co", bound=spec.MaskedHead, covariant=True)
 
 
 class MaskedHead(HeadLayer[MaskedT_co]):
+    loss: ClassVar[type[MaskedLoss[Any]]]
+
     def forward(self, x: Tensor) -> Tensor:
         by_anchor = x.unflatten(1, (-1, self.spec.entries))
         return self.activated(by_anchor.movedim(2, -1)).movedim(-1, 2).flatten(1, 2)
 
     def is_ruled_out(self, predictions: Tensor, thresh: float) -> Tensor:
         return self.squashed(predictions[..., self.spec.box_entries].float()) <= thresh
+
+    def delta(self, x: Tensor, truth: Truth, size: Size, seen: int) -> tuple[Tensor, Tensor]:
+        delta, cost = self.loss(self.spec, *self.every_box(x, size), self.layout(x), size)(truth)
+        return self.as_map(delta.mul_(self.spec.delta_normalizer), x), cost
 
     def squashed(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
@@ -28,6 +37,8 @@ class MaskedHead(HeadLayer[MaskedT_co]):
 
 
 class Yolo(MaskedHead[spec.Yolo]):
+    loss = YoloLoss
+
     def squashed(self, logits: Tensor) -> Tensor:
         # With new_coords, the convolution before the head applies the logistic (forward_yolo_layer).
         return logits if self.spec.new_coords else logits.sigmoid()
@@ -46,6 +57,8 @@ class Yolo(MaskedHead[spec.Yolo]):
 
 
 class GaussianYolo(MaskedHead[spec.GaussianYolo]):
+    loss = GaussianLoss
+
     def activated(self, predictions: Tensor) -> Tensor:
         means = torch.cat([self.offsets(predictions[..., 0:4:2]), predictions[..., 4:8:2]], dim=-1)
         box = torch.stack([means, predictions[..., 1:8:2].sigmoid()], dim=-1).flatten(-2)
@@ -54,8 +67,7 @@ class GaussianYolo(MaskedHead[spec.GaussianYolo]):
     def boxes(self, activated: Tensor, cells: Tensor, anchors: Tensor, grid: Size, size: Size) -> Tensor:
         point = relative(cells + activated[..., 0:4:2], grid)
         wh = relative(activated[..., 4:8:2].exp() * anchors, size)
-        to_centre = {"center": 0, "left_top": 0.5, "right_bottom": -0.5}[self.spec.yolo_point]
-        return torch.cat([point + to_centre * wh if to_centre else point, wh], dim=-1)
+        return torch.cat([point + self.spec.to_centre * wh if self.spec.to_centre else point, wh], dim=-1)
 
     def scores(self, activated: Tensor) -> Tensor:
         certainty = 1 - activated[..., 1:8:2].mean(-1, keepdim=True)

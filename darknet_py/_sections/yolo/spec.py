@@ -44,6 +44,19 @@ class MaskedHead(Head):
     def nms_exponent(self) -> float | None:
         return {"greedynms": _GREEDY_EXPONENT, "diounms": self.beta_nms}.get(self.nms_kind)
 
+    @property
+    def class_multipliers(self) -> tuple[float, ...]:
+        """Rarer classes weigh more (get_classes_multipliers)."""
+        counts = [max(count, 1) for count in self.counters_per_class]
+        most = max(counts, default=0)
+        return tuple(min(most / count, self.max_delta) for count in counts) or (1,) * self.classes
+
+    def faults(self, earlier: Sequence[Spec | None]) -> Iterable[Fault]:
+        yield from super().faults(earlier)
+        if (given := len(self.counters_per_class)) not in (0, self.classes):
+            message = f"counters_per_class has {given} numbers for {self.classes} classes"
+            yield Fault(f"{message}; `darknet-py anchors` prints the line", "counters_per_class", "training")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Yolo(MaskedHead):
@@ -83,3 +96,8 @@ class GaussianYolo(MaskedHead):
     def box_entries(self) -> int:
         """Each of x, y, width and height is followed by its uncertainty."""
         return 8
+
+    @property
+    def to_centre(self) -> float:
+        """From the predicted point to the box's centre, as a share of its size."""
+        return {"center": 0, "left_top": 0.5, "right_bottom": -0.5}[self.yolo_point]

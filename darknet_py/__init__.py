@@ -13,8 +13,12 @@ __all__ = [
     "DarknetWarning",
     "Detections",
     "Detector",
+    "Evaluation",
     "Network",
+    "Training",
+    "evaluate",
     "load",
+    "train",
 ]
 
 # These bring in torch or OpenCV, so they are imported on first use.
@@ -24,15 +28,22 @@ _HOMES = {
     "Detections": "._results",
     "Detector": "._predict.detector",
     "Network": "._network",
+    "Evaluation": "._metrics",
+    "Training": "._training.train",
+    "evaluate": "._evaluate",
     "load": "._load",
+    "train": "._training.train",
 }
 
 if _TYPE_CHECKING:
+    from ._evaluate import evaluate
     from ._load import load
+    from ._metrics import Evaluation
     from ._network import Network
     from ._predict.classifier import Classifier
     from ._predict.detector import Detector
     from ._results import Classifications, Detections
+    from ._training.train import Training, train
 else:
 
     def __getattr__(name: str) -> object:

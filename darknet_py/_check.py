@@ -1,13 +1,17 @@
 """Finding every problem in a model's files at once."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ._catalogue import bundled_cfgs, find_cfg, find_weights
 from ._class_names import check_names
+from ._dataset import read_dataset, read_validation
 from ._errors import DarknetError, Report
 from ._formats.data import read_data
 from ._formats.files import as_path, explaining
+from ._formats.keys import untrained_keys
 from ._formats.names import names_key, read_names
 from ._formats.sniff import SNIFF_BYTES, Kind, sniff
 from ._graph import Graph, read_graph
@@ -39,7 +43,13 @@ def check_files(files: Iterable[str]) -> Report:
             graph = read_graph(find_cfg(file), report)
     if len(cfgs) > 1:
         graph = None
-    checks = {Kind.WEIGHTS: _check_weights, Kind.NAMES: _check_names, Kind.DATA: _check_data}
+    checks: dict[Kind, Callable[[Path, Graph | None, Report], object]] = {
+        Kind.WEIGHTS: _check_weights,
+        Kind.NAMES: _check_names,
+        Kind.DATA: _check_data,
+    }
+    if Kind.DATA in kinds.values():  # then the weights may be ones to train from
+        checks[Kind.WEIGHTS] = partial(_check_weights, may_be_partial=True)
     for file, kind in kinds.items():
         if kind in checks:
             with report.catching():
@@ -67,12 +77,18 @@ def _kind_of(file: str) -> Kind:
     raise DarknetError(f"{path}: {looks}check takes .cfg, .weights, .names and .data files")
 
 
-def _check_weights(path: Path, graph: Graph | None, report: Report) -> None:
+def _check_weights(path: Path, graph: Graph | None, report: Report, may_be_partial: bool = False) -> None:
     weights = WeightsFile.open(find_weights(path))
     if graph is None:
         return
-    weights.require_fit(graph)
-    for node, arrays in zip(graph.nodes, weights.layers(graph), strict=True):
+    classes = None
+    if may_be_partial and weights.layers_covered(graph) is not None:
+        pass
+    elif may_be_partial and (classes := weights.classes_that_fit(graph)):
+        report.warn(f"it was trained for {classes} classes, so with this cfg it serves only to train from", path)
+    else:
+        weights.require_fit(graph)
+    for node, arrays in zip(graph.nodes, weights.layers(graph, classes), strict=False):
         with report.catching():
             require_sound(path, node, arrays)
 
@@ -90,4 +106,38 @@ def _check_data(path: Path, graph: Graph | None, report: Report) -> None:
     if entry and graph and entry.value != str(graph.classes):
         message = f"classes = {entry.value}, but the cfg has {graph.classes}, and that is what counts"
         report.warn(f"{message}; make them agree", path, entry.line)
-    _check_names(data.file(names_key(data), report), graph, report)
+    classes = graph.classes if graph else None
+    with report.catching():
+        names = _check_names(data.file(names_key(data), report), graph, report)
+        classes = classes or len(names)
+    if graph and not graph.box_heads:
+        return
+    if "train" in data.entries:
+        if graph:
+            check_recipe(graph, report)
+        with report.catching():
+            read_dataset(data, "train", classes, report)
+    if "valid" in data.entries:
+        read_validation(data, classes, report, decode=True)
+
+
+def check_recipe(graph: Graph, report: Report) -> None:
+    """What keeps a cfg that loads from being trained."""
+    report.problems += [replace(problem, stops="loading") for problem in graph.problems if problem.stops != "nothing"]
+    net, section = graph.net, graph.net_section
+    faults = {
+        "batch": net.batch_size == 1 and "batch=1 is for testing; to train, write batch=64 and subdivisions=16",
+        "max_batches": net.max_batches < 1 and "max_batches must be set, to 2000 for each class and at least 6000",
+        "steps": net.policy == "steps"
+        and not 0 < len(net.steps) <= len(net.scales)
+        and "policy=steps needs steps, and a scale for each",
+    }
+    for name, fault in faults.items():
+        if fault:
+            report.add(fault, section.file, section.line_of(name))
+    for settings, where in [(net, section), *((node.spec, node.section) for node in graph.nodes)]:
+        for key in untrained_keys(settings):
+            report.add(f"darknet-py cannot train with {key}; delete it", where.file, where.line_of(key))
+    for node in graph.nodes:
+        if why := node.spec.why_untrainable():
+            report.add(why, graph.file, node.section.line)

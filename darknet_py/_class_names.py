@@ -88,3 +88,10 @@ def _fitting_beside(graph: Graph) -> dict[tuple[str, ...], Path]:
             if not path.name.startswith(".") and len(names := read_names(path, ignored)) == graph.classes:
                 fitting.setdefault(tuple(names), path)
     return fitting
+
+
+def coco_category_ids(names: list[str]) -> list[int]:
+    """COCO's own ids, which have gaps, for its 80 classes. Any other classes keep their numbers."""
+    if len(names) == len(_BUILT_IN["COCO"]) and (names[0], names[-1]) == ("person", "toothbrush"):
+        return sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
+    return list(range(len(names)))

@@ -9,7 +9,7 @@ from typing import Literal
 # What a problem makes impossible. One that stops nothing is only ever a warning.
 Stops = Literal["loading", "decoding", "detection", "training", "nothing"]
 
-_ERRORS_SHOWN = 5
+_ERRORS_SHOWN = _WARNINGS_SHOWN = 20
 
 
 class DarknetError(Exception):
@@ -63,9 +63,11 @@ class Report:
 
     def merged(self) -> list[Problem]:
         """The problems, with one that recurs on many lines told once."""
+        fatal = {problem for problem in self.problems if problem.stops == "loading"}
         recurring: dict[Problem, list[int]] = {}
         for problem in self.problems:
-            recurring.setdefault(replace(problem, line=0), []).append(problem.line)
+            if problem.stops == "loading" or replace(problem, stops="loading") not in fatal:
+                recurring.setdefault(replace(problem, line=0), []).append(problem.line)
         return [_on_lines(problem, sorted(set(lines))) for problem, lines in recurring.items()]
 
     def raise_if_stopping(self, *what: Stops) -> None:
@@ -77,8 +79,11 @@ class Report:
     def deliver(self) -> None:
         """Raise what stops loading, or else warn of the rest."""
         self.raise_if_stopping("loading")
-        for problem in self.merged():
+        problems = self.merged()
+        for problem in problems[:_WARNINGS_SHOWN]:
             warn(str(problem))
+        if hidden := problems[_WARNINGS_SHOWN:]:
+            warn(f"and {len(hidden)} more, which `darknet-py check` lists")
 
 
 def _on_lines(problem: Problem, lines: list[int]) -> Problem:

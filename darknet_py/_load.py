@@ -30,7 +30,7 @@ def load(
 
 def build(graph: Graph, weights: StrPath | None, device: torch.device) -> Network:
     if weights is None:
-        network = Network(graph, (_tensors(node, {}) for node in graph.nodes), Header(), None)
+        network = Network(graph, (tensors_of(node, {}) for node in graph.nodes), Header(), None)
     else:
         file = WeightsFile.open(find_weights(weights))
         file.require_fit(graph)
@@ -57,10 +57,10 @@ def _read(file: WeightsFile, graph: Graph) -> Iterator[dict[str, Tensor]]:
         require_sound(file.path, node, arrays)
         if node.stored_params != node.params:
             warn(f"{node} has dontload or dontloadscales, so it keeps initial values, as in C")
-        yield _tensors(node, arrays)
+        yield tensors_of(node, arrays)
 
 
-def _tensors(node: Node[Spec], arrays: Arrays) -> dict[str, Tensor]:
+def tensors_of(node: Node[Spec], arrays: Arrays) -> dict[str, Tensor]:
     return {
         param.name: torch.from_numpy(arrays[param.name]) if param.name in arrays else _initial(param)
         for param in node.params

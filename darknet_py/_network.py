@@ -1,6 +1,6 @@
 """A graph as a torch module."""
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from numbers import Integral
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ._errors import DarknetError, warn
-from ._formats.files import StrPath, as_path
+from ._formats.files import StrPath, as_path, atomic
 from ._formats.weights import Header
 from ._graph import Graph, Step, checked_size
 from ._ops.inject import inject
@@ -21,7 +21,7 @@ from ._sections.head import Head
 from ._sections.head_layer import HeadLayer
 from ._sections.layer import Layer, build_layer
 from ._sections.truth import Truth
-from ._weights import write_weights
+from ._weights import Arrays, require_sound, write_weights
 
 
 class Network(nn.Module):
@@ -117,14 +117,28 @@ class Network(nn.Module):
 
     def save_weights(self, path: StrPath) -> None:
         """Write a .weights file that C Darknet loads with the same cfg."""
-        for node in self._graph.nodes:
+        self._save(as_path(path), {})
+
+    def _save(
+        self, path: Path, instead: Mapping[str, Tensor], before_replacing: Callable[[Path], None] | None = None
+    ) -> None:
+        with atomic(path, durable=True) as scratch:
+            write_weights(scratch, self._graph.nodes, self._header, self._arrays(instead, path))
+            if before_replacing:
+                before_replacing(scratch)
+
+    def _arrays(self, instead: Mapping[str, Tensor], path: Path) -> Iterator[Arrays]:
+        """Each layer's arrays, fit to be saved as `path`. `instead` replaces some, by names such as 3.weight."""
+        for node, layer in zip(self._graph.nodes, self._layers, strict=True):
             if node.stored_params != node.params:
                 warn(f"{node} is not saved in full, because C would not read it back; delete its dontload key")
-        arrays = (
-            {param.name: getattr(layer, param.name).detach().float().cpu().numpy() for param in node.params}
-            for node, layer in zip(self._graph.nodes, self._layers, strict=True)
-        )
-        write_weights(as_path(path), self._graph, self._header, arrays)
+            tensors = {
+                param.name: instead.get(f"{node.index}.{param.name}", getattr(layer, param.name))
+                for param in node.params
+            }
+            arrays = {name: tensor.detach().float().cpu().numpy() for name, tensor in tensors.items()}
+            require_sound(path, node, arrays)
+            yield arrays
 
     @property
     def _iteration(self) -> int:

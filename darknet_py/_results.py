@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,13 @@ from ._media.drawing import draw_boxes
 from ._media.pictures import Frame, Pixels
 
 Rows = int | slice | Sequence[int] | NDArray[Any]
+
+
+class Candidates(NamedTuple):
+    """A picture's boxes before NMS, relative to the picture, and their scores: 0 where those are too low."""
+
+    boxes: NDArray[np.float32]
+    scores: NDArray[np.float32]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -63,9 +70,11 @@ class Classifications(_Result):
 class Detections(_Result):
     """One row for each box and class, best first. `xyxy` is in the picture's pixels, and unclipped as in C."""
 
-    _COLUMNS = ("xyxy", "score", "class_id")
+    _COLUMNS = ("xyxy", "score", "class_id", "_candidate")
 
     xyxy: NDArray[np.float32]
+    _candidate: NDArray[np.intp]  # the row of `_candidates` that each came from
+    _candidates: Candidates
 
     def clipped(self) -> Self:
         """The same detections with their boxes cut to the picture."""
@@ -74,3 +83,12 @@ class Detections(_Result):
     def draw(self) -> Pixels:
         """A copy of `image` with the boxes and their labels."""
         return draw_boxes(self.image, self.clipped().xyxy, self.class_id.tolist(), self.name, self.score.tolist())
+
+    @property
+    def _relative_boxes(self) -> NDArray[np.float32]:
+        return self._candidates.boxes[self._candidate]
+
+    def _in_c_order(self) -> Self:
+        """C sorts its list by each class in turn for NMS, so it ends up by the last class first (do_nms_sort)."""
+        scores = self._candidates.scores[self._candidate]
+        return self[np.lexsort([self.class_id, self._candidate, *-scores.T[scores.any(axis=0)]])]

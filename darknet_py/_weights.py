@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from ._errors import DarknetError
-from ._formats.files import atomic, explaining
+from ._formats.files import explaining
 from ._formats.weights import FLOAT_BYTES, Floats, Header
 from ._graph import Graph
 from ._sections.base import Node, Spec
@@ -37,14 +37,36 @@ class WeightsFile:
                 f"{self.size:,}. {self._why_unfit(graph, expected)}"
             )
 
-    def layers(self, graph: Graph) -> Iterator[Arrays]:
-        """Each layer's stored arrays in turn, for as long as the file holds whole layers."""
+    def layers(self, graph: Graph, classes: int | None = None) -> Iterator[Arrays]:
+        """Each layer's stored arrays in turn, for as long as the file holds whole layers.
+
+        If it was trained for other `classes` than the graph has, the layers that feed the heads give none.
+        """
+        skipped = {} if classes is None else _feeder_floats(graph, classes)
         with explaining(self.path), self.path.open("rb") as file:
             file.seek(self.header.size)
-            for node, end in zip(graph.nodes, self._ends(graph), strict=True):
-                if end > self.size:
+            for node in graph.nodes:
+                if node.index in skipped:
+                    file.seek(FLOAT_BYTES * skipped[node.index], os.SEEK_CUR)
+                    yield {}
+                elif file.tell() + FLOAT_BYTES * node.stored_floats <= self.size:
+                    yield {param.name: param.read(file, self.header) for param in node.stored_params}
+                else:
                     return
-                yield {param.name: param.read(file, self.header) for param in node.stored_params}
+
+    def layers_covered(self, graph: Graph) -> int | None:
+        """How many layers the file holds, if it ends where one does."""
+        covered = [index + 1 for index, end in enumerate(self._ends(graph)) if end == self.size]
+        return covered[-1] if covered else None
+
+    def classes_that_fit(self, graph: Graph) -> int | None:
+        """The file's size is linear in the class count, through the layer that feeds each head."""
+        base, with_one = _feeder_floats(graph, 0), _feeder_floats(graph, 1)
+        floats = sum(base.get(node.index, node.stored_floats) for node in graph.nodes)
+        if not (per_class := sum(with_one.values()) - sum(base.values())):
+            return None
+        classes, rest = divmod(self.size - self.header.size - FLOAT_BYTES * floats, FLOAT_BYTES * per_class)
+        return classes if classes > 0 and not rest else None
 
     def _ends(self, graph: Graph) -> list[int]:
         floats = accumulate(node.stored_floats for node in graph.nodes)
@@ -57,7 +79,7 @@ class WeightsFile:
                 f"It ends after {graph.nodes[ends.index(self.size)]}, so these are backbone weights: "
                 "they are for training from. To detect, use the weights that training wrote"
             )
-        if classes := self._classes_that_fit(graph):
+        if classes := self.classes_that_fit(graph):
             return (
                 f"It would fit with classes={classes} in place of classes={graph.classes}: use the cfg that it "
                 "was trained with, or set classes in each head and filters in the layer before"
@@ -74,21 +96,15 @@ class WeightsFile:
             "or else use the cfg that it was trained with"
         )
 
-    def _classes_that_fit(self, graph: Graph) -> int | None:
-        """The file's size is linear in the class count, through the layer that feeds each head."""
-        per_class = 0
-        floats = sum(node.stored_floats for node in graph.nodes)
-        for head, feeder in head_feeders(graph):
-            anchors, classes = 1, graph.classes
-            if isinstance(head.spec, Head):
-                anchors, classes = len(head.spec.anchor_indices), head.spec.classes
-            share = anchors * feeder.stored_floats // feeder.shape.channels
-            per_class += share
-            floats -= share * classes
-        if not per_class:
-            return None
-        classes, rest = divmod(self.size - self.header.size - FLOAT_BYTES * floats, FLOAT_BYTES * per_class)
-        return classes if classes > 0 and not rest else None
+
+def _feeder_floats(graph: Graph, classes: int) -> dict[int, int]:
+    """What each layer that feeds a head would store for that many classes."""
+    return {
+        feeder.index: feeder.stored_floats
+        // feeder.shape.channels
+        * (head.spec.inputs_for(classes) if isinstance(head.spec, Head) else classes)
+        for head, feeder in head_feeders(graph)
+    }
 
 
 def head_feeders(graph: Graph) -> Iterator[tuple[Node[Spec], Node[Spec]]]:
@@ -119,13 +135,9 @@ def require_sound(path: Path, node: Node[Spec], arrays: Arrays) -> None:
         )
 
 
-def write_weights(path: Path, graph: Graph, header: Header, layers: Iterable[Arrays]) -> None:
-    with atomic(path) as scratch, scratch.open("wb") as file:
+def write_weights(path: Path, nodes: Iterable[Node[Spec]], header: Header, layers: Iterable[Arrays]) -> None:
+    with path.open("wb") as file:
         file.write(bytes(header))
-        for node, arrays in zip(graph.nodes, layers, strict=True):
-            require_sound(path, node, arrays)
+        for node, arrays in zip(nodes, layers, strict=False):
             for param in node.stored_params:
                 param.write(file, header, arrays[param.name])
-        file.flush()
-        if scratch != path:
-            os.fsync(file.fileno())

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
+from draw_shapes import write_data_set
 from support import DETECTOR, DETECTOR_FLOATS, weights_bytes, write
 
 from darknet_py._cli.main import main
@@ -36,3 +37,23 @@ def cli():
         return result
 
     return run
+
+
+@pytest.fixture
+def data(tmp_path):
+    """The .data file of twenty drawn pictures."""
+    return write_data_set(tmp_path / "shapes", 20, size=(64, 48))
+
+
+@pytest.fixture
+def recipe(tmp_path):
+    """Writes a small cfg that trains on `data`, with these lines added to [net], the first layer and the head."""
+
+    def write_cfg(net="", first="", head="", name="toy.cfg"):
+        text = DETECTOR.replace("classes=2", "classes=3").replace("filters=14", "filters=16")
+        text = text.replace("[net]", f"[net]\n{net}").replace("batch_normalize=1", f"{first}\nbatch_normalize=1")
+        usual = {"batch": 4, "subdivisions": 2, "max_batches": 4}
+        missing = "".join(f"{key}={value}\n" for key, value in usual.items() if f"\n{key}=" not in text)
+        return write(tmp_path / name, text.replace("width=", f"{missing}width=") + head)
+
+    return write_cfg

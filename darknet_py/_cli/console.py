@@ -3,7 +3,7 @@
 import logging
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -24,6 +24,17 @@ def note(message: str) -> None:
 def progress_bar(**options: Any) -> "tqdm[NoReturn]":
     """Shown only on a terminal."""
     return tqdm(file=sys.stderr, disable=None, leave=False, dynamic_ncols=True, **options)
+
+
+@contextmanager
+def counting_pictures() -> Iterator[Callable[[object, int], None]]:
+    with progress_bar(unit=" pictures") as bar:
+
+        def count(_: object, total: int) -> None:
+            bar.total = total
+            bar.update()
+
+        yield count
 
 
 class _Notes(logging.Handler):

@@ -10,7 +10,7 @@ import click
 
 from .. import __version__
 from .._errors import DarknetError
-from . import console, files, predict
+from . import console, files, predict, training
 
 _INTERRUPTED = 130
 
@@ -39,7 +39,18 @@ class _Program(click.Group):
 
 @click.group(
     cls=_Program,
-    commands=[predict.detect, predict.classify, files.info, files.check, files.download],
+    commands=[
+        predict.detect,
+        predict.classify,
+        predict.demo,
+        files.info,
+        files.check,
+        files.download,
+        training.init,
+        training.train,
+        training.map_,
+        training.anchors,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="darknet-py")

@@ -9,7 +9,7 @@ import click
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def _read_size(text: str) -> tuple[int, int]:
+def read_size(text: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"([0-9]{1,9})(?:[xX]([0-9]{1,9}))?", text)):
         raise ValueError(f"{text!r} is not a size such as 608x352")
     return int(match[1]), int(match[2] or match[1])
@@ -26,7 +26,7 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 FRACTION = click.FloatRange(0, 1)
 
-size = click.option("--size", type=_read_size, metavar="WxH", help="The input size, in place of the cfg's.")
+size = click.option("--size", type=read_size, metavar="WxH", help="The input size, in place of the cfg's.")
 device = click.option("--device", help="cpu, cuda, cuda:N or mps.  [default: a GPU if there is one]")
 names = click.option("--names", metavar="FILE", help="A .names or .data file with the class names.")
 json = click.option("--json", "json_file", metavar="FILE", help="Write the results as JSON; - is stdout.")

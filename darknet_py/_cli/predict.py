@@ -1,10 +1,13 @@
 """detect and classify."""
 
+from pathlib import Path
 from typing import Any
 
 import click
 
-from . import options
+from . import console, options
+
+_DEMO = Path(__file__).parent.parent / "_demo"
 
 
 @click.command()
@@ -62,3 +65,13 @@ def classify(
     with Run(sources, json_file, protected=[cfg, weights, settings["names"]]) as run:
         for ranked in run.results(classifier):
             run.report(classification_lines(ranked[:top]), classification_entry(ranked[:top]))
+
+
+@click.command()
+@click.option("--out", metavar="DIR", help="Where the annotated picture goes.  [default: predictions]")
+@click.pass_context
+def demo(context: click.Context, out: str | None) -> None:
+    """Run a built-in toy detector on a drawn picture. It needs no download."""
+    console.note("This is a demo: the model is a toy that knows only drawn circles, squares and triangles.")
+    cfg, weights, picture = (str(_DEMO / name) for name in ("shapes.cfg", "shapes.weights", "shapes.png"))
+    context.invoke(detect, cfg=cfg, weights=weights, sources=(picture,), out=out)

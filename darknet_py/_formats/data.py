@@ -1,12 +1,14 @@
 """A .data file: key = value lines that say where a data set's lists and names are."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from .._errors import DarknetError, Report
 from .cfg import Entry
-from .files import locate, read_text
+from .files import as_path, locate, read_text
+from .lists import read_list
 from .sniff import Kind
 
 _COMMENT = re.compile(r"(^|\s)[#;].*")  # only after a blank, since a path may hold either mark
@@ -22,7 +24,7 @@ class DataFile:
         if key not in self.entries:
             raise DarknetError(f"{self.path}: it has no {key} file; add a line `{key} = PATH`")
         entry = self.entries[key]
-        found = locate(entry.value, self.path)
+        found = locate(entry.value, self.path.parent)
         if found.exists():
             return found
         # Folders get moved off the machine that they were trained on, and their paths stay behind.
@@ -34,6 +36,26 @@ class DataFile:
             f"{self.path}:{entry.line}: {entry.value} does not exist, neither from the working directory "
             "nor from this file's folder; correct the path"
         )
+
+    def pictures(self, key: str, report: Report) -> tuple[Path, list[Path]]:
+        """The list that `key` names, and the pictures on it."""
+        path = self.file(key, report)
+        return path, [locate(written, self.path.parent, path.parent) for written in read_list(path)]
+
+    def folder(self, key: str, default: str) -> Path:
+        """A folder to write to. One that is not there yet is meant from where the train list was found."""
+        written = self.entries[key].value.replace("\\", "/") if key in self.entries else default
+        if os.name != "nt" and re.match(r"[a-zA-Z]:/", written):
+            raise DarknetError(f"{self.path}:{self.entries[key].line}: {written} is a Windows path; correct it")
+        is_from_here = "train" not in self.entries or locate(self.entries["train"].value).exists()
+        return locate(written) if is_from_here else self.path.parent / as_path(written)
+
+    def number(self, key: str, default: int) -> int:
+        if (entry := self.entries.get(key)) is None:
+            return default
+        if not re.fullmatch(r"0*[1-9][0-9]{0,8}", entry.value):
+            raise DarknetError(f"{self.path}:{entry.line}: {key} must be a whole number from 1 up, not {entry.value}")
+        return int(entry.value)
 
 
 def read_data(path: Path, report: Report) -> DataFile:

@@ -1,11 +1,16 @@
 """Opening users' files with clear errors, and writing files whole or not at all."""
 
+import glob
+import hashlib
+import json
 import os
 import re
 import secrets
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain, repeat
 from pathlib import Path
 
 import chardet
@@ -64,16 +69,34 @@ def read_text(path: Path, expected: Kind, limit: int = _limits.TEXT_BYTES) -> Te
     return Text(re.split(r"\r*\n|\r", data.decode(encoding, errors="replace")), encoding.lower())
 
 
-def locate(written: str, listed_in: Path) -> Path:
-    """A path written in another file: from the working directory as in C, else from that file's folder."""
+def locate(written: str, *folders: Path) -> Path:
+    """A path written in another file: from the working directory as in C, else from one of `folders`."""
     spellings = [as_path(written), as_path(written.replace("\\", "/"))]
-    places = [*spellings, *(listed_in.parent / spelling for spelling in spellings)]
+    places = [*spellings, *(folder / spelling for folder in folders for spelling in spellings)]
     return next(filter(os.path.exists, places), spellings[0])
 
 
+def files_under(folder: Path) -> Iterator[Path]:
+    return (folder / name for name in glob.iglob("**", root_dir=folder, recursive=True))  # skips hidden files
+
+
+def sha256_of(path: Path) -> str:
+    with explaining(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def require_not_input(path: Path, inputs: Iterable[object], option: str) -> None:
+    paths = (as_path(given) for given in inputs if isinstance(given, str | os.PathLike))
+    if os.path.exists(path) and any(os.path.exists(given) and os.path.samefile(path, given) for given in paths):
+        raise DarknetError(f"{path} is an input, and would be overwritten; choose another {option}")
+
+
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """A scratch path, with the same suffix, that takes the place of `path` if the block succeeds."""
+def atomic(path: Path, *, durable: bool = False) -> Iterator[Path]:
+    """A scratch path, with the same suffix, that takes the place of `path` if the block succeeds.
+
+    A `durable` file is on the disk by then, so that it outlives a power cut.
+    """
     with explaining(path, "write"):
         if path.exists() and not path.is_file():  # such as /dev/null, which must not be replaced
             yield path
@@ -83,6 +106,39 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch = target.with_name(f".partial-{secrets.token_hex(6)}{path.suffix}")
         try:
             yield scratch
+            if durable:
+                with scratch.open("r+b") as file:
+                    os.fsync(file.fileno())
             scratch.replace(target)
         finally:
             scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(folder: Path) -> Iterator[Path]:
+    """A scratch folder whose entries move into `folder` if the block succeeds and none is there already."""
+    with explaining(folder, "write"):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
+            yield Path(scratch)
+            entries = sorted(Path(scratch).iterdir())
+            if taken := [entry.name for entry in entries if os.path.lexists(folder / entry.name)]:
+                raise DarknetError(
+                    f"{folder} already has {', '.join(taken)}; nothing was written, so choose another --out"
+                )
+            for entry in entries:
+                entry.rename(folder / entry.name)
+
+
+@contextmanager
+def json_list(path: Path) -> Iterator[Callable[[object], None]]:
+    """Gives a function that adds an entry to a JSON list, without holding the others in memory."""
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+        separators = chain([""], repeat(","))
+
+        def add(entry: object) -> None:
+            file.write(f"{next(separators)}\n{json.dumps(entry)}")
+
+        file.write("[")
+        yield add
+        file.write("\n]\n")

@@ -42,6 +42,7 @@ class Synonym:
 
 
 Training = Annotated[T, "training"]  # no effect on inference, so a bad value stops training alone
+NotTrained = Annotated[Training[T], "not trained"]  # the trainer refuses any value but the default
 LayerIndex = Annotated[int, "layer"]  # counts back if negative; stored as absolute
 Count = Annotated[int, Between(1, _limits.COUNT)]
 Pixels = Annotated[int, Between(1, _limits.SIDE)]
@@ -56,12 +57,16 @@ class Key:
     field: str
     kind: Any  # of the value, or of each item of a list
     is_list: bool
-    is_required: bool
+    default: object
     markers: tuple[object, ...]
 
     @property
     def name(self) -> str:
         return self.field.rstrip("_")
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is dataclasses.MISSING
 
     @property
     def is_word(self) -> bool:
@@ -79,6 +84,12 @@ def keys_of(settings: Any) -> dict[str, Key]:
     return {key.name.lower(): key for key in keys}
 
 
+def untrained_keys(settings: Any) -> list[str]:
+    """The NotTrained keys that are set."""
+    keys = keys_of(cast(Hashable, type(settings))).values()
+    return [key.name for key in keys if "not trained" in key.markers and getattr(settings, key.field) != key.default]
+
+
 def _describe(field: dataclasses.Field[Any], kind: Any) -> Key:
     markers: list[object] = []
     is_list = False
@@ -86,7 +97,7 @@ def _describe(field: dataclasses.Field[Any], kind: Any) -> Key:
         kind, *rest = get_args(kind)
         markers += rest if wrapper is Annotated else []
         is_list |= wrapper is tuple
-    return Key(field.name, kind, is_list, field.default is dataclasses.MISSING, tuple(markers))
+    return Key(field.name, kind, is_list, field.default, tuple(markers))
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -7,6 +7,14 @@ from pathlib import Path
 from .._errors import DarknetError
 
 SNIFF_BYTES = 4096
+PICTURE_SUFFIXES = {
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm", ".tif", ".tiff", ".webp", ".jp2",
+    ".avif",
+}  # fmt: skip
+VIDEO_SUFFIXES = {
+    ".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".flv", ".mpg", ".mpeg", ".ts", ".mts", ".3gp", ".ogv",
+    ".h264", ".h265", ".mjpg", ".mjpeg", ".gif",
+}  # fmt: skip
 
 
 class Kind(Enum):
@@ -15,6 +23,7 @@ class Kind(Enum):
     NAMES = "a list of class names"
     DATA = "a .data file"
     LIST = "a list of pictures"
+    LABELS = "a label file"
     PICTURE = "a picture"
     HTML = "an HTML page"
     LFS = "a Git LFS pointer"

@@ -28,7 +28,11 @@ _LONGEST_NAME = 60
 
 
 def draw_boxes(
-    image: Pixels, xyxy: NDArray[np.float32], class_ids: Sequence[int], names: Sequence[str], scores: Sequence[float]
+    image: Pixels,
+    xyxy: NDArray[np.float32],
+    class_ids: Sequence[int],
+    names: Sequence[str],
+    scores: Sequence[float] | None,
 ) -> Pixels:
     """A copy of the BGR `image` with the boxes on it. They come best first, and lie within the picture."""
     canvas = image.copy()
@@ -36,9 +40,10 @@ def draw_boxes(
     corners = xyxy.round().astype(int).tolist()
     for (left, top, right, bottom), class_id in zip(corners[::-1], class_ids[::-1], strict=True):
         cv2.rectangle(canvas, (left, top), (right, bottom), _colour(class_id), max(1, round(text_size / 8)))
+    percentages = [""] * len(names) if scores is None else [f"{score:.0%}" for score in scores]
     taken = np.zeros(canvas.shape[:2], bool)
-    for (left, top, _, _), class_id, name, score in zip(corners, class_ids, names, scores, strict=True):
-        label = _label(_showable(name[:_LONGEST_NAME], class_id), f"{score:.0%}", _colour(class_id), text_size)
+    for (left, top, _, _), class_id, name, score in zip(corners, class_ids, names, percentages, strict=True):
+        label = _label(_showable(name[:_LONGEST_NAME], class_id), score, _colour(class_id), text_size)
         _place(label, canvas, taken, left, top)
     return canvas
 
@@ -64,7 +69,7 @@ def _colour(class_id: int) -> Colour:
 
 @lru_cache(maxsize=512)
 def _label(name: str, score: str, colour: Colour, size: int) -> Pixels:
-    font, text, margin = _font(_font_for(name) or "", size), f"{name} {score}", size // 4
+    font, text, margin = _font(_font_for(name) or "", size), f"{name} {score}".strip(), size // 4
     ascent, descent = font.getmetrics()
     label = Image.new("RGB", (round(font.getlength(text)) + 2 * margin, ascent + descent), colour)
     ImageDraw.Draw(label).text((margin, 0), text, fill="black", font=font)

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 
-from .. import _limits
 from .._errors import DarknetError
-from .._formats.files import as_path, locate, read_text
-from .._formats.sniff import Kind
+from .._formats.files import as_path, files_under, locate
+from .._formats.lists import read_list
+from .._formats.sniff import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from .pictures import Frame, Picture, as_frame
 from .video import Live, read_video
 
@@ -21,14 +21,6 @@ Source = Picture | int | Iterable["Source"]
 Item = Picture | Live  # with any path as a Path
 OnError = Callable[[DarknetError], object]
 
-PICTURE_SUFFIXES = {
-    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm", ".tif", ".tiff", ".webp", ".jp2",
-    ".avif",
-}  # fmt: skip
-VIDEO_SUFFIXES = {
-    ".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".flv", ".mpg", ".mpeg", ".ts", ".mts", ".3gp", ".ogv",
-    ".h264", ".h265", ".mjpg", ".mjpeg", ".gif",
-}  # fmt: skip
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://")
 
 
@@ -77,20 +69,16 @@ def _expand_name(source: object) -> Iterable[Item]:
         raise DarknetError("a source is an empty string; give a picture, a folder or a video")
     path = as_path(source)
     if os.path.isdir(path):
-        return _media_among(_files_under(path), f"{path}: this folder has no pictures or videos")
+        return _media_among(files_under(path), f"{path}: this folder has no pictures or videos")
     if os.path.exists(path):
         return _listed(path) if path.suffix.lower() == ".txt" else [path]
     if isinstance(source, str) and re.fullmatch(r"[0-9]{1,3}", source):
         return [Live(int(source))]
     if re.search(r"[*?[]", str(path)):
         matches = map(Path, glob.iglob(str(path), recursive=True))
-        files = (file for match in matches for file in (_files_under(match) if match.is_dir() else [match]))
+        files = (file for match in matches for file in (files_under(match) if match.is_dir() else [match]))
         return _media_among(files, f"{path}: no picture or video matches")
     raise DarknetError(f"{path}: no such file or folder")
-
-
-def _files_under(folder: Path) -> Iterator[Path]:
-    return (folder / name for name in glob.iglob("**", root_dir=folder, recursive=True))  # skips hidden files
 
 
 def _media_among(paths: Iterable[Path], if_none: str) -> list[Path]:
@@ -101,7 +89,4 @@ def _media_among(paths: Iterable[Path], if_none: str) -> list[Path]:
 
 
 def _listed(path: Path) -> Iterator[Item]:
-    lines = [line.strip().strip('"') for line in read_text(path, Kind.LIST, _limits.LIST_BYTES).lines]
-    if not any(lines):
-        raise DarknetError(f"{path}: this list is empty; write one picture's path a line")
-    return (Live(line) if _URL.match(line) else locate(line, path) for line in lines if line)
+    return (Live(line) if _URL.match(line) else locate(line, path.parent) for line in read_list(path))

@@ -18,7 +18,7 @@ from .._media import resize
 from .._media.pictures import Frame
 from .._network import Network
 from .._nms import select
-from .._results import Detections
+from .._results import Candidates, Detections
 from .._sections.base import Size
 from .._sections.head import Head
 from .._sections.head_layer import HeadLayer
@@ -86,6 +86,8 @@ class Detector(Predictor[Detections]):
             xyxy=xyxy,
             score=scores[kept, class_ids],
             class_id=class_ids.astype(np.int64),
+            _candidate=kept,
+            _candidates=Candidates(boxes, scores * (scores > np.float32(self._thresh))),
             _names=self._names,
             _frame=frame,
         )

@@ -125,9 +125,13 @@ def _device_of(network: Network) -> torch.device | None:
     return next((tensor.device for tensor in (*network.parameters(), *network.buffers())), None)
 
 
+class NetworkOverflowError(DarknetError):
+    pass
+
+
 def require_finite(values: Floats, frame: Frame) -> None:
     if not np.isfinite(values).all():
-        raise DarknetError(
-            f"the network overflows on {frame.source or 'this picture'}: its weights are damaged, or were "
-            "trained with another cfg"
+        raise NetworkOverflowError(
+            f"the network overflows on {frame.source or 'this picture'}: its weights are damaged, barely trained, "
+            "or for another cfg"
         )

@@ -66,6 +66,7 @@ class Spec:
     names: ClassVar[tuple[str, ...]] = ()  # setting them registers the section; the first is the usual one
     example: ClassVar[str] = ""  # layers that end in this section, for the tests that walk the registry
     forks: ClassVar[dict[str, str]] = {}  # keys that only another fork reads, and who that is
+    width_key: ClassVar[str] = ""  # the key that sets its output channels, if one does
 
     dontload: bool = False
     dontloadscales: bool = False
@@ -100,6 +101,10 @@ class Spec:
     def shape_faults(self, inputs: Sequence[Shape], earlier: Sequence["Node[Spec] | None"]) -> Iterable[Fault]:
         """Problems that need shapes and do not keep `output_shape` from an answer."""
         return ()
+
+    def why_untrainable(self) -> str:
+        """Empty if it can be trained."""
+        return ""
 
     def summary(self) -> str:
         """The main settings, for the layer table."""

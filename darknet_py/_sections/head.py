@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
-from .._formats.keys import Count, Training
+from .._formats.keys import Between, Count, NotTrained, Training
 from .base import Fault, Shape, Spec
 from .convolutional.spec import Convolutional
 
@@ -19,10 +20,10 @@ class Head(Spec):
     anchors: tuple[float, ...] = ()
 
     max: Training[Count] = 200
-    jitter: Training[float] = 0.2
-    resize: Training[float] = 1
-    random: Training[float] = 0
-    map: Training[str] = ""
+    jitter: Training[Annotated[float, Between(0, 2)]] = 0.2
+    resize: Training[Annotated[float, Between(0.05, 20)]] = 1
+    random: Training[Annotated[float, Between(0, 20)]] = 0
+    map: NotTrained[str] = ""
 
     @property
     def box_entries(self) -> int:
@@ -45,6 +46,10 @@ class Head(Spec):
     @property
     def channels(self) -> int:
         return len(self.anchor_indices) * self.entries
+
+    def inputs_for(self, classes: int) -> int:
+        """The filters of the layer before, if the head had that many classes."""
+        return len(self.anchor_indices) * (self.box_entries + 1 + classes)
 
     def anchor(self, index: int) -> tuple[float, float]:
         width, height, *_ = (*self.anchors[2 * index : 2 * index + 2], _MISSING_ANCHOR_SIDE, _MISSING_ANCHOR_SIDE)

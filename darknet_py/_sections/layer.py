@@ -13,7 +13,7 @@ from .base import Node, Spec, SpecT_co
 from .window import Antialiased
 
 BATCH_NORM_EPSILON = 1e-5
-_BATCH_NORM_MOMENTUM = 0.01  # that of C's CUDA build (forward_batchnorm_layer_gpu)
+BATCH_NORM_MOMENTUM = 0.01  # that of C's CUDA build (forward_batchnorm_layer_gpu)
 
 
 class Layer(nn.Module, Generic[SpecT_co]):
@@ -43,7 +43,7 @@ class Layer(nn.Module, Generic[SpecT_co]):
 
     def batch_norm(self, x: Tensor, training: bool) -> Tensor:
         return F.batch_norm(
-            x, self.mean, self.variance, self.scale, self.bias, training, _BATCH_NORM_MOMENTUM, BATCH_NORM_EPSILON
+            x, self.mean, self.variance, self.scale, self.bias, training, BATCH_NORM_MOMENTUM, BATCH_NORM_EPSILON
         )
 
     def extra_repr(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-from ..._formats.keys import Count, LayerIndex, Padding, Pixels, Refused, Training
+from ..._formats.keys import Count, LayerIndex, NotTrained, Padding, Pixels, Refused, Training
 from ..._formats.weights import Param
 from ..base import GPU_ONLY, ConvActivation, Fault, Node, Shape, Spec, he_spread
 from ..window import Antialiased, slide
@@ -15,6 +15,7 @@ class Convolutional(Antialiased):
     names = ("convolutional", "conv")
     example = "[convolutional]\nfilters=6\nsize=3\npad=1\nbatch_normalize=1\nactivation=mish"
     forks = {"numload": "pjreddie's Darknet", "dontsave": "pjreddie's Darknet", "sparse": "lightNet"}
+    width_key = "filters"
 
     filters: Count = 1
     size: Pixels = 1
@@ -24,7 +25,7 @@ class Convolutional(Antialiased):
     groups: Count = 1
     activation: ConvActivation = "logistic"
     batch_normalize: int = 0
-    cbn: bool = False
+    cbn: NotTrained[bool] = False
     share_index: LayerIndex | None = None
     flipped: bool = False
 
@@ -32,13 +33,13 @@ class Convolutional(Antialiased):
     binary: Annotated[bool, GPU_ONLY] = False
     coordconv: Annotated[bool, GPU_ONLY] = False
 
-    assisted_excitation: Training[int] = 0
-    grad_centr: Training[bool] = False
-    reverse: Training[float] = 0
-    sway: Training[bool] = False
-    rotate: Training[bool] = False
-    stretch: Training[bool] = False
-    stretch_sway: Training[bool] = False
+    assisted_excitation: NotTrained[int] = 0
+    grad_centr: NotTrained[bool] = False
+    reverse: NotTrained[float] = 0
+    sway: NotTrained[bool] = False
+    rotate: NotTrained[bool] = False
+    stretch: NotTrained[bool] = False
+    stretch_sway: NotTrained[bool] = False
     angle: Training[float] = 15
 
     # C reads these, and they change no result.
@@ -92,6 +93,9 @@ class Convolutional(Antialiased):
             yield Fault(f"share_index points at {owner}; point it at a [convolutional]", "share_index")
         elif (theirs := owner.spec._weight(owner.input_shapes[0]).shape) != (ours := self._weight(inputs[0]).shape):
             yield Fault(f"this layer needs weights of shape {ours}, but {owner} has {theirs}", "share_index")
+
+    def why_untrainable(self) -> str:
+        return "darknet-py cannot train with batch_normalize=2 (CmBN); write 1" if self.batch_normalize == 2 else ""
 
     def summary(self) -> str:
         parts = [

@@ -13,6 +13,7 @@ from ..window import slide
 class Connected(Spec):
     names = ("connected", "conn")
     example = "[connected]\noutput=5\nbatch_normalize=1\nactivation=leaky"
+    width_key = "output"
 
     output: Count = 1
     activation: Activation = "logistic"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from ..._formats.keys import Between, Training
+from ..._formats.keys import Between, NotTrained, Training
 from .. import base
 from ..base import Spec
 
@@ -25,7 +25,7 @@ class Dropout(Spec):
     example = "[dropout]\nprobability=0.5"
 
     probability: Training[Annotated[float, Between(0, 1)]] = 0.2
-    dropblock: Training[bool] = False
+    dropblock: NotTrained[bool] = False
     dropblock_size_rel: Training[float] = 0
     dropblock_size_abs: Training[float] = 0
 

@@ -1,0 +1,111 @@
+"""The pictures of a list with their labels, all checked before any is used."""
+
+import logging
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+from ._errors import Report
+from ._formats.data import DataFile
+from ._formats.labels import c_label_path, find_labels, read_labels
+from ._formats.weights import Floats
+
+_AT_ONCE = 256  # pictures handed to the checking threads
+
+_NO_LABELS = np.empty((0, 5), np.float32)
+
+_log = logging.getLogger(__package__)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    pictures: Sequence[str]
+    rows: Floats  # of class, centre x, centre y, width and height, for one picture after another
+    ends: NDArray[np.intp]
+
+    @classmethod
+    def of(cls, pictures: Sequence[Path], labels: Sequence[Floats]) -> "Dataset":
+        rows = np.concatenate([_NO_LABELS, *labels])
+        return cls([str(picture) for picture in pictures], rows, np.cumsum([0, *map(len, labels)]))
+
+    def __len__(self) -> int:
+        return len(self.pictures)
+
+    def labels(self, index: int) -> Floats:
+        return self.rows[self.ends[index] : self.ends[index + 1]]
+
+
+def read_dataset(data: DataFile, key: str, classes: int | None, report: Report, *, decode: bool = True) -> Dataset:
+    """Without `decode`, an unreadable picture shows only once it is used."""
+    path, pictures = data.pictures(key, report)
+    if decode:
+        report_unreadable(pictures, path, report)
+    return labelled(pictures, classes, path, report)
+
+
+def validation_key(data: DataFile) -> str:
+    return "valid" if "valid" in data.entries or "train" not in data.entries else "train"
+
+
+def read_validation(
+    data: DataFile, classes: int | None, report: Report, *, decode: bool
+) -> tuple[Dataset, list[Floats]]:
+    """The pictures to score, and for each the difficult boxes, on which a detection is no mistake."""
+    if (key := validation_key(data)) == "train":
+        report.warn("it has no valid list, so the training pictures are scored, as in C", data.path)
+    valid = read_dataset(data, key, classes, report, decode=decode)
+    if "difficult" not in data.entries:
+        return valid, [_NO_LABELS] * len(valid)
+    path, twins = data.pictures("difficult", report)
+    files = [find_labels(twin) for twin in twins]
+    if len(files) != len(valid) or not any(files):
+        report.add(f"it must name a labelled twin for each of the {len(valid)} pictures of the {key} list", path)
+    return valid, [read_labels(labels, classes, report) if labels else _NO_LABELS for labels in files]
+
+
+def labelled(pictures: Sequence[Path], classes: int | None, origin: Path, report: Report) -> Dataset:
+    problems, labels, missing = len(report.stopping("loading")), [], 0
+    for picture in pictures:
+        labels.append(_NO_LABELS)
+        file = find_labels(picture)
+        missing += file is None
+        with report.catching():
+            if file:
+                labels[-1] = read_labels(file, classes, report)
+    empty = sum(not len(rows) for rows in labels)
+    if len(report.stopping("loading")) > problems:
+        pass
+    elif empty == len(pictures):
+        where = f"the labels of {pictures[0]} belong in {c_label_path(pictures[0])}"
+        report.add(f"none of its {empty} pictures has a label: {where}, or in a labels/ folder beside its own", origin)
+    elif missing:
+        count = f"{empty} of {len(pictures)} pictures are background: {missing} with no label file"
+        report.warn(f"{count} and {empty - missing} with an empty one", origin)
+    elif empty:
+        _log.info("%s: %d of %d pictures are background, with an empty label file", origin, empty, len(pictures))
+    return Dataset.of(pictures, labels)
+
+
+def report_unreadable(pictures: Sequence[Path], origin: Path, report: Report) -> None:
+    distinct = list(dict.fromkeys(pictures))
+    with ThreadPoolExecutor() as pool:
+        for start in range(0, len(distinct), _AT_ONCE):
+            for trouble in filter(None, pool.map(_trouble_with, distinct[start : start + _AT_ONCE])):
+                report.add(trouble, origin)
+
+
+def _trouble_with(picture: Path) -> str | None:
+    try:
+        with PIL.Image.open(picture) as image:
+            image.draft("L", (1, 1))  # a JPEG is still read to its end, at a fraction of the cost
+            image.load()
+    except FileNotFoundError:
+        return f"{picture} does not exist, neither from the working directory nor from this file's folder"
+    except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError) as error:
+        return f"{picture} is unreadable ({error}); mend it or take it off the list"
+    return None

@@ -1,0 +1,104 @@
+"""Scoring a detector on a data set."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from ._class_names import coco_category_ids
+from ._dataset import Dataset, read_validation, validation_key
+from ._errors import DarknetError, Report
+from ._formats.data import read_data
+from ._formats.files import StrPath, as_path, json_list, require_not_input
+from ._formats.weights import Floats
+from ._load import Device
+from ._metrics import Evaluation, Tally
+from ._network import Network
+from ._predict.detector import Detector, fraction
+from ._results import Detections
+from ._sections.base import Size
+
+MAP_THRESH = 0.005  # C's, whatever -thresh says
+_IOU_STEP = 0.05
+
+Watcher = Callable[[Detections, int], object]  # told each picture's detections, and how many pictures there are
+
+
+def evaluate(
+    data: StrPath,
+    model: StrPath | Network,
+    weights: StrPath | None = None,
+    *,
+    iou_thresh: float | str | tuple[float, float] = 0.5,
+    points: int = 0,
+    thresh: float = 0.25,
+    json: StrPath | None = None,
+    device: Device | None = None,
+    size: Size | None = None,
+    engine: str = "auto",
+    precision: str = "fp32",
+    letterbox: bool | None = None,
+    on_picture: Watcher | None = None,
+) -> Evaluation:
+    """The numbers of C's `detector map`, on the `valid` list of a .data file.
+
+    `iou_thresh` may be a range such as "0.5:0.95". `points` is 0 for the area under the curve, or else the number of
+    recall points. `thresh` decides only what counts as TP and FP. `json` is a file for COCO results.
+    """
+    thresholds, thresh = iou_thresholds(iou_thresh), fraction("thresh", thresh)
+    if not isinstance(points, int) or not (points == 0 or 2 <= points <= 100_000):
+        raise DarknetError(
+            f"points must be 0, for the area under the curve, or a count such as 11 or 101, not {points!r}"
+        )
+    report = Report()
+    file = read_data(as_path(data), report)
+    names = file.file("names", report) if "names" in file.entries else None
+    detector = Detector(
+        model, weights, names=names, device=device, size=size, engine=engine, precision=precision,
+        thresh=MAP_THRESH, letterbox=letterbox,
+    )  # fmt: skip
+    valid, difficult = read_validation(file, len(detector.names), report, decode=False)
+    report.deliver()
+    tally = Tally(detector.names)
+    with ExitStack() as stack:
+        if json is not None:
+            require_not_input(
+                as_path(json), [data, model, weights, names, file.file(validation_key(file), report)], "--json"
+            )
+            add_entry, categories = stack.enter_context(json_list(as_path(json))), coco_category_ids(detector.names)
+        for found in tallied(detector, valid, difficult, tally):
+            for entry in coco_results(found, categories) if json is not None else ():
+                add_entry(entry)
+            if on_picture:
+                on_picture(found, len(valid))
+    return tally.result(thresholds, points, thresh)
+
+
+def tallied(detector: Detector, valid: Dataset, difficult: list[Floats], tally: Tally) -> Iterator[Detections]:
+    for index, found in enumerate(detector.stream(map(Path, valid.pictures))):
+        listed = found._in_c_order()
+        tally.add(listed._relative_boxes, listed.class_id, listed.score, valid.labels(index), difficult[index])
+        yield found
+
+
+def iou_thresholds(given: float | str | tuple[float, float]) -> tuple[float, ...]:
+    try:
+        parts = given.split(":") if isinstance(given, str) else given if isinstance(given, tuple | list) else [given]
+        ends = [float(part) for part in parts]
+    except (ValueError, TypeError):
+        ends = []
+    if len(ends) not in (1, 2) or not 0 <= ends[0] <= ends[-1] <= 1:
+        raise DarknetError(f"the IoU threshold must be from 0 to 1, or a range such as 0.5:0.95, not {given!r}")
+    return tuple(round(ends[0] + _IOU_STEP * step, 6) for step in range(int((ends[-1] - ends[0]) / _IOU_STEP + 1.001)))
+
+
+def coco_results(found: Detections, categories: list[int]) -> Iterator[dict[str, Any]]:
+    """The picture's id is the number that its name ends in, or else its name."""
+    stem = Path(str(found.source)).stem
+    image_id = int(digits[0]) if (digits := re.search(r"[0-9]{1,18}$", stem)) else stem
+    for (left, top, right, bottom), label, score in zip(
+        found.clipped().xyxy.tolist(), found.class_id, found.score.tolist(), strict=True
+    ):
+        box = [round(side, 3) for side in (left, top, right - left, bottom - top)]
+        yield {"image_id": image_id, "category_id": categories[label], "bbox": box, "score": round(score, 6)}

@@ -1,0 +1,1 @@
+"""The trainer: what C does around the losses."""

@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Classifications",
     "Classifier",
+    "Conversion",
     "DarknetError",
     "DarknetWarning",
     "Detections",
@@ -16,9 +17,12 @@ __all__ = [
     "Evaluation",
     "Network",
     "Training",
+    "Verification",
+    "convert",
     "evaluate",
     "load",
     "train",
+    "verify",
 ]
 
 # These bring in torch or OpenCV, so they are imported on first use.
@@ -30,12 +34,17 @@ _HOMES = {
     "Network": "._network",
     "Evaluation": "._metrics",
     "Training": "._training.train",
+    "Conversion": "._convert",
+    "Verification": "._verification.report",
+    "convert": "._convert",
+    "verify": "._verification.verify",
     "evaluate": "._evaluate",
     "load": "._load",
     "train": "._training.train",
 }
 
 if _TYPE_CHECKING:
+    from ._convert import Conversion, convert
     from ._evaluate import evaluate
     from ._load import load
     from ._metrics import Evaluation
@@ -44,6 +53,8 @@ if _TYPE_CHECKING:
     from ._predict.detector import Detector
     from ._results import Classifications, Detections
     from ._training.train import Training, train
+    from ._verification.report import Verification
+    from ._verification.verify import verify
 else:
 
     def __getattr__(name: str) -> object:

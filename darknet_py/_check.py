@@ -15,12 +15,14 @@ from ._formats.keys import untrained_keys
 from ._formats.names import names_key, read_names
 from ._formats.sniff import SNIFF_BYTES, Kind, sniff
 from ._graph import Graph, read_graph
-from ._weights import WeightsFile, require_sound
+from ._safetensors import SafetensorsFile
+from ._weights import Arrays, WeightsFile, require_sound
 
 _BY_SUFFIX = {
     ".cfg": Kind.CFG,
     ".weights": Kind.WEIGHTS,
     ".backup": Kind.WEIGHTS,
+    ".safetensors": Kind.SAFETENSORS,
     ".data": Kind.DATA,
     ".names": Kind.NAMES,
     ".labels": Kind.NAMES,
@@ -36,11 +38,15 @@ def check_files(files: Iterable[str]) -> Report:
     for file in files:
         with report.catching():
             kinds[file] = _kind_of(file)
-    cfgs = [file for file, kind in kinds.items() if kind is Kind.CFG]
+    cfgs = [file for file, kind in kinds.items() if kind in (Kind.CFG, Kind.SAFETENSORS)]
     graph = None
     for file in cfgs:
         with report.catching():
-            graph = read_graph(find_cfg(file), report)
+            graph = (
+                _check_whole(as_path(file), report)
+                if kinds[file] is Kind.SAFETENSORS
+                else read_graph(find_cfg(file), report)
+            )
     if len(cfgs) > 1:
         graph = None
     checks: dict[Kind, Callable[[Path, Graph | None, Report], object]] = {
@@ -88,7 +94,19 @@ def _check_weights(path: Path, graph: Graph | None, report: Report, may_be_parti
         report.warn(f"it was trained for {classes} classes, so with this cfg it serves only to train from", path)
     else:
         weights.require_fit(graph)
-    for node, arrays in zip(graph.nodes, weights.layers(graph, classes), strict=False):
+    _check_arrays(path, graph, weights.layers(graph, classes), report)
+
+
+def _check_whole(path: Path, report: Report) -> Graph | None:
+    file = SafetensorsFile.open(path)
+    if graph := read_graph(file.source, report):
+        file.require_fit(graph)
+        _check_arrays(path, graph, file.layers(graph), report)
+    return graph
+
+
+def _check_arrays(path: Path, graph: Graph, layers: Iterable[Arrays], report: Report) -> None:
+    for node, arrays in zip(graph.nodes, layers, strict=False):
         with report.catching():
             require_sound(path, node, arrays)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from . import _limits
 from ._errors import DarknetError, Problem, Report, Stops
-from ._formats.cfg import Section, read_sections
+from ._formats.cfg import CfgSource, Section, edited, read_sections
 from ._formats.keys import read_keys
 from ._sections.base import Fault, Node, Shape, Size, Spec
 from ._sections.elementwise.spec import Cost
@@ -38,6 +38,14 @@ class Graph:
         return self.net_section.file
 
     @property
+    def source(self) -> CfgSource:
+        return self.net_section.source
+
+    @property
+    def sections(self) -> list[Section]:
+        return [self.net_section, *(node.section for node in self.nodes)]
+
+    @property
     def size(self) -> Size:
         return self.input_shape.width, self.input_shape.height
 
@@ -48,19 +56,19 @@ class Graph:
     @cached_property
     def heads(self) -> tuple[Node[Spec], ...]:
         """The layers that predict boxes or, in a classifier, the final [softmax]."""
-        return self.box_heads or ((self._last,) if isinstance(self._last.spec, Softmax) else ())
+        return self.box_heads or ((self.last,) if isinstance(self.last.spec, Softmax) else ())
 
     @property
     def classes(self) -> int:
         """0 for a network with no head."""
         if self.box_heads:
             return self.box_heads[-1].spec.classes
-        return self._last.shape.size if self.heads else 0
+        return self.last.shape.size if self.heads else 0
 
     @cached_property
     def outputs(self) -> tuple[int, ...]:
         """The layers whose outputs the network returns: those that its heads read, or else the last."""
-        return tuple(head.sources[0] for head in self.heads) or (self._last.index,)
+        return tuple(head.sources[0] for head in self.heads) or (self.last.index,)
 
     @cached_property
     def steps(self) -> tuple[Step, ...]:
@@ -83,8 +91,18 @@ class Graph:
         return {*range(max(stops, default=-1) + 1), *(node.index for node in self.nodes if node.spec.onlyforward)}
 
     @property
-    def _last(self) -> Node[Spec]:
+    def last(self) -> Node[Spec]:
         return next((node for node in reversed(self.nodes) if not isinstance(node.spec, Cost)), self.nodes[0])
+
+    def cfg_text(self, **net_keys: object) -> str:
+        """The cfg at this graph's size, with these keys of [net] changed."""
+        if self.input_shape != self.net.input_shape:
+            net_keys |= {"width": self.size[0], "height": self.size[1]}
+        return edited(self.sections, {self.net_section.line: net_keys})
+
+    def write_cfg(self, path: Path, **net_keys: object) -> Path:
+        path.write_text(self.cfg_text(**net_keys), encoding="utf-8", newline="\n")
+        return path
 
     def require(self, *what: Stops) -> None:
         """Raise the problems that keep this network from being used for `what`."""
@@ -115,21 +133,21 @@ def checked_size(size: object) -> Size:
     raise DarknetError(f"size must be (width, height), such as (416, 416), not {size!r}")
 
 
-def open_graph(path: Path, size: Size | None = None) -> Graph:
+def open_graph(cfg: Path | CfgSource, size: Size | None = None) -> Graph:
     """The graph of a cfg. Raises what stops it from loading, and warns of the rest."""
     report = Report()
-    graph = read_graph(path, report)
+    graph = read_graph(cfg, report)
     report.deliver()
     assert graph is not None
     return graph if size is None else graph.resized(size)
 
 
-def read_graph(path: Path, report: Report) -> Graph | None:
+def read_graph(cfg: Path | CfgSource, report: Report) -> Graph | None:
     """Reports every problem that can be found, and gives None if one of them stops the cfg from loading."""
     own = Report()
     graph = None
     with own.catching():
-        graph = _interpret(read_sections(path, own), own)
+        graph = _interpret(read_sections(cfg if isinstance(cfg, CfgSource) else CfgSource.read(cfg), own), own)
     own.problems.sort(key=lambda problem: problem.line)
     report.problems += own.problems
     return None if graph is None or own.stopping("loading") else replace(graph, problems=tuple(own.problems))

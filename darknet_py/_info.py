@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ._formats.weights import Header
 from ._graph import Graph
+from ._safetensors import SafetensorsFile
 from ._weights import WeightsFile, expected_size
 
 _COLUMNS = {"layer": ">", "line": ">", "section": "<", "settings": "<", "output": ">", "parameters": ">", "BFLOPs": ">"}
@@ -35,9 +36,9 @@ def describe_graph(graph: Graph) -> Iterator[str]:
     yield f"expected weights: {new:,} bytes, or {old:,} with the old header"
 
 
-def describe_weights(weights: WeightsFile, graph: Graph) -> Iterator[str]:
+def describe_weights(weights: WeightsFile | SafetensorsFile, graph: Graph) -> Iterator[str]:
     header = weights.header
-    yield f"weights: {weights.path}, {weights.size:,} bytes"
+    yield f"weights: {weights.path}, {weights.path.stat().st_size:,} bytes"
     yield f"header: version {header.major}.{header.minor}.{header.revision}, {header.size} bytes"
     yield f"seen: {header.seen:,} pictures, which is {header.seen // graph.net.batch_size:,} iterations of this cfg"
     weights.require_fit(graph)

@@ -1,16 +1,18 @@
 """From a model's files to a network on a device."""
 
+import copy
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from ._catalogue import find_cfg, find_weights
 from ._errors import DarknetError, warn
 from ._formats.files import StrPath
 from ._formats.weights import Header, Param
-from ._graph import Graph, open_graph
+from ._graph import Graph
+from ._model import Model, open_model
 from ._network import Network
+from ._safetensors import SafetensorsFile
 from ._sections.base import Node, Size, Spec
 from ._weights import Arrays, WeightsFile, require_sound
 
@@ -20,22 +22,31 @@ Device = str | int | torch.device
 def load(
     model: StrPath, weights: StrPath | None = None, *, device: Device | None = None, size: Size | None = None
 ) -> Network:
-    """Open a cfg, or a bundled one by name, as a torch module in eval mode.
+    """Open a cfg, a bundled one by name, or a .safetensors file as a torch module in eval mode.
 
     Without `weights` it has Darknet's initial values. `device` defaults to CUDA, then MPS, then the CPU,
     and `size`, as (width, height), to the cfg's.
     """
-    return build(open_graph(find_cfg(model), size), weights, pick_device(device))
+    return build(open_model(model, weights, size), pick_device(device))
 
 
-def build(graph: Graph, weights: StrPath | None, device: torch.device) -> Network:
-    if weights is None:
+def build(model: Model, device: torch.device) -> Network:
+    graph, file = model.graph, model.weights
+    if file is None:
         network = Network(graph, (tensors_of(node, {}) for node in graph.nodes), Header(), None)
     else:
-        file = WeightsFile.open(find_weights(weights))
         file.require_fit(graph)
         network = Network(graph, _read(file, graph), file.header, file.path)
     return network.to(device).eval()
+
+
+def network_on(given: "StrPath | Network", model: Model, device: torch.device) -> Network:
+    """A float32 network in eval mode that nobody else holds. `model` is `as_model(given)`."""
+    if not isinstance(given, Network):
+        return build(model, device)
+    network = copy.deepcopy(given).to(device, torch.float32).eval()
+    network._graph = model.graph
+    return network
 
 
 def pick_device(device: Device | None) -> torch.device:
@@ -52,7 +63,7 @@ def pick_device(device: Device | None) -> torch.device:
     return chosen
 
 
-def _read(file: WeightsFile, graph: Graph) -> Iterator[dict[str, Tensor]]:
+def _read(file: WeightsFile | SafetensorsFile, graph: Graph) -> Iterator[dict[str, Tensor]]:
     for node, arrays in zip(graph.nodes, file.layers(graph), strict=True):
         require_sound(file.path, node, arrays)
         if node.stored_params != node.params:

@@ -1,9 +1,13 @@
 """What this process may use of the machine."""
 
+import ctypes
 import os
+import platform
 from contextlib import suppress
 from math import ceil
 from pathlib import Path
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # malloc.h
 
 
 def allowed_cpus() -> int:
@@ -13,3 +17,11 @@ def allowed_cpus() -> int:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         cpus = min(cpus, ceil(quota / period))
     return cpus
+
+
+def keep_freed_memory() -> None:
+    """Otherwise glibc hands each mini-batch's activations back to the system, which costs a tenth of a step."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_MMAP_THRESHOLD, 2**25)

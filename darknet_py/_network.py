@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 from numbers import Integral
 from pathlib import Path
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -87,12 +87,8 @@ class Network(nn.Module):
         """
         size = self._require_outputs(outputs, size)
         self._graph.require("decoding")
-        if not self._graph.box_heads:
-            probabilities: Tensor = self._layers[self._graph.heads[0].index](outputs[0].float())
-            return probabilities.flatten(1)
-        decoded = [head.decode(output, size) for head, output in zip(self._box_heads, outputs, strict=True)]
-        boxes, scores = zip(*decoded, strict=True)
-        return torch.cat(boxes, dim=1), torch.cat(scores, dim=1)
+        first, *rest = decode([self.layers[head.index] for head in self._graph.heads], outputs, size)
+        return (first, rest[0]) if rest else first
 
     def loss(
         self, outputs: Sequence[Tensor], truth: Tensor, size: Size | None = None, reduction: str = "mean"
@@ -194,6 +190,14 @@ def run(
             for source in last_reads:
                 del alive[source]
     return tuple(alive[index] for index in outputs)
+
+
+def decode(heads: Sequence[Any], received: Sequence[Tensor], size: Size) -> tuple[Tensor, ...]:
+    """A detector's boxes and scores, or a classifier's probabilities alone."""
+    if not isinstance(heads[0], HeadLayer):
+        return (heads[0].probabilities(received[0].float()),)
+    decoded = [head.decode(x, size) for head, x in zip(heads, received, strict=True)]
+    return tuple(torch.cat(parts, dim=1) for parts in zip(*decoded, strict=True))
 
 
 def _is_being_traced() -> bool:

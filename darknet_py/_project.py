@@ -4,17 +4,17 @@ import os
 import random
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from ._catalogue import find_cfg
 from ._dataset import Dataset, labelled, report_unreadable
 from ._errors import DarknetError, Report, warn
-from ._formats.cfg import Section
-from ._formats.files import StrPath, as_path, atomic_folder, files_under, read_text
+from ._formats.cfg import Edits, edited
+from ._formats.files import StrPath, as_path, atomic_folder, files_under
 from ._formats.labels import c_label_path, find_labels
 from ._formats.names import names_file, read_names
-from ._formats.sniff import PICTURE_SUFFIXES, Kind
+from ._formats.sniff import PICTURE_SUFFIXES
 from ._graph import Graph, open_graph
 from ._weights import head_feeders
 
@@ -26,8 +26,6 @@ _C_SUFFIXES = {
     for spelling in (str.lower, str.upper)
 }
 _C_LABELS = re.compile(rb"\s*([0-9]+([ \t]+[-+0-9.eE]+){4}(\s+|\Z))*")
-
-Edits = dict[int, dict[str, object]]  # new values by the section's line; None deletes a key
 
 
 def create_project(
@@ -59,7 +57,7 @@ def create_project(
         _write_lines(scratch / "train.txt", sorted(pictures[held_out:]))
         _write_lines(scratch / "obj.names", classes)
         _write_lines(scratch / "obj.data", (f"{key} = {value}" for key, value in data.items()))
-        _write_lines(scratch / cfg, _edited(graph, _edits(graph, len(classes), len(pictures) - held_out)))
+        _write_lines(scratch / cfg, [edited(graph.sections, _edits(graph, len(classes), len(pictures) - held_out))])
         if not (root / "backup").is_dir():
             (scratch / "backup").mkdir()
     return as_path(out) / "obj.data", as_path(out) / cfg
@@ -111,29 +109,6 @@ def _edits(graph: Graph, classes: int, pictures: int) -> Edits:
         edits[head.section.line] = {"classes": classes, "counters_per_class": None, "map": None, "tree": None}
         edits[feeder.section.line] = {feeder.spec.width_key: head.spec.inputs_for(classes)}
     return edits
-
-
-def _edited(graph: Graph, edits: Edits) -> list[str]:
-    """The cfg's lines with the user's layout and comments kept, in a form that C reads."""
-    lines = read_text(Path(graph.file), Kind.CFG).lines
-    sections = {section.line: section for section in (graph.net_section, *(node.section for node in graph.nodes))}
-    edited: list[str] = []
-    changes: Mapping[str, object] = {}
-    section: Section | None = None
-    for number, line in enumerate(lines, start=1):
-        key = "".join(line.split()).partition("=")[0].lower()
-        if number in sections:
-            section, changes = sections[number], edits.get(number, {})
-            edited += [line, *_assignments({key: new for key, new in changes.items() if key not in section.entries})]
-        elif section and key in changes:
-            edited += _assignments({key: changes[key]}) if number == section.line_of(key) else []
-        else:
-            edited.append(line)
-    return edited
-
-
-def _assignments(values: Mapping[str, object]) -> list[str]:
-    return [f"{key}={value}" for key, value in values.items() if value is not None]
 
 
 def _write_lines(path: Path, lines: Iterable[str]) -> None:

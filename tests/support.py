@@ -97,3 +97,7 @@ def start(*arguments, **options):
     """The command line in a process of its own."""
     command = [sys.executable, "-m", "darknet_py", *map(str, arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def example_cfg(spec, folder):
+    return write(folder / "example.cfg", f"[net]\nwidth=12\nheight=8\nchannels=4\n{spec.example}")

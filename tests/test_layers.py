@@ -5,7 +5,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from support import RECORDINGS, recorded, recording, tolerates_warnings, write
+from support import RECORDINGS, example_cfg, recorded, recording, tolerates_warnings, write
 
 import darknet_py as dn
 from darknet_py._engines.eager import EagerEngine
@@ -48,7 +48,7 @@ def test_weights_are_saved_as_they_were_loaded(name, tmp_path):
 
 @pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.names[0])
 def test_every_section_runs_saves_and_has_the_shape_it_states(spec, tmp_path):
-    cfg = write(tmp_path / "example.cfg", f"[net]\nwidth=12\nheight=8\nchannels=4\n{spec.example}")
+    cfg = example_cfg(spec, tmp_path)
     net, x = dn.load(cfg, device="cpu"), torch.rand(2, 4, 8, 12)
     assert type(net._graph.nodes[-1].spec) is spec
     net.save_weights("example.weights")

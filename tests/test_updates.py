@@ -111,3 +111,10 @@ def test_random_sizes():
     assert set(sizes[:10]) == {(608, 608)} == {Sizes(graph, 0).at(graph.net.max_batches - 1)}
     assert {width for width, _ in sizes} == set(range(320, 609, 32))
     assert all(sizes[index] == sizes[index - index % 10] for index in range(3000))
+
+
+def test_dropout_is_inverted(device, tmp_path):
+    cfg = write(tmp_path / "a.cfg", "[net]\nwidth=99\nheight=101\nchannels=3\n[dropout]\nprobability=0.75")
+    [output] = dn.load(cfg, device=device).train()(torch.ones(1, 3, 101, 99, device=device))
+    assert output.unique().tolist() == [0, 4]
+    assert output.mean().item() == pytest.approx(1, abs=0.03)

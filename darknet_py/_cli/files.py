@@ -5,27 +5,24 @@ from pathlib import Path
 
 import click
 
-from .._catalogue import PUBLISHED, find_cfg, find_weights
+from .._catalogue import PUBLISHED
 from .._check import check_files
 from .._formats.files import as_path
-from .._graph import open_graph
 from .._info import describe_graph, describe_weights
+from .._model import open_model
 from .._sections.base import Size
-from .._weights import WeightsFile
 from . import console, options
 
 
 @click.command()
-@click.argument("cfg")
-@click.argument("weights", required=False)
+@options.model_then("", None, most=0, needs_weights=False)
 @options.size
 def info(cfg: str, weights: str | None, size: Size | None) -> None:
     """Show a model's layers, and what its weights' header says."""
-    graph = open_graph(find_cfg(cfg), size)
-    console.say("\n".join(describe_graph(graph)))
-    if weights is not None:
-        for line in describe_weights(WeightsFile.open(find_weights(weights)), graph):
-            console.say(line)
+    model = open_model(cfg, weights, size)
+    console.say("\n".join(describe_graph(model.graph)))
+    for line in describe_weights(model.weights, model.graph) if model.weights else ():
+        console.say(line)
 
 
 @click.command()

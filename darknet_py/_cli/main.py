@@ -10,7 +10,7 @@ import click
 
 from .. import __version__
 from .._errors import DarknetError
-from . import console, files, predict, training
+from . import console, conversion, files, predict, training
 
 _INTERRUPTED = 130
 
@@ -50,6 +50,8 @@ class _Program(click.Group):
         training.train,
         training.map_,
         training.anchors,
+        conversion.convert,
+        conversion.verify,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )

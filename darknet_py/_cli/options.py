@@ -1,10 +1,13 @@
 """Options that several commands share."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
+
+from .._model import is_safetensors
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -30,15 +33,35 @@ size = click.option("--size", type=read_size, metavar="WxH", help="The input siz
 device = click.option("--device", help="cpu, cuda, cuda:N or mps.  [default: a GPU if there is one]")
 names = click.option("--names", metavar="FILE", help="A .names or .data file with the class names.")
 json = click.option("--json", "json_file", metavar="FILE", help="Write the results as JSON; - is stdout.")
+letterbox = click.option("--letterbox/--no-letterbox", default=None, help="Keep the aspect ratio with grey borders.")
 inference = together(
     device,
     size,
     click.option("--engine", default="auto", show_default=True, help="auto or torch."),
     click.option("--precision", default="fp32", show_default=True, help="fp32."),
-    click.option("--letterbox/--no-letterbox", default=None, help="Keep the aspect ratio with grey borders."),
+    letterbox,
 )
-model_and_sources = together(
-    click.argument("cfg"),
-    click.argument("weights"),
-    click.argument("sources", nargs=-1, required=True, metavar="SOURCE..."),
-)
+
+
+def model_then(
+    metavar: str, name: str | None, least: int = 0, most: int | None = None, *, needs_weights: bool = True
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """The arguments CFG WEIGHTS, for which one .safetensors file may stand, and then the command's own."""
+    usage = f"CFG {'WEIGHTS' if needs_weights else '[WEIGHTS]'} {metavar}".strip()
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def split(*context: Any, arguments: tuple[str, ...], **settings: Any) -> None:
+            is_whole = is_safetensors(arguments[0])
+            taken = 1 if is_whole or (len(arguments) == 1 and not needs_weights) else 2
+            if not least <= len(arguments) - taken <= (len(arguments) if most is None else most):
+                raise click.UsageError(f"expected {usage}")
+            rest = {name: arguments[taken:]} if name else {}
+            command(*context, cfg=arguments[0], weights=arguments[1] if taken == 2 else None, **rest, **settings)
+
+        return click.argument("arguments", nargs=-1, required=True, metavar=usage)(split)
+
+    return decorate
+
+
+model_and_sources = model_then("SOURCE...", "sources", least=1)

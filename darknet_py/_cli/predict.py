@@ -23,7 +23,7 @@ _DEMO = Path(__file__).parent.parent / "_demo"
 @options.inference
 def detect(
     cfg: str,
-    weights: str,
+    weights: str | None,
     sources: tuple[str, ...],
     json_file: str | None,
     out: str | None,
@@ -54,7 +54,7 @@ def detect(
 @options.json
 @options.inference
 def classify(
-    cfg: str, weights: str, sources: tuple[str, ...], top: int, json_file: str | None, **settings: Any
+    cfg: str, weights: str | None, sources: tuple[str, ...], top: int, json_file: str | None, **settings: Any
 ) -> None:
     """Give the likeliest classes of each picture. Sources are as for detect."""
     from .._predict.classifier import Classifier
@@ -73,5 +73,5 @@ def classify(
 def demo(context: click.Context, out: str | None) -> None:
     """Run a built-in toy detector on a drawn picture. It needs no download."""
     console.note("This is a demo: the model is a toy that knows only drawn circles, squares and triangles.")
-    cfg, weights, picture = (str(_DEMO / name) for name in ("shapes.cfg", "shapes.weights", "shapes.png"))
-    context.invoke(detect, cfg=cfg, weights=weights, sources=(picture,), out=out)
+    files = tuple(str(_DEMO / name) for name in ("shapes.cfg", "shapes.weights", "shapes.png"))
+    context.invoke(detect, arguments=files, out=out)

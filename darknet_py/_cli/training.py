@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from .._machine import keep_freed_memory
 from .._sections.base import Size
 from . import console, options
 
@@ -55,6 +56,7 @@ def train(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
     """Train as C Darknet does. WEIGHTS is a backbone, a model for any class count, or a checkpoint to continue."""
     from .._training.train import train
 
+    keep_freed_memory()
     with _showing_updates() as show:
         result = train(data, cfg, weights, on_update=show, **settings)
     if result.best:
@@ -64,8 +66,7 @@ def train(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
 
 @click.command("map")
 @click.argument("data")
-@click.argument("cfg")
-@click.argument("weights")
+@options.model_then("", None, most=0)
 @click.option("--iou-thresh", default="0.5", show_default=True, metavar="T", help="One, or a range such as 0.5:0.95.")
 @click.option("--points", default=0, show_default=True, help="Recall points: 11 for VOC 2007, 101 for COCO, 0 for all.")
 @click.option("--thresh", type=options.FRACTION, default=0.25, show_default=True, help="For the TP, FP and F1 lines.")

@@ -1,11 +1,13 @@
 """A cfg's text as sections of key=value entries, each with its line."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self, cast
 
 from .._errors import DarknetError, Report
-from .files import read_text
+from .files import Text, read_text
 from .sniff import Kind
 
 _COMMENT = re.compile(r"[#;].*")
@@ -20,18 +22,60 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class CfgSource:
+    """A cfg's text with the files that it names. With no `folder`, those are all in `linked` already."""
+
+    name: str
+    text: Text
+    folder: Path | None
+    linked: dict[str, Text] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls(str(path), read_text(path, Kind.CFG), path.parent)
+
+
+@dataclass(frozen=True)
 class Section:
     name: str  # as written, without the brackets
-    file: str
+    source: CfgSource = field(repr=False)
     line: int
     entries: dict[str, Entry] = field(default_factory=dict)  # by key in lower case
+
+    @property
+    def file(self) -> str:
+        return self.source.name
 
     def line_of(self, key: str) -> int:
         return self.entries[key].line if key in self.entries else self.line
 
 
-def read_sections(path: Path, report: Report) -> list[Section]:
-    text = read_text(path, Kind.CFG)
+Edits = Mapping[int, Mapping[str, object]]  # new values by the line of their section; None deletes a key
+
+
+def edited(sections: Sequence[Section], edits: Edits) -> str:
+    """The cfg's text with these changes, and with its layout and comments kept."""
+    by_line = {section.line: section for section in sections}
+    lines: list[str] = []
+    section, changes = sections[0], cast(Mapping[str, object], {})
+    for number, line in enumerate(section.source.text.lines, start=1):
+        key = "".join(line.split()).partition("=")[0].lower()
+        if number in by_line:
+            section, changes = by_line[number], edits.get(number, {})
+            lines += [line, *_assignments({key: new for key, new in changes.items() if key not in section.entries})]
+        elif key in changes:
+            lines += _assignments({key: changes[key]}) if number == section.line_of(key) else []
+        else:
+            lines.append(line)
+    return "\n".join(lines)
+
+
+def _assignments(values: Mapping[str, object]) -> list[str]:
+    return [f"{key}={value}" for key, value in values.items() if value is not None]
+
+
+def read_sections(source: CfgSource, report: Report) -> list[Section]:
+    path, text = source.name, source.text
     if not text.is_plain:
         report.warn(text.not_plain_warning, path)
     sections: list[Section] = []
@@ -44,7 +88,7 @@ def read_sections(path: Path, report: Report) -> list[Section]:
         if content.isascii() and not _COMMENT.sub("", written).isascii():
             report.warn("C Darknet would misread the no-break space here; use a plain one", path, number)
         if content.startswith("["):
-            sections.append(_open_section(content, comment, str(path), number, report))
+            sections.append(_open_section(content, comment, source, number, report))
         elif sections:
             _add_entry(sections[-1], content, comment, number, report)
         else:
@@ -54,13 +98,14 @@ def read_sections(path: Path, report: Report) -> list[Section]:
     return sections
 
 
-def _open_section(content: str, comment: str, file: str, line: int, report: Report) -> Section:
+def _open_section(content: str, comment: str, source: CfgSource, line: int, report: Report) -> Section:
+    file = source.name
     name, bracket, rest = content[1:].partition("]")
     if not bracket or rest:
         report.add(f"{content[:40]!r} is not a section name; write [name] alone on its line", file, line)
     if comment:
         report.warn("C Darknet fails on a comment after a section name; move it to its own line", file, line)
-    return Section(name, file, line)
+    return Section(name, source, line)
 
 
 def _add_entry(section: Section, content: str, comment: str, line: int, report: Report) -> None:

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, repeat
 from pathlib import Path
+from typing import Self
 
 import chardet
 
@@ -26,6 +27,14 @@ StrPath = str | os.PathLike[str]
 class Text:
     lines: list[str]
     encoding: str
+
+    @classmethod
+    def of(cls, content: str, encoding: str = "utf-8") -> Self:
+        # Not str.splitlines, which also breaks at characters that a legacy comment can decode to.
+        return cls(re.split(r"\r*\n|\r", content), encoding)
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
 
     @property
     def is_plain(self) -> bool:
@@ -65,8 +74,7 @@ def read_text(path: Path, expected: Kind, limit: int = _limits.TEXT_BYTES) -> Te
     encoding = chardet.detect(data, max_bytes=len(data) + 1)["encoding"]
     if encoding is None:
         raise DarknetError(f"{path}: expected {expected.value}, but this appears to be binary data")
-    # Not str.splitlines, which also breaks at characters that a legacy comment can decode to.
-    return Text(re.split(r"\r*\n|\r", data.decode(encoding, errors="replace")), encoding.lower())
+    return Text.of(data.decode(encoding, errors="replace"), encoding.lower())
 
 
 def locate(written: str, *folders: Path) -> Path:

@@ -20,6 +20,7 @@ VIDEO_SUFFIXES = {
 class Kind(Enum):
     CFG = "a cfg"
     WEIGHTS = "Darknet weights"
+    SAFETENSORS = "a .safetensors file"
     NAMES = "a list of class names"
     DATA = "a .data file"
     LIST = "a list of pictures"
@@ -39,6 +40,7 @@ _SIGNATURES = {
     Kind.ZIP: rb"\APK\x03\x04",
     Kind.HDF5: rb"\A\x89HDF",
     Kind.GZIP: rb"\A\x1f\x8b\x08",
+    Kind.SAFETENSORS: rb'(?s)\A.{4}\0{4}\{"',
     Kind.WEIGHTS: rb"(?s)\A([\x00-\x08]\0\0\0){2}.\0\0\0",  # three small version numbers
     Kind.CFG: rb"(?im)^(\xef\xbb\xbf)?[ \t]*\[net(work)?\]",
 }

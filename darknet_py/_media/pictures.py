@@ -112,3 +112,15 @@ def _from_pil(image: PIL.Image.Image) -> Pixels:
     with explaining(getattr(image, "filename", "") or "the PIL image"):
         rgba = np.asarray(PIL.ImageOps.exif_transpose(image).convert("RGBA"))
     return rgba[..., [2, 1, 0, 3]]
+
+
+def seeded_picture(size: tuple[int, int], channels: int, seed: int) -> Pixels:
+    """Noise with detail at several scales, for when the user gives no picture."""
+    random, (width, height) = np.random.default_rng(seed), size
+    scales = [
+        random.integers(0, 64, (height // block + 1, width // block + 1, channels), np.uint8)
+        .repeat(block, 0)
+        .repeat(block, 1)[:height, :width]
+        for block in (1, 4, 16, 64)
+    ]
+    return np.sum(scales, axis=0, dtype=np.uint8)

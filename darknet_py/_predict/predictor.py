@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._catalogue import find_cfg
-from .._class_names import Names, class_names
+from .._class_names import Names
 from .._engines.choice import engine_class
 from .._errors import DarknetError
 from .._formats.files import StrPath
 from .._formats.weights import Floats
-from .._graph import Graph, open_graph
-from .._load import Device, build, pick_device
+from .._graph import Graph
+from .._load import Device, network_on, pick_device
 from .._media.pictures import CHANNEL_COUNTS, Frame, Picture, as_frame
 from .._media.sources import OnError, Source, expand, frames, handing_errors_to
 from .._media.video import Live
+from .._model import as_model
 from .._network import Network
 from .._sections.base import Size
 
@@ -39,20 +39,13 @@ class Predictor(Generic[Result]):
         precision: str,
     ) -> None:
         make_engine = engine_class(engine, precision)
-        if isinstance(model, Network):
-            if weights is not None:
-                raise DarknetError("a network from load() has its weights already; give them to load() instead")
-            self._graph = model._graph.resized(size or model.size)
-            self._require_suitable(self._graph)
-            self._device = pick_device(_device_of(model) if device is None else device)
-            network = copy.deepcopy(model).to(self._device, torch.float32)
-        else:
-            self._graph = open_graph(find_cfg(model), size)
-            self._require_suitable(self._graph)
-            self._require_weights(weights)
-            self._device = pick_device(device)
-            network = build(self._graph, weights, self._device)
-        self._names = tuple(class_names(names, self._graph, network._origin))
+        opened = as_model(model, weights, size)
+        self._graph = opened.graph
+        self._require_suitable(self._graph)
+        self._device = pick_device(_device_of(model) if device is None and isinstance(model, Network) else device)
+        network = network_on(model, opened, self._device)
+        self._names = tuple(opened.names(names))
+        self.engine = "torch"
         self._heads = [network._layers[head.index] for head in self._graph.heads]
         self._engine = make_engine(network)
 
@@ -76,13 +69,6 @@ class Predictor(Generic[Result]):
     def _require_suitable(self, graph: Graph) -> None:
         if (channels := graph.input_shape.channels) not in CHANNEL_COUNTS:
             raise DarknetError(f"{graph.file} takes {channels} channels, which no picture has; use darknet_py.load")
-
-    def _require_weights(self, weights: StrPath | None) -> None:
-        if weights is None:
-            raise DarknetError(f"{self._graph.file} needs its weights, or the results would be random")
-        for node in self._graph.nodes:
-            if node.params and node.spec.dontload:
-                raise DarknetError(f"{node} has dontload, so the results would be random; delete that key")
 
     def _fit(self, frame: Frame) -> Floats:
         """The frame at the network's size, as (H, W, C)."""

@@ -48,7 +48,7 @@ class HeadLayer(Layer[HeadT_co]):
 
     def predictions(self, x: Tensor) -> Tensor:
         """(N, predictions, entries): a view if `x` is channels-last."""
-        return x.permute(0, 2, 3, 1).unflatten(3, (-1, self.spec.entries)).flatten(1, 3)
+        return x.permute(0, 2, 3, 1).reshape(x.shape[0], -1, self.spec.entries)
 
     def as_map(self, predictions: Tensor, x: Tensor) -> Tensor:
         """The way back from `predictions(x)`."""
@@ -71,4 +71,4 @@ class HeadLayer(Layer[HeadT_co]):
     def every_box(self, x: Tensor, size: Size) -> tuple[Tensor, Tensor]:
         """The activated predictions and their boxes."""
         activated, layout = self.activated(self.predictions(x).float()), self.layout(x)
-        return activated, self.boxes(activated, *layout.place(layout.numbers), layout.grid, size)
+        return activated, self.boxes(activated, *layout.places(x), layout.grid, size)

@@ -61,6 +61,6 @@ def build_layer(node: Node[Spec], values: Mapping[str, Tensor]) -> Layer[Spec]:
 def blur(x: Tensor, spec: Antialiased) -> Tensor:
     if not spec.antialiasing:
         return x
-    taps = torch.tensor(spec.blur_taps, dtype=x.dtype, device=x.device)
+    taps = x.new_tensor(spec.blur_taps)
     kernel = torch.outer(taps, taps).repeat(x.shape[1], 1, 1, 1)
     return F.conv2d(x, kernel, None, spec.strides, spec.blur_padding, groups=x.shape[1])

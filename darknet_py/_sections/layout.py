@@ -24,6 +24,13 @@ class Layout:
         cell, anchor = numbers // len(self.anchors), numbers % len(self.anchors)
         return torch.stack([cell % self.grid[0], cell // self.grid[0]], dim=-1), self.anchors[anchor]
 
+    def places(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """The same for all predictions, with no integer arithmetic, which some ONNX runtimes lack."""
+        columns, rows = (torch.arange(side, dtype=torch.float32, device=like.device) for side in self.grid)
+        blank = rows.new_zeros((self.grid[1], self.grid[0], len(self.anchors), 1))
+        cells = torch.cat([blank + columns[:, None, None], blank + rows[:, None, None, None]], dim=-1)
+        return cells.reshape(1, -1, 2), (blank + self.anchors).reshape(1, -1, 2)
+
     def in_cell_of(self, points: Tensor) -> Tensor:
         """For (..., 2) relative points, the (..., A) predictions of the cell that holds each."""
         column, row = ((points[..., axis] * side).long().clamp(0, side - 1) for axis, side in enumerate(self.grid))
@@ -33,7 +40,7 @@ class Layout:
 
 def relative(xy: Tensor, size: Size) -> Tensor:
     """Pairs of x and y as shares of a width and height."""
-    return torch.stack([xy[..., 0] / size[0], xy[..., 1] / size[1]], dim=-1)
+    return torch.cat([xy[..., :1] / size[0], xy[..., 1:] / size[1]], dim=-1)
 
 
 @lru_cache(maxsize=256)

@@ -13,18 +13,22 @@ from .._formats.weights import Header
 from .._graph import Graph
 from .._load import tensors_of
 from .._network import Network
+from .._safetensors import SafetensorsFile
 from .._sections.base import Node, Spec
 from .._weights import Arrays, WeightsFile, require_sound
 
 _log = logging.getLogger("darknet_py")
 
 
-def starting_network(graph: Graph, file: WeightsFile | None) -> Network:
+def starting_network(graph: Graph, file: WeightsFile | SafetensorsFile | None) -> Network:
     """Whole weights, a backbone, or weights for another class count. The rest takes Darknet's initial values."""
     layers: Iterable[Arrays] = ()
     seen = 0
     if file is None:
         pass
+    elif isinstance(file, SafetensorsFile):
+        file.require_fit(graph)
+        layers, seen = file.layers(graph), file.header.seen
     elif (covered := file.layers_covered(graph)) is not None:
         layers, seen = file.layers(graph), file.header.seen
         if any(node.stored_params for node in graph.nodes[covered:]):
@@ -41,7 +45,7 @@ def starting_network(graph: Graph, file: WeightsFile | None) -> Network:
     return Network(graph, values, replace(Header(), seen=seen), None)
 
 
-def _start(node: Node[Spec], arrays: Arrays, file: WeightsFile | None) -> dict[str, Tensor]:
+def _start(node: Node[Spec], arrays: Arrays, file: WeightsFile | SafetensorsFile | None) -> dict[str, Tensor]:
     if file:
         require_sound(file.path, node, arrays)
     tensors = tensors_of(node, arrays)

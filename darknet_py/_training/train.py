@@ -9,18 +9,16 @@ from pathlib import Path
 
 import torch
 
-from .._catalogue import find_cfg, find_weights
 from .._check import check_recipe
 from .._errors import DarknetError, Report
 from .._formats.data import DataFile, read_data
 from .._formats.files import StrPath, as_path
-from .._graph import open_graph
 from .._load import Device, pick_device
 from .._machine import allowed_cpus
+from .._model import open_model
 from .._network import Network
 from .._predict.detector import fraction
 from .._sections.base import Size
-from .._weights import WeightsFile
 from .checkpoints import Checkpoints, Counters, State, read_state
 from .journal import Journal, Update
 from .loader import MiniBatches
@@ -79,25 +77,25 @@ def train(
     _require_counts(0, seed=seed, workers=workers)
     if precision not in PRECISIONS:
         raise DarknetError(f"training takes the precision {' or '.join(PRECISIONS)}, not {precision!r}")
-    graph = open_graph(find_cfg(model), size)
+    opened = open_model(model, weights, size)
+    graph, file = opened.graph, opened.weights
     graph = replace(graph, net=replace(graph.net, **{key: value for key, value in overrides.items() if value}))  # type: ignore[arg-type]
     report = Report()
     check_recipe(graph, report)
     report.deliver()
-    file = None if weights is None else WeightsFile.open(find_weights(weights))
 
     with (
         joined(pick_device(device)) as team,
         torch.random.fork_rng([team.device] if team.device.type == "cuda" else []),
     ):
         graph = replace(graph, net=team.dividing(graph.net))
-        state = _starting_state(file, clear, seed, team)
+        state = _starting_state(opened.origin, clear, seed, team)
         counters, net = state.counters, graph.net
         sizes = Sizes(graph, counters.seed)
         sizes.require_all_fit()
         torch.manual_seed(random_for(counters.seed, Stream.START, 0).integers(2**63))
         network = starting_network(graph, file)
-        first = _first_iteration(network, clear, weights)
+        first = _first_iteration(network, clear, opened.origin)
 
         report = Report()
         data_file = read_data(as_path(data), report)
@@ -164,8 +162,8 @@ def _require_counts(least: int, **options: int | None) -> None:
             raise DarknetError(f"{name} must be a whole number from {least} up, not {value!r}")
 
 
-def _starting_state(file: WeightsFile | None, clear: bool, seed: int | None, team: Team) -> State:
-    state = read_state(file.path) if file and not clear else None
+def _starting_state(weights: Path | None, clear: bool, seed: int | None, team: Team) -> State:
+    state = read_state(weights) if weights and not clear else None
     if state is None:
         return State(Counters(team.leaders(secrets.randbelow(2**31)) if seed is None else seed))
     _log.info("continuing exactly, from the training state beside the weights")

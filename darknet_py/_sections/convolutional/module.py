@@ -31,7 +31,8 @@ class Convolutional(Layer[spec.Convolutional]):
             x = owner.batch_norm(F.conv2d(x, owner.weight, None, *self._geometry), self.training)
         else:
             x = F.conv2d(x, owner.weight, owner.bias, *self._geometry)
-        return blur(activate(x, self.spec.activation), self.spec)
+        x = F.leaky_relu_(x, 0.1) if self.spec.activation == "leaky" else activate(x, self.spec.activation)
+        return blur(x, self.spec)
 
     def for_inference(self) -> nn.Module:
         weight, bias = self.owner.folded()

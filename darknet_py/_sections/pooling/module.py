@@ -18,12 +18,13 @@ class Maxpool(Layer[spec.Maxpool]):
         # torch pads both sides alike, but at stride 2 its ceil_mode supplies the odd pixel without a copy.
         if after <= size // 2 and (before == after or strides == (2, 2)):
             return F.max_pool2d(x, size, strides, before, ceil_mode=before != after)
-        return F.max_pool2d(F.pad(x, (before, after) * 2, value=torch.finfo(x.dtype).min), size, strides)
+        # Repeating the edge changes no maximum, as every window holds a real pixel.
+        return F.max_pool2d(F.pad(x, (before, after) * 2, mode="replicate"), size, strides)
 
     def _across_channels(self, x: Tensor) -> Tensor:
         """Output channel g is the largest of channels g, g + out_channels, and so on."""
         channels = self.spec.out_channels
-        x = F.pad(x, (0, 0, 0, 0, 0, -x.shape[1] % channels), value=torch.finfo(x.dtype).min)
+        x = torch.cat([x, x[:, x.shape[1] % channels : channels]], dim=1)  # a whole last round, from the first
         return x.unflatten(1, (-1, channels)).amax(1)
 
 

@@ -1,16 +1,26 @@
+from collections.abc import Mapping
+
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..._ops.activations import activate
+from ..base import Node
 from ..layer import Layer
 from . import spec
 
 
 class Shortcut(Layer[spec.Shortcut]):
+    def __init__(self, node: Node[spec.Shortcut], values: Mapping[str, Tensor]) -> None:
+        super().__init__(node, values)
+        self.are_larger = [shape.grid != node.shape.grid for shape in node.input_shapes[1:]]
+        self.surplus_channels = [shape.channels - node.shape.channels for shape in node.input_shapes[1:]]
+
     def forward(self, x: Tensor, *others: Tensor) -> Tensor:
-        terms = [x, *(_fitted(other, x) for other in others)]
+        sources = zip(others, self.are_larger, self.surplus_channels, strict=True)
+        terms = [x, *(_fitted(x, *source) for source in sources)]
         if self.spec.is_weighted:
-            terms = [term * share[:, None, None] for term, share in zip(terms, self._shares(), strict=True)]
+            shares = self._shares()[:, :, None, None]
+            terms = [term * shares[index] for index, term in enumerate(terms)]
         return activate(sum(terms[1:], start=terms[0]), self.spec.activation)
 
     def _shares(self) -> Tensor:
@@ -22,12 +32,12 @@ class Shortcut(Layer[spec.Shortcut]):
         return shares / (shares.sum(0) + 0.0001)
 
 
-def _fitted(source: Tensor, target: Tensor) -> Tensor:
+def _fitted(target: Tensor, source: Tensor, is_larger: bool, surplus_channels: int) -> Tensor:
     """`source` in the shape of `target`: its leading channels, and a larger map sampled with a stride."""
-    _, channels, height, width = target.shape
-    if source.shape[2:] != target.shape[2:]:
+    if is_larger:
+        height, width = target.shape[2], target.shape[3]
         step = source.shape[3] // width
         source = source[:, :, : height * step : step, : width * step : step]
-    if source.shape[1] < channels:
-        return F.pad(source, (0, 0, 0, 0, 0, channels - source.shape[1]))
-    return source if source.shape[1] == channels else source[:, :channels]
+    if surplus_channels < 0:
+        return F.pad(source, (0, 0, 0, 0, 0, -surplus_channels))
+    return source[:, :-surplus_channels] if surplus_channels else source

@@ -33,7 +33,7 @@ class MaskedHead(HeadLayer[MaskedT_co]):
     def offsets(self, logits: Tensor) -> Tensor:
         """Where in its cell a box is. scale_x_y lets it reach the edges."""
         scale = self.spec.scale_x_y
-        return self.squashed(logits) * scale - (scale - 1) / 2
+        return self.squashed(logits) if scale == 1 else self.squashed(logits) * scale - (scale - 1) / 2
 
 
 class Yolo(MaskedHead[spec.Yolo]):

@@ -1,0 +1,212 @@
+"""`convert`: write a model in another format, prove it there, and only then hand it over."""
+
+import filecmp
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ._class_names import Names
+from ._errors import DarknetError
+from ._export import proof, standalone, traced
+from ._export.program import Program, expected_outputs, output_names
+from ._extras import require
+from ._formats.files import StrPath, as_path, explaining, require_not_input
+from ._formats.weights import Header
+from ._load import load, network_on
+from ._model import as_model
+from ._network import Network
+from ._safetensors import SafetensorsFile, write_safetensors
+from ._sections.base import Size
+from ._weights import WeightsFile, write_weights
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """The files that `convert` wrote, and how far the result was from the float32 network in `runtime`."""
+
+    files: tuple[Path, ...]
+    runtime: str
+    difference: float
+
+    def __str__(self) -> str:
+        return (
+            f"wrote {' and '.join(map(str, self.files))}\nlargest difference in {self.runtime}: {self.difference:.3g}"
+        )
+
+
+@dataclass(frozen=True)
+class _Options:
+    dynamic_batch: bool = False
+    dynamic_size: bool = False
+    raw: bool = False
+    precision: str = "fp32"
+    opset: int | None = None
+    layers: int | None = None
+
+
+@dataclass(frozen=True)
+class _Job:
+    network: Network
+    path: Path  # in a scratch folder, where files that go with it are written too
+    options: _Options
+    names: Callable[[], list[str]]
+    letterbox: bool
+    has_cfg: bool  # whether the user has one already
+
+    def difference(self, runner: proof.Runner) -> float:
+        inputs = proof.trial_inputs(self.network._graph, self.options.dynamic_batch, self.options.dynamic_size)
+        return float(np.max([proof.largest_difference(self.network, runner, x, self.options.raw) for x in inputs]))
+
+    def program(self) -> Program:
+        return Program(
+            self.network, self.options.raw, torch.float16 if self.options.precision == "fp16" else torch.float32
+        )
+
+    @property
+    def axes(self) -> dict[int, str]:
+        return traced.dynamic_axes(self.options.dynamic_batch, self.options.dynamic_size)
+
+    @property
+    def about(self) -> object:
+        return traced.metadata(self.network._graph, self.names(), self.letterbox)
+
+
+def convert(
+    model: StrPath | Network,
+    weights: StrPath | None = None,
+    *,
+    out: StrPath,
+    force: bool = False,
+    names: Names | None = None,
+    size: Size | None = None,
+    letterbox: bool | None = None,
+    dynamic_batch: bool = False,
+    dynamic_size: bool = False,
+    raw: bool = False,
+    precision: str = "fp32",
+    opset: int | None = None,
+    layers: int | None = None,
+) -> Conversion:
+    """Write a model as .onnx, .pt2, .safetensors, .py or .weights, by the suffix of `out`.
+
+    The options are those of `darknet-py convert`. A result that does not match the network is not written.
+    """
+    target, options = as_path(out), _Options(dynamic_batch, dynamic_size, raw, precision, opset, layers)
+    writer, runtime = _format_of(target, options)
+    inputs = [model, weights, names]
+    require_not_input(target, inputs, "name")
+    opened = as_model(model, weights, size)
+    network = network_on(model, opened, torch.device("cpu"))
+    if dynamic_size:
+        proof.other_size(opened.graph)
+    with explaining(target, "write"):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
+            job = _Job(
+                network,
+                Path(scratch, target.name),
+                options,
+                lambda: opened.names(names) if opened.graph.classes else [],
+                opened.graph.net.letter_box if letterbox is None else letterbox,
+                has_cfg=not isinstance(model, Network) and not isinstance(opened.weights, SafetensorsFile),
+            )
+            difference = writer(job)
+            proof.require_within(difference, precision, runtime)
+            return Conversion(_hand_over(job.path, target, inputs, force), runtime, difference)
+
+
+def _to_onnx(job: _Job) -> float:
+    require("onnx", "ONNX")
+    graph, options = job.network._graph, job.options
+    opset = options.opset or traced.USUAL_OPSET
+    traced.write_onnx(job.path, job.program(), graph, output_names(graph, options.raw), job.axes, opset, job.about)
+    return job.difference(traced.onnx_runner(job.path))
+
+
+def _to_pt2(job: _Job) -> float:
+    traced.write_pt2(job.path, job.program(), job.network._graph, job.axes, job.about)
+    return job.difference(traced.pt2_runner(job.path))
+
+
+def _to_module(job: _Job) -> float:
+    if not job.options.raw:
+        job.network._graph.require("decoding", "detection")
+    standalone.write_module(job.path, job.path.with_suffix(".pt"), job.network, job.names(), job.options.raw)
+    return job.difference(standalone.module_runner(job.path))
+
+
+def _to_safetensors(job: _Job) -> float:
+    network, names = job.network, job.names()
+    are_numbers = names == [str(number) for number in range(len(names))]
+    write_safetensors(
+        job.path, network._graph, network._header, network._arrays({}, job.path), None if are_numbers else names
+    )
+    return _reloaded_difference(job, load(job.path, device="cpu"))
+
+
+def _to_weights(job: _Job) -> float:
+    network, graph = job.network, job.network._graph
+    if job.options.layers is not None:
+        return _to_backbone(job, job.options.layers)
+    network.save_weights(job.path)
+    if job.has_cfg:
+        return _reloaded_difference(job, load(graph.file, job.path, device="cpu", size=graph.size))
+    return _reloaded_difference(job, load(graph.write_cfg(job.path.with_suffix(".cfg")), job.path, device="cpu"))
+
+
+def _to_backbone(job: _Job, layers: int) -> float:
+    """As C's `partial`, which counts every section and clears `seen`."""
+    network, graph = job.network, job.network._graph
+    if not 1 <= layers <= len(graph.nodes):
+        raise DarknetError(f"cannot keep {layers} layers: {graph.file} has {len(graph.nodes)}")
+    write_weights(job.path, graph.nodes[:layers], Header(), network._arrays({}, job.path))
+    pairs = zip(WeightsFile.open(job.path).layers(graph), network._arrays({}, job.path), strict=False)
+    return max((float(np.abs(read[name] - ours[name]).max()) for read, ours in pairs for name in read), default=0)
+
+
+def _reloaded_difference(job: _Job, reloaded: Network) -> float:
+    raw = replace(job, options=replace(job.options, raw=True))  # a head that cannot be decoded is no obstacle here
+    return raw.difference(lambda x: expected_outputs(reloaded, torch.from_numpy(x), raw=True))
+
+
+_TRACED = {"dynamic_batch", "dynamic_size", "raw", "precision"}
+# The writer, the runtime that proves it, and the options that it takes.
+_FORMATS: dict[str, tuple[Callable[[_Job], float], str, set[str]]] = {
+    ".onnx": (_to_onnx, "ONNX Runtime", {*_TRACED, "opset"}),
+    ".pt2": (_to_pt2, "torch.export", _TRACED),
+    ".py": (_to_module, "PyTorch", _TRACED - {"precision"}),
+    ".safetensors": (_to_safetensors, "darknet-py", set()),
+    ".weights": (_to_weights, "darknet-py", {"layers"}),
+}
+
+
+def _format_of(target: Path, options: _Options) -> tuple[Callable[[_Job], float], str]:
+    suffix = target.suffix.lower()
+    if options.layers is not None and suffix not in _FORMATS:  # backbones have names such as yolov4.conv.137
+        suffix = ".weights"
+    if suffix not in _FORMATS:
+        raise DarknetError(f"{target}: its suffix picks the format, so end it in {', '.join(_FORMATS)}")
+    writer, runtime, taken = _FORMATS[suffix]
+    for field in fields(options):
+        if field.name not in taken and getattr(options, field.name) != field.default:
+            raise DarknetError(f"--{field.name.replace('_', '-')} does not apply to a {suffix} file")
+    if options.precision not in proof.TOLERANCES:
+        raise DarknetError(f"convert takes the precision {' or '.join(proof.TOLERANCES)}, not {options.precision!r}")
+    return writer, runtime
+
+
+def _hand_over(written: Path, target: Path, inputs: Iterable[object], force: bool) -> tuple[Path, ...]:
+    files = [written, *sorted(path for path in written.parent.rglob("*") if path.is_file() and path != written)]
+    moves = {file: target.parent / file.relative_to(written.parent) for file in files}
+    for file, place in moves.items():
+        require_not_input(place, inputs, "name")
+        is_derived = place.suffix.lower() in (".onnx", ".pt2")  # nobody edits or trains those
+        if place.exists() and not (force or is_derived or filecmp.cmp(file, place, shallow=False)):
+            raise DarknetError(f"{place} exists and is different; use --force to replace it")
+    for file, place in moves.items():
+        file.replace(place)
+    return tuple(moves.values())

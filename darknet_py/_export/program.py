@@ -1,0 +1,46 @@
+"""The network as exporters and runtimes take it: batch norm folded, and decoding included."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from .._graph import Graph
+from .._network import Network, decode, run
+
+
+def output_names(graph: Graph, raw: bool) -> list[str]:
+    if raw or not graph.heads:
+        return [f"head{index}" for index in range(len(graph.outputs))]
+    return ["boxes", "scores"] if graph.box_heads else ["probabilities"]
+
+
+class Program(nn.Module):
+    """Float32 in and out, whatever `dtype` it computes in. It is an independent copy, on the CPU."""
+
+    def __init__(self, network: Network, raw: bool = False, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        graph = network._graph
+        if not raw:
+            graph.require("decoding", "detection")
+        self.layers = nn.ModuleList(layer.for_inference() for layer in network._layers).to("cpu", torch.float32)
+        for step in graph.steps:
+            self.layers[step.layer].to(dtype)
+        self._steps, self._outputs, self._dtype = graph.steps, graph.outputs, dtype
+        self._heads = [] if raw else [head.index for head in graph.heads]
+        self.eval().requires_grad_(False)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        received = run(list(self.layers), self._steps, self._outputs, images.to(self._dtype))
+        return _finished([self.layers[index] for index in self._heads], received, images)
+
+
+@torch.no_grad()
+def expected_outputs(network: Network, images: Tensor, raw: bool) -> tuple[Tensor, ...]:
+    """What a Program should give, from the plain float32 network."""
+    heads = [] if raw else [network.layers[head.index] for head in network._graph.heads]
+    return _finished(heads, network(images), images)
+
+
+def _finished(heads: Sequence[nn.Module], received: Sequence[Tensor], images: Tensor) -> tuple[Tensor, ...]:
+    return decode(heads, received, (images.shape[3], images.shape[2])) if heads else tuple(x.float() for x in received)

@@ -1,0 +1,1 @@
+"""Checking a model against the user's own C Darknet."""

@@ -1,0 +1,154 @@
+"""`verify`: from the user's files and options to a verdict."""
+
+import hashlib
+import json as jsonlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._errors import DarknetError, warn
+from .._formats.files import StrPath, as_path, atomic, require_not_input, sha256_of
+from .._load import Device, network_on
+from .._media.pictures import Pixels, seeded_picture
+from .._media.resize import Fit
+from .._media.sources import Source, expand, frames
+from .._model import as_model
+from .._network import Network
+from .._predict.classifier import Classifier
+from .._predict.detector import Detector
+from .._sections.base import Size
+from .c_darknet import TOP, CDarknet
+from .comparison import explain, match_results, ranked_rows, workable_thresh
+from .evidence import Evidence, Rows, read_recording, write_recording
+from .report import PictureReport, Verification
+
+_SEEDED_SIZE = (640, 360)
+
+
+def verify(
+    model: StrPath | Network,
+    weights: StrPath | None = None,
+    images: Source | None = None,
+    *,
+    darknet: StrPath | None = None,
+    against: StrPath | None = None,
+    save: StrPath | None = None,
+    json: StrPath | None = None,
+    timeout: float = 600,
+    device: Device | None = None,
+    size: Size | None = None,
+    engine: str = "auto",
+    precision: str = "fp32",
+    letterbox: bool | None = None,
+) -> Verification:
+    """Compare a model with the user's own C Darknet, or with a recording of it. See `darknet-py verify`."""
+    if (darknet is None) == (against is None):
+        raise DarknetError("give either --darknet, your own build of C Darknet, or --against, a recording of one")
+    for option, path in (("--save", save), ("--json", json)):
+        if path is not None:
+            require_not_input(as_path(path), [model, weights, darknet, against, *_listed(images)], option)
+    about, recorded = read_recording(as_path(against)) if against is not None else ({}, [])
+    opened = as_model(model, weights, size or about.get("size"))
+    graph, network = opened.graph, network_on(model, opened, torch.device("cpu"))
+    if letterbox is None:
+        letterbox = about.get("letterbox", graph.net.letter_box and bool(graph.box_heads))
+    fit: Fit = "letterbox" if letterbox else "crop" if graph.heads and not graph.box_heads else "stretch"
+    options = {
+        "names": list(map(str, range(graph.classes))),
+        "device": device,
+        "size": graph.size,
+        "engine": engine,
+        "precision": precision,
+        "letterbox": letterbox,
+    }
+    fast_path = _FastPath(model, weights, network, options)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        network.save_weights(c_weights := Path(scratch, "model.weights"))
+        cfg = graph.cfg_text().encode() if not Path(graph.file).is_file() else Path(graph.file).read_bytes()
+        hashes = {"cfg": hashlib.sha256(cfg).hexdigest(), "weights": sha256_of(c_weights)}
+        for kind, checksum in about.get("hashes", {}).items():
+            if checksum != hashes[kind]:
+                warn(f"{against} was recorded with another {kind} file")
+        if darknet is None:
+            pictures = iter(_as_recorded(recorded, images, graph.input_shape.channels))
+        else:
+            pictures = _examined(CDarknet.find(as_path(darknet), timeout), network, c_weights, images, fit)
+        reports, kept = [], []
+        for evidence in pictures:
+            plain, closest, causes = explain(network, evidence, fit)
+            expected = evidence.found if plain.agrees and evidence.found is not None else plain.found
+            fast = match_results(fast_path(evidence), expected, evidence, precision) if graph.heads else None
+            reports.append(PictureReport(evidence.name, plain, closest, [cause.name for cause in causes], fast))
+            kept += [evidence.sampled()] if save is not None else []
+            fork = evidence.fork
+
+    result = Verification(fork, fast_path.engine, precision, hashes, graph, reports)
+    if save is not None:
+        write_recording(as_path(save), {"hashes": hashes, "size": graph.size, "letterbox": letterbox}, kept)
+    if json is not None:
+        with atomic(as_path(json)) as file:
+            file.write_text(jsonlib.dumps(result._as_json(), indent=1) + "\n")
+    return result
+
+
+class _FastPath:
+    """The results as `detect` or `classify` gives them, with the chosen engine and precision."""
+
+    def __init__(
+        self, model: StrPath | Network, weights: StrPath | None, network: Network, options: dict[str, Any]
+    ) -> None:
+        kind = Detector if network._graph.box_heads else Classifier
+        self._predictor = kind(model, weights, **options) if network._graph.heads else None
+        self.engine = self._predictor.engine if self._predictor else "torch"
+
+    def __call__(self, evidence: Evidence) -> Rows:
+        if isinstance(self._predictor, Detector):
+            self._predictor._thresh = evidence.thresh
+            found = self._predictor(evidence.pixels)
+            return np.column_stack([found.class_id, found.score, found._relative_boxes]).astype(float)
+        assert self._predictor
+        ranked = self._predictor(evidence.pixels)[:TOP]
+        return ranked_rows(ranked.class_id, ranked.score)
+
+
+def _examined(
+    darknet: CDarknet, network: Network, weights: Path, images: Source | None, fit: Fit
+) -> Iterator[Evidence]:
+    graph = network._graph
+    for name, pixels in _pictures(images, graph.input_shape.channels):
+        with tempfile.TemporaryDirectory(dir=weights.parent, ignore_cleanup_errors=True) as folder:
+            graph.write_cfg(Path(folder, "model.cfg"), batch=1, subdivisions=1)
+            Path(folder, "model.weights").hardlink_to(weights)
+            yield darknet.examine(Path(folder), graph, name, pixels, fit, workable_thresh(network, pixels, fit))
+
+
+def _as_recorded(recorded: list[Evidence], images: Source | None, channels: int) -> list[Evidence]:
+    for name, pixels in _pictures(images, channels) if images is not None else ():
+        if not any(
+            each.pixels.shape == pixels.shape and np.abs(each.pixels - pixels.astype(int)).mean() < 1
+            for each in recorded
+        ):
+            raise DarknetError(f"{name} is not in the recording, which holds its own pictures; give none")
+    if recorded[0].pixels.shape[2] != channels:
+        raise DarknetError("the recording is of a model with other input channels")
+    return recorded
+
+
+def _pictures(images: Source | None, channels: int) -> Iterator[tuple[str, Pixels]]:
+    if images is None:
+        yield "a seeded picture", seeded_picture(_SEEDED_SIZE, channels, 0)
+        return
+    if not (items := list(expand(images, None))):
+        raise DarknetError("there are no pictures to compare; give some, or None for a seeded one")
+    for item in items:
+        frame = next(frames(item, channels))  # of a video, the first
+        yield frame.source or "a picture", frame.pixels
+
+
+def _listed(images: object) -> list[object]:
+    return list(images) if isinstance(images, list | tuple) else [images]

@@ -11,12 +11,14 @@ import torch
 
 from ._class_names import Names
 from ._errors import DarknetError
-from ._export import proof, standalone, traced
+from ._export import proof, quantise, standalone, traced
 from ._export.program import Program, expected_outputs, output_names
 from ._extras import require
 from ._formats.files import StrPath, as_path, explaining, require_not_input
-from ._formats.weights import Header
-from ._load import load, network_on
+from ._formats.weights import Floats, Header
+from ._load import load, network_of
+from ._media.calibration import calibration_inputs
+from ._media.sources import Source
 from ._model import as_model
 from ._network import Network
 from ._safetensors import SafetensorsFile, write_safetensors
@@ -55,6 +57,7 @@ class _Job:
     options: _Options
     names: Callable[[], list[str]]
     letterbox: bool
+    calibration: list[Floats] | None
     has_cfg: bool  # whether the user has one already
 
     def difference(self, runner: proof.Runner) -> float:
@@ -88,6 +91,7 @@ def convert(
     dynamic_size: bool = False,
     raw: bool = False,
     precision: str = "fp32",
+    calibrate: Source | None = None,
     opset: int | None = None,
     layers: int | None = None,
 ) -> Conversion:
@@ -97,10 +101,15 @@ def convert(
     """
     target, options = as_path(out), _Options(dynamic_batch, dynamic_size, raw, precision, opset, layers)
     writer, runtime = _format_of(target, options)
+    if (precision == "int8") != (calibrate is not None) or (precision == "int8" and writer is not _to_onnx):
+        raise DarknetError(
+            "int8 is for .onnx files, and goes with --calibrate, a folder of pictures like those that it will see"
+        )
     inputs = [model, weights, names]
     require_not_input(target, inputs, "name")
     opened = as_model(model, weights, size)
-    network = network_on(model, opened, torch.device("cpu"))
+    network = network_of(model, opened)
+    fit = opened.graph.fit(letterbox)
     if dynamic_size:
         proof.other_size(opened.graph)
     with explaining(target, "write"):
@@ -111,7 +120,8 @@ def convert(
                 Path(scratch, target.name),
                 options,
                 lambda: opened.names(names) if opened.graph.classes else [],
-                opened.graph.net.letter_box if letterbox is None else letterbox,
+                fit == "letterbox",
+                None if calibrate is None else calibration_inputs(calibrate, opened.graph.input_shape, fit),
                 has_cfg=not isinstance(model, Network) and not isinstance(opened.weights, SafetensorsFile),
             )
             difference = writer(job)
@@ -124,7 +134,13 @@ def _to_onnx(job: _Job) -> float:
     graph, options = job.network._graph, job.options
     opset = options.opset or traced.USUAL_OPSET
     traced.write_onnx(job.path, job.program(), graph, output_names(graph, options.raw), job.axes, opset, job.about)
-    return job.difference(traced.onnx_runner(job.path))
+    if job.calibration is None:
+        return job.difference(traced.onnx_runner(job.path))
+    inputs = [np.ascontiguousarray(x.transpose(0, 3, 1, 2)) for x in job.calibration]
+    job.path.write_bytes(quantise.with_onnxruntime(job.path.read_bytes(), inputs))
+    # int8 is good only for pictures like those that it was calibrated on, and only where something is found.
+    runner = traced.onnx_runner(job.path)
+    return proof.largest_difference(job.network, runner, inputs[0], options.raw, scores_only=True)
 
 
 def _to_pt2(job: _Job) -> float:
@@ -195,7 +211,7 @@ def _format_of(target: Path, options: _Options) -> tuple[Callable[[_Job], float]
         if field.name not in taken and getattr(options, field.name) != field.default:
             raise DarknetError(f"--{field.name.replace('_', '-')} does not apply to a {suffix} file")
     if options.precision not in proof.TOLERANCES:
-        raise DarknetError(f"convert takes the precision {' or '.join(proof.TOLERANCES)}, not {options.precision!r}")
+        raise DarknetError(f"convert takes the precision {', '.join(proof.TOLERANCES)}, not {options.precision!r}")
     return writer, runtime
 
 

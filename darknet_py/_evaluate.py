@@ -13,6 +13,7 @@ from ._formats.data import read_data
 from ._formats.files import StrPath, as_path, json_list, require_not_input
 from ._formats.weights import Floats
 from ._load import Device
+from ._media.sources import Source
 from ._metrics import Evaluation, Tally
 from ._network import Network
 from ._predict.detector import Detector, fraction
@@ -39,6 +40,7 @@ def evaluate(
     engine: str = "auto",
     precision: str = "fp32",
     letterbox: bool | None = None,
+    calibrate: Source | None = None,
     on_picture: Watcher | None = None,
 ) -> Evaluation:
     """The numbers of C's `detector map`, on the `valid` list of a .data file.
@@ -56,7 +58,7 @@ def evaluate(
     names = file.file("names", report) if "names" in file.entries else None
     detector = Detector(
         model, weights, names=names, device=device, size=size, engine=engine, precision=precision,
-        thresh=MAP_THRESH, letterbox=letterbox,
+        thresh=MAP_THRESH, letterbox=letterbox, calibrate=calibrate,
     )  # fmt: skip
     valid, difficult = read_validation(file, len(detector.names), report, decode=False)
     report.deliver()
@@ -76,7 +78,7 @@ def evaluate(
 
 
 def tallied(detector: Detector, valid: Dataset, difficult: list[Floats], tally: Tally) -> Iterator[Detections]:
-    for index, found in enumerate(detector.stream(map(Path, valid.pictures))):
+    for index, found in enumerate(detector.stream(list(map(Path, valid.pictures)))):
         listed = found._in_c_order()
         tally.add(listed._relative_boxes, listed.class_id, listed.score, valid.labels(index), difficult[index])
         yield found

@@ -11,7 +11,7 @@ from . import _limits
 from ._errors import DarknetError, Problem, Report, Stops
 from ._formats.cfg import CfgSource, Section, edited, read_sections
 from ._formats.keys import read_keys
-from ._sections.base import Fault, Node, Shape, Size, Spec
+from ._sections.base import Fault, Fit, Node, Shape, Size, Spec
 from ._sections.elementwise.spec import Cost
 from ._sections.head import Head
 from ._sections.net import Net
@@ -79,6 +79,16 @@ class Graph:
                 steps.append(Step(node.index, node.sources, tuple(sorted(set(node.sources) - needed))))
                 needed.update(node.sources)
         return tuple(reversed(steps))
+
+    @property
+    def objectness_gates(self) -> bool:
+        return all(head.spec.objectness_gates for head in self.box_heads)
+
+    def fit(self, letterbox: bool | None) -> Fit:
+        """How C fits a picture to this network. A classifier ignores the cfg's letter_box."""
+        if letterbox or (letterbox is None and self.net.letter_box and self.box_heads):
+            return "letterbox"
+        return "crop" if self.heads and not self.box_heads else "stretch"
 
     @property
     def frozen_layers(self) -> int:

@@ -40,13 +40,20 @@ def build(model: Model, device: torch.device) -> Network:
     return network.to(device).eval()
 
 
-def network_on(given: "StrPath | Network", model: Model, device: torch.device) -> Network:
-    """A float32 network in eval mode that nobody else holds. `model` is `as_model(given)`."""
+def network_of(given: object, model: Model) -> Network:
+    """On the CPU, in float32 and eval mode, and held by nobody else. `model` is `as_model(given)`."""
     if not isinstance(given, Network):
-        return build(model, device)
-    network = copy.deepcopy(given).to(device, torch.float32).eval()
+        return build(model, torch.device("cpu"))
+    network = copy.deepcopy(given).to("cpu", torch.float32).eval()
     network._graph = model.graph
     return network
+
+
+def device_for(given: object, device: Device | None) -> torch.device:
+    """A network from `load` stays where it is, unless told otherwise."""
+    if device is None and isinstance(given, Network):
+        device = next((tensor.device for tensor in (*given.parameters(), *given.buffers())), None)
+    return pick_device(device)
 
 
 def pick_device(device: Device | None) -> torch.device:

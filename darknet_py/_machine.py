@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import sys
 from contextlib import suppress
 from math import ceil
 from pathlib import Path
@@ -25,3 +26,16 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_MMAP_THRESHOLD, 2**25)
+
+
+def allowed_threads() -> int:
+    """For the runtimes, which would not heed OMP_NUM_THREADS as torch does."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return min(allowed_cpus(), int(asked)) if asked.isdecimal() and int(asked) else allowed_cpus()
+
+
+def may_have_gpu() -> bool:
+    """Asking torch would mean importing it, which takes longer than a detection."""
+    return sys.platform != "linux" or any(
+        map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/nvgpu", "/dev/nvhost-ctrl"))
+    )

@@ -143,7 +143,7 @@ class Network(nn.Module):
 
     @property
     def _layers(self) -> list[Layer[Spec]]:
-        return cast(list[Layer[Spec]], list(self.layers))
+        return cast("list[Layer[Spec]]", list(self.layers))
 
     @property
     def _box_heads(self) -> list[HeadLayer[Head]]:
@@ -192,11 +192,16 @@ def run(
     return tuple(alive[index] for index in outputs)
 
 
-def decode(heads: Sequence[Any], received: Sequence[Tensor], size: Size) -> tuple[Tensor, ...]:
+def decode(
+    heads: Sequence[Any], received: Sequence[Tensor], size: Size, with_objectness: bool = False
+) -> tuple[Tensor, ...]:
     """A detector's boxes and scores, or a classifier's probabilities alone."""
     if not isinstance(heads[0], HeadLayer):
         return (heads[0].probabilities(received[0].float()),)
-    decoded = [head.decode(x, size) for head, x in zip(heads, received, strict=True)]
+    decoded = [
+        (*head.decode(x, size), *([head.objectness(head.predictions(x).float())] if with_objectness else []))
+        for head, x in zip(heads, received, strict=True)
+    ]
     return tuple(torch.cat(parts, dim=1) for parts in zip(*decoded, strict=True))
 
 

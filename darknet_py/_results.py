@@ -18,6 +18,7 @@ class Candidates(NamedTuple):
 
     boxes: NDArray[np.float32]
     scores: NDArray[np.float32]
+    objectness: NDArray[np.float32]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

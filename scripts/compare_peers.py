@@ -20,9 +20,13 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("cfg")
     parser.add_argument("weights")
     parser.add_argument("picture")
-    parser.add_argument("--ours", nargs="+", default=["torch:fp32"], metavar="ENGINE:PRECISION")
+    parser.add_argument("--ours", nargs="+", default=["torch:fp32", "auto:fp32"], metavar="ENGINE:PRECISION")
     parser.add_argument("--libdarknet", metavar="FILE", help="AlexeyAB's shared library")
     parser.add_argument("--opencv4", metavar="PYTHON", help="the interpreter of an environment with OpenCV 4")
+    parser.add_argument("--calibrate", default="", metavar="DIR", help="pictures for int8")
+    parser.add_argument(
+        "--onnx", metavar="FILE", help="a raw export, whose forward pass alone is timed in both runtimes"
+    )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.7, help="the length of a burst")
     return parser.parse_args()
@@ -30,11 +34,17 @@ def parse_arguments() -> argparse.Namespace:
 
 def contenders(arguments: argparse.Namespace) -> dict[str, list[str]]:
     """The interpreter, the kind and its argument, by the name to print."""
-    found = {f"darknet-py {path}": [sys.executable, "darknet_py", path] for path in arguments.ours}
+    found = {
+        f"darknet-py {path}": [sys.executable, "darknet_py", f"{path}:{arguments.calibrate}"] for path in arguments.ours
+    }
     if arguments.libdarknet:
         found["C Darknet"] = [sys.executable, "c_darknet", arguments.libdarknet]
     if arguments.opencv4:
         found["OpenCV 4"] = [arguments.opencv4, "opencv", ""]
+    if arguments.onnx:
+        found["forward pass: darknet-py auto"] = [sys.executable, "our_forward", ""]
+        found["forward pass: ONNX Runtime"] = [sys.executable, "onnxruntime_forward", arguments.onnx]
+        found["forward pass: OpenVINO"] = [sys.executable, "openvino_forward", arguments.onnx]
     return found
 
 
@@ -63,7 +73,7 @@ def main() -> None:
     medians = {name: statistics.median(bursts) for name, bursts in times.items()}
     peers = [name for name in ("C Darknet", "OpenCV 4") if name in medians]
     for name, median in medians.items():
-        ratios = "".join(f"  {medians[peer] / median:5.2f}x {peer}" for peer in peers)
+        ratios = "".join(f"  {medians[peer] / median:5.2f}x {peer}" for peer in peers if "forward" not in name)
         print(f"{name:36} {1000 * median:8.1f} ms{ratios}")
 
 

@@ -11,7 +11,8 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 
 @pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
+def in_scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("DARKNET_PY_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
 

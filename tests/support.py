@@ -11,6 +11,7 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 RECORDINGS = ROOT / "tests" / "recordings"
 SHARED = ROOT.parent / "shared"
+DEMO = [ROOT / "darknet_py" / "_demo" / f"shapes.{suffix}" for suffix in ("cfg", "weights", "png")]
 PICTURES = ["dog", "eagle", "giraffe", "horses", "person"]
 TRAINED = {
     "yolov4-tiny": "yolov4-tiny/yolov4-tiny",

@@ -26,7 +26,7 @@ def test_heads_match_c(name, device):
     np.testing.assert_allclose(head(logits).flatten().cpu(), c["output"].ravel(), rtol=1e-3, atol=1e-4)
 
     all_boxes = [part[0].cpu().numpy() for part in net.decode([logits])]
-    likely_boxes = [part.cpu().numpy() for part in head.decode_likely(logits, net.size, 0.25)[1:]]
+    likely_boxes = [part.cpu().numpy() for part in head.decode_likely(logits, net.size, 0.25)[1:3]]
     for key, nms in [("boxes", 0), ("boxes_nms", 0.45), ("boxes_nms_letterbox", 0.45)]:
         for boxes, scores in (all_boxes, likely_boxes):
             if key.endswith("letterbox"):

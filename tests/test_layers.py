@@ -8,7 +8,7 @@ import torch
 from support import RECORDINGS, example_cfg, recorded, recording, tolerates_warnings, write
 
 import darknet_py as dn
-from darknet_py._engines.eager import EagerEngine
+from darknet_py._engines.eager import TorchEngine
 from darknet_py._media.resize import fitted
 from darknet_py._ops.fused_conv import FusedConv, Geometry, activate_in_place
 from darknet_py._ops.precision import full_precision
@@ -27,7 +27,7 @@ def test_layers_match_c(name, device):
     x = torch.from_numpy(c["input"]).to(device)
     with torch.no_grad():
         outputs = net.layer_outputs(torch.cat([x.flip(3), x]))
-        fused = EagerEngine(net)(x)
+        fused = TorchEngine(net, x.device).forward(x)
     assert len(outputs) == len(c["shapes"])
     for node, output in zip(net._graph.nodes, outputs, strict=True):
         assert output.shape[1:] == node.shape

@@ -10,6 +10,8 @@ import darknet_py as dn
 
 pytestmark = tolerates_warnings
 
+ENGINES = ["torch", "onnxruntime", "openvino", pytest.param("compile", marks=pytest.mark.slow)]
+
 
 def rows_of(entry):
     rows = [[it["class_id"], it["confidence"], *it["relative_coordinates"].values()] for it in entry["objects"]]
@@ -17,19 +19,23 @@ def rows_of(entry):
 
 
 @pytest.mark.parametrize("name", ["yolov4-tiny", "yolov4-tiny.letterbox", "yolo-fastest", "yolo-lite"])
-def test_detections_match_c(name, cli):
+@pytest.mark.parametrize("engine", ENGINES)
+def test_detections_match_c(name, engine, cli):
     model, _, flag = name.partition(".")
-    flags = ["--thresh", 0.1, "--json", "-", "--no-save", *([f"--{flag}"] if flag else [])]
+    flags = ["--engine", engine, "--thresh", 0.1, "--json", "-", "--no-save", *([f"--{flag}"] if flag else [])]
     ours = json.loads(cli("detect", *trained(model), shared("images"), *flags).stdout)
     theirs = json.loads(shared(f"reference/trained/{name}.json").read_text())
     for our_entry, their_entry in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(rows_of(our_entry), rows_of(their_entry), rtol=0, atol=1e-3)
 
 
-def test_classifications_match_c(cli):
+@pytest.mark.parametrize("engine", ENGINES)
+def test_classifications_match_c(engine, cli):
     pictures = [shared(f"images/{name}.jpg") for name in PICTURES[:2]]
     names = shared("models/tiny-darknet/imagenet.shortnames.list")
-    ours = cli("classify", *trained("tiny-darknet"), *pictures, "--names", names).stdout.splitlines()
+    ours = cli(
+        "classify", *trained("tiny-darknet"), *pictures, "--names", names, "--engine", engine
+    ).stdout.splitlines()
     theirs = shared("reference/trained/tiny-darknet.txt").read_text().splitlines()[:12]  # two whole pictures
     for our_line, their_line in zip(ours, theirs, strict=True):
         if ": " in their_line:

@@ -7,26 +7,31 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import ROOT, shared, tolerates_warnings, trained, write
+from support import DEMO, ROOT, shared, tolerates_warnings, trained, write
 
 import darknet_py as dn
-from darknet_py._verification.matching import match
+from darknet_py._verification.matching import Results, match
 
 pytestmark = tolerates_warnings
 
 FORMATS = ROOT / "tests" / "formats"
 SPP = FORMATS / "spp.cfg", FORMATS / "spp.weights"
-DEMO = [ROOT / "darknet_py" / "_demo" / f"shapes.{suffix}" for suffix in ("cfg", "weights", "png")]
 DEBIAN = Path("/usr/lib/darknet/libdarknet.so")
 
-needs_debians = pytest.mark.skipif(not DEBIAN.exists() and not os.environ.get("CI"), reason="needs Debian's darknet package")
+needs_debians = pytest.mark.skipif(
+    not DEBIAN.exists() and not os.environ.get("CI"), reason="needs Debian's darknet package"
+)
 
 
 def test_a_version_1_recording_of_the_plain_build_is_equal(cli):
     lines = cli("verify", *SPP, "--against", FORMATS / "spp-plain-v1.npz", "--json", "report.json").stdout.splitlines()
     assert lines[-1] == "verdict: equal"
     report = json.loads(Path("report.json").read_text())
-    assert (report["fork"], set(report["hashes"]), len(report["pictures"][0]["layers"])) == ("AlexeyAB", {"cfg", "weights"}, 7)
+    assert (report["fork"], set(report["hashes"]), len(report["pictures"][0]["layers"])) == (
+        "AlexeyAB",
+        {"cfg", "weights"},
+        7,
+    )
 
 
 def test_the_avx_bug_is_named_from_the_numbers(cli):
@@ -54,19 +59,26 @@ def test_one_changed_weight_is_found(build, layer, cli):
     [
         ([[0, 0.9, 0.5, 0.5, 0.2, 0.2], [0, 0.2505, 0.1, 0.1, 0.1, 0.1]], 0),
         ([[0, 0.9, 0.5, 0.5, 0.2, 0.2], [0, 0.26, 0.1, 0.1, 0.1, 0.1]], 1),
+        ([[0, 0.9, 0.52, 0.5, 0.2, 0.2]], 0),
         ([[0, 0.89, 0.5, 0.5, 0.2, 0.2]], 2),
         ([[0, 0.9, 0.5, 0.5, 0.21, 0.2]], 2),
         ([[1, 0.9, 0.5, 0.5, 0.2, 0.2]], 2),
     ],
 )
 def test_only_a_box_on_a_threshold_is_no_difference(theirs, unmatched):
-    assert match(np.array([[0, 0.9, 0.5, 0.5, 0.2, 0.2]]), np.array(theirs), 0.25, 1e-3).unmatched == unmatched
+    ours = np.array([[0, 0.9, 0.5, 0.5, 0.2, 0.2], [0, 0.8995, 0.52, 0.5, 0.2, 0.2]])
+    assert match(Results(ours[:1], ours), np.array(theirs), 0.25, 1e-3).unmatched == unmatched
 
 
 @needs_debians
 @pytest.mark.parametrize("darknet", [DEBIAN.parent, "/usr/bin/darknet"])
 def test_pjreddies_differences_are_named(darknet):
-    result = dn.verify(*DEMO[:2], np.pad(dn.Detector(*DEMO[:2])(DEMO[2]).image, ((0, 0), (0, 90), (0, 0))), darknet=darknet, save="c.npz")
+    result = dn.verify(
+        *DEMO[:2],
+        np.pad(dn.Detector(*DEMO[:2])(DEMO[2]).image, ((0, 0), (0, 90), (0, 0))),
+        darknet=darknet,
+        save="c.npz",
+    )
     assert (result.fork, result.verdict) == ("pjreddie", "explained")
     assert "pjreddie's letterbox" in result.causes
     assert dn.verify(*DEMO[:2], against="c.npz").causes == result.causes
@@ -94,7 +106,11 @@ def test_other_builds():
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("darknet", "#!/bin/sh\necho out of memory\nkill -SEGV $$", "crashed with SIGSEGV. Its last lines:\n  out of memory"),
+        (
+            "darknet",
+            "#!/bin/sh\necho out of memory\nkill -SEGV $$",
+            "crashed with SIGSEGV. Its last lines:\n  out of memory",
+        ),
         ("darknet", "#!/bin/sh\nexec sleep 60", "did not finish in 1 s"),
         ("darknet", "#!/bin/sh\necho hello", "may not be Darknet"),
         ("notes.txt", "hello", "not a Darknet executable or library"),
@@ -104,4 +120,6 @@ def test_other_builds():
 def test_a_bad_darknet_gives_a_clear_message(name, content, message, model, cli):
     write(Path(name), content).chmod(0o755)
     timeout = 1 if "sleep" in content else 60
-    assert message in cli("verify", *model, "--darknet", name, "--timeout", timeout, "--engine", "torch", status=1).stderr
+    assert (
+        message in cli("verify", *model, "--darknet", name, "--timeout", timeout, "--engine", "torch", status=1).stderr
+    )

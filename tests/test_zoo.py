@@ -10,8 +10,10 @@ import torch
 from support import ROOT, SHARED, shared, tolerates_warnings
 
 import darknet_py as dn
+from darknet_py._engines.choice import Request, start_engine
 from darknet_py._errors import Report
 from darknet_py._graph import open_graph, read_graph
+from darknet_py._model import as_model
 
 pytestmark = tolerates_warnings
 
@@ -50,6 +52,18 @@ def test_network_matches_c(name, tmp_path):
             assert output.numel() == size
             samples = output.flatten().cpu().numpy()[synth.positions(index, size)]
             assert np.abs(samples - c["samples"][index]).max() <= 1e-3 * rms, f"layer {index}"
+    if name in FAMILIES:
+        check_engines(net, x, c)
+
+
+def check_engines(net, x, c):
+    size = x.shape[3], x.shape[2]
+    for name in ("torch", "onnxruntime", "openvino"):
+        engine = start_engine(Request(net, as_model(net, None, size), name, "fp32", "cpu"))
+        outputs = engine.forward(engine.take(x.permute(0, 2, 3, 1).contiguous().cpu().numpy()))
+        for index, output in zip(net._graph.outputs, outputs if name == "torch" else outputs[0], strict=True):
+            samples = np.asarray(output).ravel()[synth.positions(index, c["sizes"][index])]
+            assert np.abs(samples - c["samples"][index]).max() <= 1e-3 * c["rms"][index], f"{name}, layer {index}"
 
 
 def test_the_generator_writes_the_bundled_cfgs(tmp_path):

@@ -17,7 +17,8 @@ from . import console, options
 @click.option("--dynamic-batch", is_flag=True, help="Take any batch size.")
 @click.option("--dynamic-size", is_flag=True, help="Take any height and width that the graph allows.")
 @click.option("--raw", is_flag=True, help="Give what the heads receive, undecoded.")
-@click.option("--precision", default="fp32", show_default=True, help="fp32 or fp16.")
+@click.option("--precision", default="fp32", show_default=True, help="fp32, fp16 or int8.")
+@options.calibrate
 @click.option("--opset", type=click.IntRange(min=1), help="The ONNX opset.  [default: 18]")
 @click.option(
     "--layers", type=click.IntRange(min=1), metavar="N", help="Keep the first N layers, as C's `partial` does."

@@ -10,7 +10,8 @@ import click
 
 from .. import __version__
 from .._errors import DarknetError
-from . import console, conversion, files, predict, training
+from .._machine import allowed_cpus
+from . import console, conversion, files, predict, speed, training
 
 _INTERRUPTED = 130
 
@@ -23,6 +24,8 @@ class _Program(click.Group):
         # OpenCV and FFmpeg would print their own account of each failure that we report.
         os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+        if allowed_cpus() < (os.cpu_count() or 1):  # torch does not see a container's quota
+            os.environ.setdefault("OMP_NUM_THREADS", str(allowed_cpus()))
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             with console.showing_library_messages():
@@ -52,6 +55,7 @@ class _Program(click.Group):
         training.anchors,
         conversion.convert,
         conversion.verify,
+        speed.bench,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )

@@ -34,11 +34,13 @@ device = click.option("--device", help="cpu, cuda, cuda:N or mps.  [default: a G
 names = click.option("--names", metavar="FILE", help="A .names or .data file with the class names.")
 json = click.option("--json", "json_file", metavar="FILE", help="Write the results as JSON; - is stdout.")
 letterbox = click.option("--letterbox/--no-letterbox", default=None, help="Keep the aspect ratio with grey borders.")
+calibrate = click.option("--calibrate", metavar="SOURCE", help="For int8: pictures like those that the model will see.")
 inference = together(
     device,
     size,
-    click.option("--engine", default="auto", show_default=True, help="auto or torch."),
-    click.option("--precision", default="fp32", show_default=True, help="fp32."),
+    click.option("--engine", default="auto", show_default=True, help="auto, torch, compile, onnxruntime or openvino."),
+    click.option("--precision", default="fp32", show_default=True, help="fp32, fp16, bf16 or int8."),
+    calibrate,
     letterbox,
 )
 

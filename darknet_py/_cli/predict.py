@@ -38,9 +38,10 @@ def detect(
     from .layouts import detection_entry, detection_lines, shown
     from .run import Run
 
-    detector = Detector(cfg, weights, **settings)
     folder = None if no_save else out or "predictions"
-    with Run(sources, json_file, protected=[cfg, weights, settings["names"]], out=folder) as run:
+    run = Run(sources, json_file, protected=[cfg, weights, settings["names"]], out=folder)
+    detector = run.predictor(Detector, cfg, weights, settings)
+    with run:
         annotator = run.enter(Annotator(run, folder, saves_live=out is not None))
         for found in map(shown, run.results(detector)):
             run.report(detection_lines(found), detection_entry(found))
@@ -61,8 +62,9 @@ def classify(
     from .layouts import classification_entry, classification_lines
     from .run import Run
 
-    classifier = Classifier(cfg, weights, **settings)
-    with Run(sources, json_file, protected=[cfg, weights, settings["names"]]) as run:
+    run = Run(sources, json_file, protected=[cfg, weights, settings["names"]])
+    classifier = run.predictor(Classifier, cfg, weights, settings)
+    with run:
         for ranked in run.results(classifier):
             run.report(classification_lines(ranked[:top]), classification_entry(ranked[:top]))
 

@@ -3,21 +3,33 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from types import TracebackType
-from typing import Self, TextIO, TypeVar
+from typing import Any, Self, TextIO, TypeVar
 
 from .._errors import DarknetError
 from .._formats.files import as_path, atomic
 from .._media.sources import expand, is_video
 from .._media.video import Live, length_of
-from .._predict.predictor import Predictor
+from .._predict.predictor import Predictor, is_brief_job
 from . import console
 from .layouts import Entry
 
 T = TypeVar("T")
+
+_BRIEF_JOB = 200  # pictures
+
+
+def start_predictor(
+    kind: Callable[..., T], cfg: str, weights: str | None, settings: dict[str, Any], pictures: int | None
+) -> T:
+    token = is_brief_job.set(pictures is not None and pictures < _BRIEF_JOB)
+    try:
+        return kind(cfg, weights, **settings)
+    finally:
+        is_brief_job.reset(token)
 
 
 class Run:
@@ -27,6 +39,7 @@ class Run:
         self, sources: Sequence[str], json_file: str | None, protected: Iterable[str | None], out: str | None = None
     ) -> None:
         self._failures = self._entries = 0
+        self._early_errors: list[DarknetError] = []
         self._json_file = json_file
         self._json: TextIO | None = None
         self._open = ExitStack()
@@ -66,6 +79,12 @@ class Run:
             raise DarknetError(f"{path} is an input, and would be overwritten; choose another {option}")
         return path
 
+    def predictor(self, kind: Callable[..., T], cfg: str, weights: str | None, settings: dict[str, Any]) -> T:
+        predictor = start_predictor(kind, cfg, weights, settings, self._length())
+        for error in self._early_errors:  # only now, so that swapped arguments are told as such
+            self._fail(error)
+        return predictor
+
     def results(self, predictor: Predictor[T]) -> Iterator[T]:
         bar = self.enter(console.progress_bar(total=self._length(), unit=" pictures"))
         for result in predictor.stream(self.items, on_error=self._fail):  # type: ignore[arg-type]
@@ -86,7 +105,7 @@ class Run:
         console.note(f"error: {error}")
 
     def _expand(self, source: str, out: str | None) -> list[Path | Live]:
-        items = [item for item in expand(source, self._fail) if isinstance(item, Path | Live)]
+        items = [item for item in expand(source, self._early_errors.append) if isinstance(item, Path | Live)]
         if out is None or (os.path.isfile(path := as_path(source))):
             return items
         # A folder or glob that takes in the output folder would bring the last run's pictures.

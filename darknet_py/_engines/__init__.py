@@ -1,1 +1,1 @@
-"""Ways to run a network for inference. An engine takes a batch and gives what the heads receive."""
+"""Ways to run a network for inference. The runtimes need torch only to build what they then keep in a cache."""

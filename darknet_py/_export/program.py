@@ -44,3 +44,25 @@ def expected_outputs(network: Network, images: Tensor, raw: bool) -> tuple[Tenso
 
 def _finished(heads: Sequence[nn.Module], received: Sequence[Tensor], images: Tensor) -> tuple[Tensor, ...]:
     return decode(heads, received, (images.shape[3], images.shape[2])) if heads else tuple(x.float() for x in received)
+
+
+class Body(Program):
+    """For the engines: from pictures as (N, H, W, C) to what the heads receive."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(network, raw=True)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        return super().forward(images.permute(0, 3, 1, 2))
+
+
+class Decoder(nn.Module):
+    """For the engines: from what the heads receive to boxes, scores and objectness, or to probabilities."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.heads = nn.ModuleList(network._layers[head.index].for_inference() for head in network._graph.heads)
+        self._size = network.size
+
+    def forward(self, *received: Tensor) -> tuple[Tensor, ...]:
+        return decode(list(self.heads), received, self._size, with_objectness=True)

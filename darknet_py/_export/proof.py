@@ -17,7 +17,7 @@ from .program import expected_outputs, output_names
 
 Runner = Callable[[Floats], Sequence[Any]]
 
-TOLERANCES = {"fp32": 1e-3, "fp16": 5e-2}
+TOLERANCES = {"fp32": 1e-3, "fp16": 5e-2, "int8": 0.4}
 
 
 def trial_input(graph: Graph, batch: int, size: Size) -> Floats:
@@ -40,7 +40,7 @@ def other_size(graph: Graph) -> Size:
     raise DarknetError(f"{graph.file} runs at {width}x{height} alone, so its size cannot be dynamic")
 
 
-def largest_difference(network: Network, runner: Runner, x: Floats, raw: bool) -> float:
+def largest_difference(network: Network, runner: Runner, x: Floats, raw: bool, scores_only: bool = False) -> float:
     """Boxes and scores are compared as they are up to 1, and relatively beyond. Raw heads are relative to their rms."""
     differences = []
     expected = expected_outputs(network, torch.from_numpy(x), raw)
@@ -55,7 +55,8 @@ def largest_difference(network: Network, runner: Runner, x: Floats, raw: bool) -
             if name.startswith("head")
             else np.abs(wanted).clip(min=1)
         )
-        differences.append((np.abs(theirs - wanted) / unit).max())
+        if not (scores_only and name == "boxes"):
+            differences.append((np.abs(theirs - wanted) / unit).max())
     return float(np.max(differences))
 
 

@@ -14,7 +14,7 @@ import torch
 from .._errors import DarknetError
 from .._extras import quietly_import
 from .._graph import Graph
-from .._machine import allowed_cpus
+from .._machine import allowed_threads
 from .program import Program
 from .proof import Runner
 
@@ -49,26 +49,18 @@ def write_onnx(
     quietly_import("onnx_ir").save(exported.model, path)
 
 
-def quick_onnx(program: Program, graph: Graph, outputs: list[str]) -> bytes:
+def quick_onnx(module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> bytes:
     """At one size and batch, by torch's older exporter, which takes a tenth of the time."""
     file: Any = io.BytesIO()
-    with _exporting(), torch.no_grad():
-        torch.onnx.export(
-            program,
-            (_example(graph, {}),),
-            file,
-            input_names=["images"],
-            output_names=outputs,
-            opset_version=17,
-            dynamo=False,
-        )
+    with hushed():
+        torch.onnx.export(module.eval(), inputs, file, opset_version=17, dynamo=False)
     return file.getvalue()
 
 
 def onnx_runner(path: Path) -> Runner:
     runtime = quietly_import("onnxruntime")
     options = runtime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = allowed_cpus(), 3
+    options.intra_op_num_threads, options.log_severity_level = allowed_threads(), 3
     session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda x: session.run(None, {"images": x})
 
@@ -92,15 +84,22 @@ def _example(graph: Graph, axes: Mapping[int, str]) -> torch.Tensor:
 
 
 @contextmanager
-def _exporting() -> Iterator[None]:
-    """Without the exporters' chatter, and with their failures as one line."""
+def hushed() -> Iterator[None]:
+    """Without the chatter of exporters and quantisers."""
     disabled = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
+    finally:
+        logging.disable(disabled)
+
+
+@contextmanager
+def _exporting() -> Iterator[None]:
+    try:
+        with hushed():
+            yield
     except (RuntimeError, ValueError) as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise DarknetError(f"torch cannot export this model with these options: {cause}") from error
-    finally:
-        logging.disable(disabled)

@@ -39,6 +39,7 @@ class Frame:
     number: int | None = None  # in a video
     time: float | None = None  # seconds into a video
     rate: float | None = None  # a video's frames a second
+    is_live: bool = False
 
     @property
     def size(self) -> tuple[int, int]:

@@ -3,17 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from .._formats.weights import Floats
-from .._sections.base import Size
+from .._sections.base import Fit, Size
 from .pictures import Pixels, as_rgb
-
-Fit = Literal["stretch", "letterbox", "crop"]
 
 LETTERBOX_GREY = 0.5
 _REMAP_IS_EXACT = cv2.getVersionMajor() >= 5  # OpenCV 4 rounds the weights to 1/32
@@ -105,8 +103,13 @@ def without_letterbox(boxes: Floats, picture: Size, size: Size) -> Floats:
 
     C takes off the exact half margin, though it pasted the picture at a whole pixel (correct_yolo_boxes).
     """
-    share = np.array(_resized_size(picture, size, "letterbox"), np.float32) / np.array(size, np.float32)
+    share = covered_share(picture, size)
     return np.concatenate([(boxes[:, :2] - (1 - share) / 2) / share, boxes[:, 2:] / share], axis=1)
+
+
+def covered_share(picture: Size, size: Size) -> Floats:
+    """How much of the input's width and height a letterboxed picture covers."""
+    return np.divide(_resized_size(picture, size, "letterbox"), size, dtype=np.float32)
 
 
 def _resized_size(picture: Size, size: Size, fit: Fit) -> Size:

@@ -4,8 +4,10 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import PIL.Image
@@ -17,6 +19,7 @@ from .._formats.sniff import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from .pictures import Frame, Picture, as_frame
 from .video import Live, read_video
 
+T = TypeVar("T")
 Source = Picture | int | Iterable["Source"]
 Item = Picture | Live  # with any path as a Path
 OnError = Callable[[DarknetError], object]
@@ -48,6 +51,40 @@ def expand(source: Source, on_error: OnError | None) -> Iterator[Item]:
     else:
         with handing_errors_to(on_error):
             yield from _expand_name(source)
+
+
+def frames_of(source: Source, channels: int, on_error: OnError | None) -> Iterator[Frame]:
+    """From files, the next frame is decoded while the caller works on this one."""
+    outcomes = _outcomes(source, channels)
+    names = source if isinstance(source, list | tuple) else [source]
+    are_files = all(isinstance(name, str | os.PathLike) and os.path.exists(name) for name in names)
+    for outcome in _one_ahead(outcomes) if are_files else outcomes:
+        with handing_errors_to(on_error):
+            if isinstance(outcome, DarknetError):
+                raise outcome
+        if isinstance(outcome, Frame):
+            yield outcome
+
+
+def _outcomes(source: Source, channels: int) -> Iterator[Frame | DarknetError]:
+    """Errors take their place among the frames, so that the caller meets them in order and in its own thread."""
+    errors: list[DarknetError] = []
+    for item in expand(source, errors.append):
+        yield from errors
+        errors.clear()
+        with handing_errors_to(errors.append):
+            yield from frames(item, channels)
+        yield from errors
+        errors.clear()
+    yield from errors
+
+
+def _one_ahead(items: Iterator[T]) -> Iterator[T]:
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
 
 
 def frames(item: Item, channels: int) -> Iterator[Frame]:

@@ -44,7 +44,9 @@ def read_video(source: Path | Live, channels: int) -> Iterator[Frame]:
                 break
             image = with_channels(cast(Pixels, decoded), 3)
             seconds = time.monotonic() - started if is_camera else capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            yield Frame(image, with_channels(image, channels), str(source), number, seconds, rate)
+            yield Frame(
+                image, with_channels(image, channels), str(source), number, seconds, rate, isinstance(source, Live)
+            )
     if number == 0:
         raise DarknetError(f"{source}: it opens, but gives no frame that OpenCV can decode")
     if number < 0.9 * stated_length - 1:  # some containers only estimate their length

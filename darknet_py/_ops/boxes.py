@@ -21,14 +21,18 @@ def overlap(a: Tensor, b: Tensor, kind: str) -> Tensor:
     plain = iou(a, b)
     if kind == "iou":
         return plain
-    hull = torch.maximum(_reach(a), _reach(b)).sum(-2)
     if kind == "giou":
-        return plain - 1 + _shared_and_union(a, b)[1] / hull.prod(-1)
-    distance = (a[..., :2] - b[..., :2]).square().sum(-1) / hull.square().sum(-1)
+        return plain - 1 + _shared_and_union(a, b)[1] / _hull(a, b).prod(-1)
+    distance = distance_share(a, b)
     if kind == "diou":
         return plain - distance**_DISTANCE_EXPONENT
     gap = _aspect_gap(a, b)
     return plain - distance - _aspect_weight(gap, plain) * (2 / math.pi * gap) ** 2
+
+
+def distance_share(a: Tensor, b: Tensor) -> Tensor:
+    """The distance of the centres over the diagonal of the enclosing box, squared."""
+    return (a[..., :2] - b[..., :2]).square().sum(-1) / _hull(a, b).square().sum(-1)
 
 
 def centred(sizes: Tensor) -> Tensor:
@@ -84,6 +88,10 @@ def _reach(box: Tensor) -> Tensor:
     """How far out each edge lies: ((-left, -top), (right, bottom))."""
     centre, half = box[..., :2], box[..., 2:] / 2
     return torch.stack([half - centre, half + centre], dim=-2)
+
+
+def _hull(a: Tensor, b: Tensor) -> Tensor:
+    return torch.maximum(_reach(a), _reach(b)).sum(-2)
 
 
 def _area(sides: Tensor) -> Tensor:

@@ -1,22 +1,23 @@
 """Naming whole pictures."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch import Tensor
 
 from .._class_names import Names
 from .._errors import DarknetError
 from .._formats.files import StrPath
-from .._formats.weights import Floats
 from .._graph import Graph
-from .._load import Device
-from .._media import resize
 from .._media.pictures import Frame
-from .._network import Network
+from .._media.sources import Source
 from .._results import Classifications
 from .._sections.base import Size
 from .predictor import Predictor, require_finite
+
+if TYPE_CHECKING:
+    from .._load import Device
+    from .._network import Network
 
 
 class Classifier(Predictor[Classifications]):
@@ -27,18 +28,18 @@ class Classifier(Predictor[Classifications]):
 
     def __init__(
         self,
-        model: StrPath | Network,
+        model: "StrPath | Network",
         weights: StrPath | None = None,
         *,
         names: Names | None = None,
-        device: Device | None = None,
+        device: "Device | None" = None,
         size: Size | None = None,
         engine: str = "auto",
         precision: str = "fp32",
         letterbox: bool | None = None,
+        calibrate: Source | None = None,
     ) -> None:
-        super().__init__(model, weights, names, device, size, engine, precision)
-        self._letterbox = bool(letterbox)
+        super().__init__(model, weights, names, device, size, engine, precision, letterbox, calibrate)
 
     def _require_suitable(self, graph: Graph) -> None:
         if graph.box_heads or not graph.heads:
@@ -46,12 +47,9 @@ class Classifier(Predictor[Classifications]):
             raise DarknetError(f"{graph.file} has no final [softmax] to classify with; {advice}")
         super()._require_suitable(graph)
 
-    def _fit(self, frame: Frame) -> Floats:
-        return resize.fitted(frame.pixels, self._graph.size, "letterbox" if self._letterbox else "crop")
-
-    def _results(self, outputs: tuple[Tensor, ...], batch: Sequence[Frame]) -> list[Classifications]:
+    def _results(self, outputs: Any, batch: Sequence[Frame]) -> list[Classifications]:
         results = []
-        for scores, frame in zip(self._heads[0](outputs[0].float()).flatten(1).cpu().numpy(), batch, strict=True):
+        for scores, frame in zip(self._engine.decoded(outputs)[0], batch, strict=True):
             require_finite(scores, frame)
             ranking = np.argsort(-scores, kind="stable").astype(np.int64)
             results.append(Classifications(score=scores[ranking], class_id=ranking, _names=self._names, _frame=frame))

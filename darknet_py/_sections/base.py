@@ -30,6 +30,7 @@ NO_TREES = Refused("darknet-py does not support WordTree yet")
 
 
 Size = tuple[int, int]  # width, height
+Fit = Literal["stretch", "letterbox", "crop"]
 
 
 class Shape(NamedTuple):

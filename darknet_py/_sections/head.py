@@ -40,6 +40,11 @@ class Head(Spec):
         return None
 
     @property
+    def objectness_gates(self) -> bool:
+        """Whether a box needs an objectness above the threshold, as it does where class scores stay below 1."""
+        return True
+
+    @property
     def entries(self) -> int:
         return self.box_entries + 1 + self.classes
 

@@ -38,8 +38,8 @@ class HeadLayer(Layer[HeadT_co]):
     def scores(self, activated: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def is_ruled_out(self, predictions: Tensor, thresh: float) -> Tensor:
-        """Which predictions C drops for their objectness alone."""
+    def objectness(self, predictions: Tensor) -> Tensor:
+        """(..., 1), from raw predictions."""
         raise NotImplementedError
 
     def delta(self, x: Tensor, truth: Truth, size: Size, seen: int) -> tuple[Tensor, Tensor]:
@@ -61,12 +61,15 @@ class HeadLayer(Layer[HeadT_co]):
         activated, boxes = self.every_box(x, size)
         return boxes, self.scores(activated)
 
-    def decode_likely(self, x: Tensor, size: Size, thresh: float) -> tuple[Tensor, Tensor, Tensor]:
-        """The picture, box and scores of only those predictions that may pass `thresh`."""
-        predictions, layout = self.predictions(x), self.layout(x)
-        pictures, numbers = torch.nonzero(~self.is_ruled_out(predictions, thresh), as_tuple=True)
-        activated = self.activated(predictions[pictures, numbers].float())
-        return pictures, self.boxes(activated, *layout.place(numbers), layout.grid, size), self.scores(activated)
+    def decode_likely(self, x: Tensor, size: Size, thresh: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The picture, box, scores and objectness of only those predictions that may pass `thresh`."""
+        predictions, layout = self.predictions(x).float(), self.layout(x)
+        objectness = self.objectness(predictions)[..., 0]
+        least = thresh if self.spec.objectness_gates else -torch.inf
+        pictures, numbers = torch.nonzero(~(objectness <= least), as_tuple=True)  # NaN stays, to be reported
+        activated = self.activated(predictions[pictures, numbers])
+        boxes = self.boxes(activated, *layout.place(numbers), layout.grid, size)
+        return pictures, boxes, self.scores(activated), objectness[pictures, numbers]
 
     def every_box(self, x: Tensor, size: Size) -> tuple[Tensor, Tensor]:
         """The activated predictions and their boxes."""

@@ -28,6 +28,11 @@ class Layer(nn.Module, Generic[SpecT_co]):
     def __init__(self, node: Node[SpecT_co], values: Mapping[str, Tensor]) -> None:
         super().__init__()
         self.spec = node.spec
+        self.blur = (
+            Blur(node.spec, node.shape.channels)
+            if isinstance(node.spec, Antialiased) and node.spec.antialiasing
+            else None
+        )
         for param in node.params:
             if param.is_statistic:
                 self.register_buffer(param.name, values[param.name])
@@ -58,9 +63,16 @@ def build_layer(node: Node[Spec], values: Mapping[str, Tensor]) -> Layer[Spec]:
     return layer
 
 
-def blur(x: Tensor, spec: Antialiased) -> Tensor:
-    if not spec.antialiasing:
-        return x
-    taps = x.new_tensor(spec.blur_taps)
-    kernel = torch.outer(taps, taps).repeat(x.shape[1], 1, 1, 1)
-    return F.conv2d(x, kernel, None, spec.strides, spec.blur_padding, groups=x.shape[1])
+class Blur(nn.Module):
+    """The second half of an antialiased layer, which takes the real stride."""
+
+    kernel: Tensor
+
+    def __init__(self, spec: Antialiased, channels: int) -> None:
+        super().__init__()
+        taps = torch.tensor(spec.blur_taps)
+        self.register_buffer("kernel", torch.outer(taps, taps).repeat(channels, 1, 1, 1), persistent=False)
+        self._geometry = spec.strides, spec.blur_padding, 1, channels
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x, self.kernel, None, *self._geometry)

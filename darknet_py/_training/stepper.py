@@ -11,13 +11,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from .._errors import DarknetError
 from .._network import Network
-from .._ops.precision import full_precision
+from .._ops.precision import DTYPES, full_precision
 from .loader import MiniBatch
 from .optimizer import Optimizer
 from .schedule import Stream, learning_rate, random_for
 from .team import Team
-
-PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 _FIRST_FP16_SCALE, _FP16_GROWTH_EVERY = 1024.0, 2000
 _PICTURES_NAMED = 64
@@ -28,7 +26,7 @@ class Stepper:
         network.to(team.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.network, self.optimizer = network, Optimizer(network)
         self.scale = _FIRST_FP16_SCALE if precision == "fp16" else 1.0  # keeps small gradients from becoming 0
-        self._team, self._seed, self._dtype, self._net = team, seed, PRECISIONS[precision], network._graph.net
+        self._team, self._seed, self._dtype, self._net = team, seed, DTYPES[precision], network._graph.net
         self._statistics = [tensor for name, tensor in network.named_buffers() if name.endswith(("mean", "variance"))]
         self._model: nn.Module = network
         self._blocked: set[int] | None = None

@@ -17,6 +17,7 @@ from .._load import Device, pick_device
 from .._machine import allowed_cpus
 from .._model import open_model
 from .._network import Network
+from .._ops.precision import DTYPES
 from .._predict.detector import fraction
 from .._sections.base import Size
 from .checkpoints import Checkpoints, Counters, State, read_state
@@ -25,7 +26,7 @@ from .loader import MiniBatches
 from .run import Run
 from .schedule import Sizes, Stream, random_for
 from .start import starting_network
-from .stepper import PRECISIONS, Stepper
+from .stepper import Stepper
 from .task import read_task
 from .team import Team, joined
 
@@ -75,8 +76,8 @@ def train(
     overrides = {"max_batches": max_batches, "batch": batch, "subdivisions": subdivisions}
     _require_counts(1, **overrides)
     _require_counts(0, seed=seed, workers=workers)
-    if precision not in PRECISIONS:
-        raise DarknetError(f"training takes the precision {' or '.join(PRECISIONS)}, not {precision!r}")
+    if precision not in DTYPES:
+        raise DarknetError(f"training takes the precision {' or '.join(DTYPES)}, not {precision!r}")
     opened = open_model(model, weights, size)
     graph, file = opened.graph, opened.weights
     graph = replace(graph, net=replace(graph.net, **{key: value for key, value in overrides.items() if value}))  # type: ignore[arg-type]

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,7 +17,8 @@ from .._errors import DarknetError
 from .._formats.files import explaining
 from .._graph import Graph
 from .._media.pictures import Pixels, as_rgb, write_picture
-from .._media.resize import Fit, fitted
+from .._media.resize import fitted
+from .._sections.base import Fit
 from . import bridge
 from .evidence import INPUT, Evidence, Output, Rows
 
@@ -123,7 +125,9 @@ class CDarknet:
         return np.array(rows, float).reshape(-1, 6)
 
     def _run(self, command: list[str], scratch: Path) -> str:
-        headless = {key: value for key, value in os.environ.items() if key not in ("DISPLAY", "WAYLAND_DISPLAY")}
+        headless = {key: value for key, value in os.environ.items() if not re.match("(WAYLAND_)?DISPLAY|QT_QPA", key)}
+        if not self.is_library and shutil.which("stdbuf"):  # or what it printed is lost when it then aborts
+            command = ["stdbuf", "-oL", *command]
         with explaining(self.path, "run"), (scratch / "output.txt").open("w+", errors="replace") as log:
             try:
                 status = subprocess.run(
@@ -142,7 +146,7 @@ class CDarknet:
         if status == bridge.NOT_DARKNET and self.is_library:
             raise self._failure("is not a Darknet library that loads here", output)
         # pjreddie's has no -dont_show, so with OpenCV and no display it fails once it has printed its results.
-        if status and "cannot open display" not in output:
+        if status and not re.search("(?s)Predicted in.*(open display|connect to display)", output):
             raise self._failure(
                 f"crashed with {signal.Signals(-status).name}" if status < 0 else f"failed with exit status {status}",
                 output,

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from .._media.pictures import Pixels
-from .._media.resize import Fit, fitted, without_letterbox
+from .._media.resize import fitted, without_letterbox
 from .._network import Network, decode
 from .._nms import select
+from .._sections.base import Fit
 from .._sections.elementwise.spec import Cost
 from .c_darknet import NMS, TOP
 from .evidence import INPUT, Evidence, Rows
-from .matching import TOLERANCES, Match, match
+from .matching import TOLERANCES, Match, Results, match, rows_of
 from .quirks import QUIRKS, AnyLayer, Quirk
 
 LAYER_TOLERANCE = 1e-3  # of the layer's rms
@@ -38,7 +39,9 @@ class Comparison:
         return not self.parted and not (self.results and self.results.unmatched)
 
     def is_closer_than(self, other: "Comparison") -> bool:
-        """It must mend the first layer that parts, or most of that layer's error, or else the results."""
+        """It must mend a layer, or most of the error of the first that parts, or else the results."""
+        if set(self.parted) < set(other.parted):
+            return True
         if other.parted:
             first = other.parted[0]
             return min(self.parted, default=first) >= first and self.errors[first] < other.errors[first] / 2
@@ -92,10 +95,10 @@ def compare(network: Network, evidence: Evidence, fit: Fit, quirks: Sequence[Qui
         output = layer(*(outputs[source] for source in node.sources))
         outputs[node.index] = output if isinstance(node.spec, Cost) else judged(node.index, output)
     found = _results(network, layers, [outputs[index] for index in graph.outputs], evidence, fit)
-    return Comparison(errors, found, match_results(found, evidence.found, evidence, "fp32"))
+    return Comparison(errors, found.kept, match_results(found, evidence.found, evidence, "fp32"))
 
 
-def match_results(ours: Rows, theirs: Rows | None, evidence: Evidence, precision: str) -> Match | None:
+def match_results(ours: Results, theirs: Rows | None, evidence: Evidence, precision: str) -> Match | None:
     return None if theirs is None else match(ours, theirs, evidence.thresh, TOLERANCES[precision] + evidence.rounding)
 
 
@@ -111,10 +114,10 @@ def workable_thresh(network: Network, pixels: Pixels, fit: Fit) -> float:
     return max(_USUAL_THRESH, float(scores[_MOST_CANDIDATES]) if len(scores) > _MOST_CANDIDATES else 0)
 
 
-def _results(network: Network, layers: list[AnyLayer], received: list[Tensor], evidence: Evidence, fit: Fit) -> Rows:
+def _results(network: Network, layers: list[AnyLayer], received: list[Tensor], evidence: Evidence, fit: Fit) -> Results:
     graph = network._graph
     if not graph.heads:
-        return np.empty((0, 6))
+        return Results(np.empty((0, 6)), np.empty((0, 6)))
     heads = [layers[head.index] for head in graph.heads]
     *boxes, scores = (part[0].numpy() for part in decode(heads, received, graph.size))
     if not boxes:
@@ -122,9 +125,10 @@ def _results(network: Network, layers: list[AnyLayer], received: list[Tensor], e
     height, width = evidence.pixels.shape[:2]
     relative = without_letterbox(boxes[0], (width, height), graph.size) if fit == "letterbox" else boxes[0]
     with np.errstate(all="ignore"):
-        kept, labels = select(relative, scores, evidence.thresh, NMS, heads[-1].spec.nms_exponent)
-    return np.column_stack([labels, scores[kept, labels], relative[kept]]).astype(float)
+        kept = select(relative, scores, evidence.thresh, NMS, heads[-1].spec.nms_exponent)
+    return Results(rows_of(relative, scores, kept), rows_of(relative, scores, np.nonzero(scores > evidence.thresh)))
 
 
-def ranked_rows(classes: np.ndarray, scores: np.ndarray) -> Rows:
-    return np.column_stack([classes, scores, np.full((len(classes), 4), np.nan)])
+def ranked_rows(classes: np.ndarray, scores: np.ndarray) -> Results:
+    rows = np.column_stack([classes, scores, np.full((len(classes), 4), np.nan)])
+    return Results(rows, rows)

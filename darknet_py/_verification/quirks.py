@@ -13,8 +13,7 @@ from torch import Tensor
 
 from .._formats.weights import Floats
 from .._media.pictures import Pixels, as_rgb
-from .._media.resize import Fit
-from .._sections.base import Size
+from .._sections.base import Fit, Size
 from .._sections.convolutional.module import Convolutional
 from .._sections.layer import BATCH_NORM_EPSILON, Layer
 from .._sections.pooling.module import Maxpool

@@ -4,26 +4,26 @@ import hashlib
 import json as jsonlib
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from .._errors import DarknetError, warn
 from .._formats.files import StrPath, as_path, atomic, require_not_input, sha256_of
-from .._load import Device, network_on
+from .._load import Device, network_of
 from .._media.pictures import Pixels, seeded_picture
-from .._media.resize import Fit
 from .._media.sources import Source, expand, frames
 from .._model import as_model
 from .._network import Network
 from .._predict.classifier import Classifier
 from .._predict.detector import Detector
-from .._sections.base import Size
+from .._sections.base import Fit, Size
 from .c_darknet import TOP, CDarknet
-from .comparison import explain, match_results, ranked_rows, workable_thresh
-from .evidence import Evidence, Rows, read_recording, write_recording
+from .comparison import compare, explain, match_results, ranked_rows, workable_thresh
+from .evidence import Evidence, read_recording, write_recording
+from .matching import Results, rows_of
 from .report import PictureReport, Verification
 
 _SEEDED_SIZE = (640, 360)
@@ -44,6 +44,7 @@ def verify(
     engine: str = "auto",
     precision: str = "fp32",
     letterbox: bool | None = None,
+    calibrate: Source | None = None,
 ) -> Verification:
     """Compare a model with the user's own C Darknet, or with a recording of it. See `darknet-py verify`."""
     if (darknet is None) == (against is None):
@@ -53,10 +54,9 @@ def verify(
             require_not_input(as_path(path), [model, weights, darknet, against, *_listed(images)], option)
     about, recorded = read_recording(as_path(against)) if against is not None else ({}, [])
     opened = as_model(model, weights, size or about.get("size"))
-    graph, network = opened.graph, network_on(model, opened, torch.device("cpu"))
-    if letterbox is None:
-        letterbox = about.get("letterbox", graph.net.letter_box and bool(graph.box_heads))
-    fit: Fit = "letterbox" if letterbox else "crop" if graph.heads and not graph.box_heads else "stretch"
+    graph, network = opened.graph, network_of(model, opened)
+    fit = graph.fit(about.get("letterbox") if letterbox is None else letterbox)
+    letterbox = fit == "letterbox"
     options = {
         "names": list(map(str, range(graph.classes))),
         "device": device,
@@ -64,6 +64,7 @@ def verify(
         "engine": engine,
         "precision": precision,
         "letterbox": letterbox,
+        "calibrate": calibrate,
     }
     fast_path = _FastPath(model, weights, network, options)
 
@@ -81,7 +82,9 @@ def verify(
         reports, kept = [], []
         for evidence in pictures:
             plain, closest, causes = explain(network, evidence, fit)
-            expected = evidence.found if plain.agrees and evidence.found is not None else plain.found
+            # Where C goes its own way, the fast path is held to the plain network instead.
+            is_c_usable = plain.agrees and evidence.found is not None
+            expected = evidence.found if is_c_usable else compare(network, replace(evidence, layers={}), fit, []).found
             fast = match_results(fast_path(evidence), expected, evidence, precision) if graph.heads else None
             reports.append(PictureReport(evidence.name, plain, closest, [cause.name for cause in causes], fast))
             kept += [evidence.sampled()] if save is not None else []
@@ -106,11 +109,14 @@ class _FastPath:
         self._predictor = kind(model, weights, **options) if network._graph.heads else None
         self.engine = self._predictor.engine if self._predictor else "torch"
 
-    def __call__(self, evidence: Evidence) -> Rows:
+    def __call__(self, evidence: Evidence) -> Results:
         if isinstance(self._predictor, Detector):
             self._predictor._thresh = evidence.thresh
             found = self._predictor(evidence.pixels)
-            return np.column_stack([found.class_id, found.score, found._relative_boxes]).astype(float)
+            boxes, scores = found._candidates.boxes, found._candidates.scores
+            return Results(
+                rows_of(boxes, scores, (found._candidate, found.class_id)), rows_of(boxes, scores, scores.nonzero())
+            )
         assert self._predictor
         ranked = self._predictor(evidence.pixels)[:TOP]
         return ranked_rows(ranked.class_id, ranked.score)

@@ -7,6 +7,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +28,9 @@ def cfg_number(cfg: str, key: str) -> int:
 def darknet_py(path: str, cfg: str, weights: str, bgr: Any) -> Job:
     import darknet_py as dn
 
-    engine, precision = path.split(":")
-    detector = dn.Detector(cfg, weights, engine=engine, precision=precision, device="cpu")
+    engine, precision, pictures = path.split(":", 2)
+    calibrate = pictures if precision == "int8" else None
+    detector = dn.Detector(cfg, weights, engine=engine, precision=precision, device="cpu", calibrate=calibrate)
     return lambda: detector(bgr)
 
 
@@ -55,6 +57,31 @@ def opencv(_: str, cfg: str, weights: str, bgr: Any) -> Job:
     model: Any = cv2.dnn.DetectionModel(weights, cfg)
     model.setInputParams(1 / 255, (cfg_number(cfg, "width"), cfg_number(cfg, "height")), swapRB=True)
     return lambda: model.detect(bgr, THRESH, NMS)
+
+
+def our_forward(_: str, cfg: str, weights: str, bgr: Any) -> Job:
+    import darknet_py as dn
+
+    engine = dn.Detector(cfg, weights, device="cpu")._engine  # the public interface has no stages
+    x = engine.prepare([bgr], "stretch")
+    return lambda: engine.forward(x)
+
+
+def onnxruntime_forward(onnx: str, cfg: str, _: str, bgr: Any) -> Job:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    session, x = import_module("onnxruntime").InferenceSession(onnx), blob(cfg, bgr)
+    return lambda: session.run(None, {"images": x})
+
+
+def openvino_forward(onnx: str, cfg: str, _: str, bgr: Any) -> Job:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    model = import_module("openvino").Core().compile_model(onnx, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    x = blob(cfg, bgr)
+    return lambda: model(x)
+
+
+def blob(cfg: str, bgr: Any) -> Any:
+    return cv2.dnn.blobFromImage(bgr, 1 / 255, (cfg_number(cfg, "width"), cfg_number(cfg, "height")), swapRB=True)
 
 
 def burst(job: Job, seconds: float) -> float:

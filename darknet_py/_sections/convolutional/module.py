@@ -1,3 +1,4 @@
+import copy
 from collections.abc import Sequence
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 from ..._ops.activations import activate
 from ..._ops.fused_conv import FusedConv, Geometry
 from ..base import Spec
-from ..layer import BATCH_NORM_EPSILON, Layer, blur
+from ..layer import BATCH_NORM_EPSILON, Layer
 from . import spec
 
 
@@ -32,12 +33,12 @@ class Convolutional(Layer[spec.Convolutional]):
         else:
             x = F.conv2d(x, owner.weight, owner.bias, *self._geometry)
         x = F.leaky_relu_(x, 0.1) if self.spec.activation == "leaky" else activate(x, self.spec.activation)
-        return blur(x, self.spec)
+        return self.blur(x) if self.blur else x
 
     def for_inference(self) -> nn.Module:
         weight, bias = self.owner.folded()
         conv = FusedConv(weight, bias, self._geometry, self.spec.activation)
-        return nn.Sequential(conv, _Blur(self.spec)) if self.spec.antialiasing else conv
+        return nn.Sequential(conv, copy.deepcopy(self.blur)) if self.blur else conv
 
     @torch.no_grad()
     def folded(self) -> tuple[Tensor, Tensor]:
@@ -52,12 +53,3 @@ class Convolutional(Layer[spec.Convolutional]):
         spec = self.spec
         padding = spec.border * spec.spacing
         return Geometry(spec.window_strides, (padding, padding), (spec.spacing, spec.spacing), spec.groups)
-
-
-class _Blur(nn.Module):
-    def __init__(self, settings: spec.Convolutional) -> None:
-        super().__init__()
-        self.spec = settings
-
-    def forward(self, x: Tensor) -> Tensor:
-        return blur(x, self.spec)

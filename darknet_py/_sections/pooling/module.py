@@ -2,7 +2,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..layer import Layer, blur
+from ..layer import Layer
 from . import spec
 
 
@@ -10,7 +10,8 @@ class Maxpool(Layer[spec.Maxpool]):
     def forward(self, x: Tensor) -> Tensor:
         if self.spec.maxpool_depth:
             return self._across_channels(x)
-        return blur(self._across_pixels(x), self.spec)
+        x = self._across_pixels(x)
+        return self.blur(x) if self.blur else x
 
     def _across_pixels(self, x: Tensor) -> Tensor:
         size, strides = self.spec.window, self.spec.window_strides

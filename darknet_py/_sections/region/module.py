@@ -31,9 +31,8 @@ class Region(HeadLayer[spec.Region]):
             objectness = objectness * (objectness >= 0.5)
         return objectness * activated[..., 5:]
 
-    def is_ruled_out(self, predictions: Tensor, thresh: float) -> Tensor:
-        too_low = predictions[..., 4].float().sigmoid() <= thresh
-        return too_low & self.spec.softmax  # without softmax, class scores are raw and can make up for it
+    def objectness(self, predictions: Tensor) -> Tensor:
+        return predictions[..., 4:5].sigmoid()
 
     def delta(self, x: Tensor, truth: Truth, size: Size, seen: int) -> tuple[Tensor, Tensor]:
         delta, cost = RegionLoss(self.spec, *self.every_box(x, size), self.layout(x))(truth, seen)

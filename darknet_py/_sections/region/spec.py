@@ -42,6 +42,10 @@ class Region(Head):
     def box_entries(self) -> int:
         return self.coords
 
+    @property
+    def objectness_gates(self) -> bool:
+        return self.softmax
+
     def faults(self, earlier: Sequence[Spec | None]) -> Iterable[Fault]:
         yield from super().faults(earlier)
         if self.coords != 4:

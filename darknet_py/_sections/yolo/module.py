@@ -20,8 +20,8 @@ class MaskedHead(HeadLayer[MaskedT_co]):
         by_anchor = x.unflatten(1, (-1, self.spec.entries))
         return self.activated(by_anchor.movedim(2, -1)).movedim(-1, 2).flatten(1, 2)
 
-    def is_ruled_out(self, predictions: Tensor, thresh: float) -> Tensor:
-        return self.squashed(predictions[..., self.spec.box_entries].float()) <= thresh
+    def objectness(self, predictions: Tensor) -> Tensor:
+        return self.squashed(predictions[..., self.spec.box_entries : self.spec.box_entries + 1])
 
     def delta(self, x: Tensor, truth: Truth, size: Size, seen: int) -> tuple[Tensor, Tensor]:
         delta, cost = self.loss(self.spec, *self.every_box(x, size), self.layout(x), size)(truth)

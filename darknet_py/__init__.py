@@ -19,6 +19,8 @@ __all__ = [
     "Training",
     "Verification",
     "convert",
+    "darknet",
+    "dnn",
     "evaluate",
     "load",
     "train",
@@ -44,6 +46,7 @@ _HOMES = {
 }
 
 if _TYPE_CHECKING:
+    from . import darknet, dnn
     from ._convert import Conversion, convert
     from ._evaluate import evaluate
     from ._load import load
@@ -58,6 +61,8 @@ if _TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name in ("darknet", "dnn"):
+            return _import_module(f".{name}", __name__)
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(_import_module(_HOMES[name], __name__), name)

@@ -13,6 +13,8 @@ from ._graph import Graph
 
 Names = StrPath | Iterable[str]
 
+_GIVEN = "the given list"
+
 _log = logging.getLogger(__package__)
 
 # The classes of the two data sets, in the order and spelling that Darknet's models were trained with.
@@ -33,6 +35,7 @@ _BUILT_IN = {
     "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor",
 ),
 }  # fmt: skip
+VOC_NAMES = _BUILT_IN["VOC"]
 
 
 def class_names(given: Names | None, graph: Graph, weights: Path | None) -> list[str]:
@@ -44,12 +47,13 @@ def class_names(given: Names | None, graph: Graph, weights: Path | None) -> list
         origin = str(names_file(as_path(given), report))
         names = read_names(Path(origin), report)
     elif isinstance(given, Iterable) and not isinstance(given, dict | set):
-        names, origin = [str(name) for name in given], "the given list"
+        names, origin = [str(name) for name in given], _GIVEN
     else:
         raise DarknetError(f"names must be a list, a .names file or a .data file, not {type(given).__name__}")
     check_names(names, origin, graph, report)
     report.deliver()
-    _log.info("class names: %s", origin)
+    if origin != _GIVEN:
+        _log.info("class names: %s", origin)
     return names[: graph.classes]
 
 

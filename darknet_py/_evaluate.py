@@ -95,10 +95,14 @@ def iou_thresholds(given: float | str | tuple[float, float]) -> tuple[float, ...
     return tuple(round(ends[0] + _IOU_STEP * step, 6) for step in range(int((ends[-1] - ends[0]) / _IOU_STEP + 1.001)))
 
 
+def coco_image_id(source: str) -> int | str:
+    """The number that the picture's name ends in, or else its name."""
+    stem = Path(source).stem
+    return int(digits[0]) if (digits := re.search(r"[0-9]{1,18}$", stem)) else stem
+
+
 def coco_results(found: Detections, categories: list[int]) -> Iterator[dict[str, Any]]:
-    """The picture's id is the number that its name ends in, or else its name."""
-    stem = Path(str(found.source)).stem
-    image_id = int(digits[0]) if (digits := re.search(r"[0-9]{1,18}$", stem)) else stem
+    image_id = coco_image_id(str(found.source))
     for (left, top, right, bottom), label, score in zip(
         found.clipped().xyxy.tolist(), found.class_id, found.score.tolist(), strict=True
     ):

@@ -5,6 +5,7 @@ import os
 import platform
 import sys
 from contextlib import suppress
+from importlib import import_module
 from math import ceil
 from pathlib import Path
 
@@ -39,3 +40,7 @@ def may_have_gpu() -> bool:
     return sys.platform != "linux" or any(
         map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/nvgpu", "/dev/nvhost-ctrl"))
     )
+
+
+def has_cuda() -> bool:
+    return may_have_gpu() and import_module("torch").cuda.is_available()

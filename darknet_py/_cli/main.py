@@ -12,11 +12,15 @@ from .. import __version__
 from .._errors import DarknetError
 from .._machine import allowed_cpus
 from . import console, conversion, files, predict, speed, training
+from .c_style.commands import COMMANDS, with_command_first
 
 _INTERRUPTED = 130
 
 
 class _Program(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, with_command_first(args))
+
     def invoke(self, ctx: click.Context) -> Any:
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
@@ -56,6 +60,7 @@ class _Program(click.Group):
         conversion.convert,
         conversion.verify,
         speed.bench,
+        *COMMANDS,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )

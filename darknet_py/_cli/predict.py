@@ -6,11 +6,12 @@ from typing import Any
 import click
 
 from . import console, options
+from .c_style.commands import WithCFlags
 
 _DEMO = Path(__file__).parent.parent / "_demo"
 
 
-@click.command()
+@click.command(cls=WithCFlags)
 @options.model_and_sources
 @options.names
 @click.option("--thresh", type=options.FRACTION, default=0.25, show_default=True, help="The score to exceed.")

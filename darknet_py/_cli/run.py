@@ -19,7 +19,7 @@ from .layouts import Entry
 
 T = TypeVar("T")
 
-_BRIEF_JOB = 200  # pictures
+_BRIEF_JOB = 32  # pictures
 
 
 def start_predictor(

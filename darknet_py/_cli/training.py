@@ -41,6 +41,7 @@ def init(base_cfg: str, pictures: str, names: str, out: str, valid: float, seed:
 @click.option("--clear", is_flag=True, help="Start at iteration 0, whatever the weights have seen.")
 @click.option("--map", is_flag=True, help="Score the valid list now and then, and keep the best weights.")
 @click.option("--iou-thresh", type=options.FRACTION, default=0.5, show_default=True, help="For --map.")
+@click.option("--map-epochs", type=_COUNT, default=4, show_default=True, metavar="N", help="Between scores.")
 @click.option("--seed", type=click.IntRange(min=0), help="[default: that of the run continued, or a new one]")
 @click.option("--max-batches", type=_COUNT, metavar="N", help="In place of the cfg's; its steps stay as they are.")
 @click.option("--batch", type=_COUNT, metavar="N", help="In place of the cfg's.")

@@ -28,6 +28,7 @@ class Selection:
     nms: float
     exponent: float | None
     letterbox: bool
+    in_pixels: bool = False  # the units in which NMS measures distance, which are otherwise relative
 
 
 class Selected(NamedTuple):
@@ -77,5 +78,6 @@ class Engine:
         boxes = without_letterbox(found.boxes, picture, self.graph.size) if selection.letterbox else found.boxes
         with np.errstate(all="ignore"):
             scores = found.scores * (found.scores > np.float32(selection.thresh))  # NaN stays, to be reported
-            kept = select(boxes, scores, selection.thresh, selection.nms, selection.exponent)
+            measured = boxes * np.array(picture * 2, np.float32) if selection.in_pixels else boxes
+            kept = select(measured, scores, selection.thresh, selection.nms, selection.exponent)
         return Selected(Candidates(boxes, scores, found.objectness), *kept)

@@ -45,7 +45,7 @@ class DeviceEngine(TorchEngine):
         owners, boxes, scores, objectness = self._likely(outputs, selection.thresh)
         scores = scores * (scores > selection.thresh)
         rows, classes = (scores > 0).nonzero(as_tuple=True)
-        if len(rows) > _MOST_FOR_DEVICE_NMS:
+        if len(rows) > _MOST_FOR_DEVICE_NMS or selection.in_pixels:
             return super().select(outputs, pictures, selection)
         if selection.letterbox:
             shares = boxes.new_tensor(np.stack([covered_share(size, self.graph.size) for size in pictures]))[owners]

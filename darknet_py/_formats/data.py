@@ -50,6 +50,9 @@ class DataFile:
         is_from_here = "train" not in self.entries or locate(self.entries["train"].value).exists()
         return locate(written) if is_from_here else self.path.parent / as_path(written)
 
+    def word(self, key: str, default: str) -> str:
+        return self.entries[key].value.lower() if key in self.entries else default
+
     def number(self, key: str, default: int) -> int:
         if (entry := self.entries.get(key)) is None:
             return default

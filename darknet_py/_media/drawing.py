@@ -48,6 +48,12 @@ def draw_boxes(
     return canvas
 
 
+def draw_plain_box(image: Pixels, corners: Sequence[int], label: str, colour: Sequence[int]) -> None:
+    """On the picture itself, in the thin style that users of darknet.py know."""
+    cv2.rectangle(image, corners[:2], corners[2:], colour, 1)
+    cv2.putText(image, label, (corners[0], corners[1] - 5), cv2.FONT_HERSHEY_SIMPLEX, 0.5, colour, 2)
+
+
 def _place(label: Pixels, canvas: Pixels, taken: NDArray[np.bool_], left: int, top: int) -> None:
     """Above the box, or a little further down if that is outside the picture or has a better box's label."""
     label = label[: canvas.shape[0], : canvas.shape[1]]

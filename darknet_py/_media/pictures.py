@@ -125,3 +125,16 @@ def seeded_picture(size: tuple[int, int], channels: int, seed: int) -> Pixels:
         for block in (1, 4, 16, 64)
     ]
     return np.sum(scales, axis=0, dtype=np.uint8)
+
+
+def resized_by_opencv(pixels: Pixels, size: tuple[int, int]) -> Pixels:
+    return cast(Pixels, np.atleast_3d(cv2.resize(pixels, size)))
+
+
+def planes(pixels: Pixels) -> Pixels:
+    """From (H, W, C) to (C, H, W). OpenCV does this, and the way back, several times faster than NumPy."""
+    return cast(Pixels, np.stack(cv2.split(pixels)))
+
+
+def interleave(planar: NDArray[np.float32]) -> NDArray[np.float32]:
+    return cast(NDArray[np.float32], np.atleast_3d(cv2.merge(list(planar))))

@@ -16,6 +16,7 @@ from .._formats.files import atomic, explaining
 from .pictures import Frame, Pixels, with_channels
 
 _STREAM_TIMEOUT_MS = 20_000
+_CODECS = {".avi": "DIVX", ".webm": "VP80"}
 _USUAL_RATE = 30.0  # for sources that state none
 
 
@@ -64,14 +65,16 @@ def length_of(path: Path) -> int:
 
 @contextmanager
 def writing_video(path: Path, size: tuple[int, int], rate: float) -> Iterator[Callable[[Pixels], None]]:
-    """Gives a function that adds a frame to an MP4 file."""
+    """Gives a function that adds a frame to a video file."""
     width, height = (side + side % 2 for side in size)  # the codec would drop an odd row or column
 
     def write(image: Pixels) -> None:
         writer.write(image if image.shape[:2] == (height, width) else cv2.resize(image, (width, height)))
 
     with atomic(path) as scratch:
-        writer = cv2.VideoWriter(str(scratch), cv2.VideoWriter.fourcc(*"mp4v"), rate, (width, height))
+        writer = cv2.VideoWriter(
+            str(scratch), cv2.VideoWriter.fourcc(*_CODECS.get(path.suffix.lower(), "mp4v")), rate, (width, height)
+        )
         try:
             if not writer.isOpened():
                 raise DarknetError(f"{path}: cannot write it: OpenCV cannot start a {width}x{height} video there")

@@ -29,6 +29,8 @@ class Detector(Predictor[Detections]):
     .data file. `nms=0` turns suppression off, and `letterbox=None` follows the cfg.
     """
 
+    _nms_in_pixels = False
+
     def __init__(
         self,
         model: "StrPath | Network",
@@ -56,7 +58,7 @@ class Detector(Predictor[Detections]):
 
     def _results(self, outputs: Any, batch: Sequence[Frame]) -> list[Detections]:
         exponent = self._graph.box_heads[-1].spec.nms_exponent  # the last head's, as in test_detector
-        selection = Selection(self._thresh, self._nms, exponent, self._fit == "letterbox")
+        selection = Selection(self._thresh, self._nms, exponent, self._fit == "letterbox", self._nms_in_pixels)
         selected = self._engine.select(outputs, [frame.size for frame in batch], selection)
         return [self._detections(*pair) for pair in zip(selected, batch, strict=True)]
 

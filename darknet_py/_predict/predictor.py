@@ -111,9 +111,9 @@ class NetworkOverflowError(DarknetError):
     pass
 
 
-def require_finite(values: Floats, frame: Frame) -> None:
+def require_finite(values: Floats, frame: Frame | None) -> None:
     if not np.isfinite(values).all():
         raise NetworkOverflowError(
-            f"the network overflows on {frame.source or 'this picture'}: its weights are damaged, barely trained, "
-            "or for another cfg, or it needs fp32"
+            f"the network overflows on {(frame and frame.source) or 'this picture'}: its weights are damaged, "
+            "barely trained or for another cfg, or it needs fp32"
         )

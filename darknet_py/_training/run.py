@@ -21,7 +21,7 @@ from .stepper import Stepper
 from .task import Task
 from .team import Team
 
-_EPOCHS_BETWEEN_SCORES, _FEWEST_BETWEEN_SCORES = 4, 100
+_FEWEST_BETWEEN_SCORES = 100
 
 _log = logging.getLogger("darknet_py")
 
@@ -38,6 +38,7 @@ class Run:
     journal: Journal | None
     keep_every: int
     save_every: int
+    map_epochs: int
     on_update: Callable[[Update], object] | None
 
     def __post_init__(self) -> None:
@@ -78,7 +79,7 @@ class Run:
 
     def _score(self, iteration: int) -> float | None:
         counters, net = self.counters, self._net
-        gap = max(_EPOCHS_BETWEEN_SCORES * self.task.pictures // net.batch_size, _FEWEST_BETWEEN_SCORES)
+        gap = max(self.map_epochs * self.task.pictures // net.batch_size, _FEWEST_BETWEEN_SCORES)
         if not self.task.score or iteration < min(max(counters.last_scored + gap, net.burn_in), net.max_batches):
             return None
         counters.last_scored = iteration

@@ -56,6 +56,7 @@ def train(
     clear: bool = False,
     map: bool = False,
     iou_thresh: float = 0.5,
+    map_epochs: int = 4,
     seed: int | None = None,
     max_batches: int | None = None,
     batch: int | None = None,
@@ -75,7 +76,7 @@ def train(
     """
     overrides = {"max_batches": max_batches, "batch": batch, "subdivisions": subdivisions}
     _require_counts(1, **overrides)
-    _require_counts(0, seed=seed, workers=workers)
+    _require_counts(0, seed=seed, workers=workers, map_epochs=map_epochs)
     if precision not in DTYPES:
         raise DarknetError(f"training takes the precision {' or '.join(DTYPES)}, not {precision!r}")
     opened = open_model(model, weights, size)
@@ -136,6 +137,7 @@ def train(
             journal,
             keep_every,
             data_file.number("savelast", 100),
+            map_epochs,
             on_update,
         )
         numbers = (number for done in range(first, net.max_batches) for number in team.share(done, net.subdivisions))

@@ -27,7 +27,7 @@ TOP = 5  # classes that an executable is asked for
 
 _LIBRARIES = ("libdarknet.so", "libdarknet.dylib", "darknet.so", "darknet.dll", "yolo_cpp_dll.dll")
 _EXECUTABLES = ("darknet", "darknet.exe")
-_SUBFOLDERS = (".", "lib", "bin", "build", "build/src-lib", "build/src-cli")
+_SUBFOLDERS = (".", "lib", "bin", "src-lib", "src-cli", "build", "build/src-lib", "build/src-cli")
 # What only that fork's executable holds, latest fork first.
 _MARKS = {"hank-ai": b"_ZN7Darknet", "AlexeyAB": b"-dont_show", "pjreddie": b"Not an option: %s"}
 _LINES_SHOWN = 4
@@ -113,7 +113,7 @@ class CDarknet:
         if writes_json := graph.box_heads and fork != "pjreddie":
             command += ["-dont_show", "-out", "found.json", *(["-letter_box"] if fit == "letterbox" else [])]
         output = self._run(command, scratch)
-        if "Predicted in" not in output:
+        if not (writes_json or "Predicted in" in output):
             raise self._failure("gave no prediction, so it may not be Darknet", output)
         if not writes_json:
             return _printed_scores(output)
@@ -121,7 +121,7 @@ class CDarknet:
             [entry] = json.loads((scratch / "found.json").read_text())
             rows = [[it["class_id"], it["confidence"], *it["relative_coordinates"].values()] for it in entry["objects"]]
         except (OSError, ValueError, KeyError) as error:
-            raise self._failure("wrote no valid JSON for -out", output) from error
+            raise self._failure("wrote no valid JSON for -out, so it may not be Darknet", output) from error
         return np.array(rows, float).reshape(-1, 6)
 
     def _run(self, command: list[str], scratch: Path) -> str:

@@ -1,0 +1,1 @@
+"""C Darknet's own command line, over the same functions as ours."""

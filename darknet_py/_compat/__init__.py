@@ -1,0 +1,1 @@
+"""What stands in for darknet.py and cv2.dnn."""

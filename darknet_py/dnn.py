@@ -1,0 +1,61 @@
+"""A stand-in for cv2.dnn that reads Darknet files as OpenCV 4 did: `from darknet_py import dnn`.
+
+Every other name, such as blobFromImage and NMSBoxes, is OpenCV's own.
+"""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from . import _media  # noqa: F401  (it explains a missing libGL)
+from ._compat import opencv_model as _models
+from ._compat.opencv_net import Net
+from ._model import as_model as _as_model
+
+__all__ = ["DetectionModel", "Net", "readNet", "readNetFromDarknet"]
+
+_DARKNET_SUFFIXES = (".cfg", ".weights")
+
+
+def readNetFromDarknet(
+    cfgFile: Any = None, darknetModel: Any = None, *, bufferCfg: Any = None, bufferModel: Any = None
+) -> Net:
+    """From two paths, or from two buffers with the files' contents."""
+    files = [cfgFile if bufferCfg is None else bufferCfg, darknetModel if bufferModel is None else bufferModel]
+    folder = None
+    for index, given in enumerate(files):
+        if not isinstance(given, str | os.PathLike | None):
+            folder = folder or tempfile.TemporaryDirectory()
+            files[index] = Path(folder.name, f"buffer{_DARKNET_SUFFIXES[index]}")
+            files[index].write_bytes(bytes(given))
+    return Net(_as_model(files[0], files[1] or None, None), folder)
+
+
+def readNet(*arguments: Any, **options: Any) -> Any:
+    """Darknet's files, in either order, are read here. All others go to OpenCV."""
+    if arguments[1:] and isinstance(arguments[0], str) and arguments[0].lower() == "darknet":
+        return readNetFromDarknet(*arguments[:0:-1])
+    given = dict(zip(("model", "config", "framework"), arguments, strict=False)) | options
+    if "bufferModel" in given and str(given.get("framework", given.get("model"))).lower() == "darknet":
+        return readNetFromDarknet(given.get("bufferConfig"), given["bufferModel"])
+    files = [given.get("config"), given.get("model")]
+    if str(given.get("framework")).lower() != "darknet" and not any(
+        str(file).lower().endswith(_DARKNET_SUFFIXES) for file in files
+    ):
+        return __getattr__("readNet")(*arguments, **options)
+    is_swapped = str(files[0]).lower().endswith(".weights") or str(files[1]).lower().endswith(".cfg")
+    return readNetFromDarknet(*(files[::-1] if is_swapped else files))
+
+
+def DetectionModel(*arguments: Any, **options: Any) -> Any:
+    """From a network or from its files. One that is not Darknet's gets OpenCV's own model."""
+    first = (*arguments, *options.values())[0]
+    net = readNet(*arguments, **options) if isinstance(first, str | os.PathLike) else first
+    return _models.DetectionModel(net) if isinstance(net, Net) else __getattr__("DetectionModel")(net)
+
+
+def __getattr__(name: str) -> Any:
+    import cv2
+
+    return getattr(cv2.dnn, name)

@@ -1,0 +1,63 @@
+"""The stand-in for cv2.dnn, against recordings of OpenCV 4."""
+
+import cv2
+import numpy as np
+import pytest
+from support import DEMO, RECORDINGS
+
+from darknet_py import DarknetError, DarknetWarning, dnn
+
+MODELS = {"demo": DEMO[:2]} | {
+    name: [RECORDINGS / "steps" / f"{name}.{suffix}" for suffix in ("cfg", "after5.weights")]
+    for name in ("yolov4-like", "region")
+}
+OPENCV = np.load(RECORDINGS / "opencv4.npz")
+PICTURE = cv2.imread(DEMO[2])
+BLOB = dnn.blobFromImage(PICTURE, 1 / 255, (96, 64), swapRB=True)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_rows_and_names_are_opencvs(name):
+    net = dnn.readNetFromDarknet(*map(str, MODELS[name]))
+    assert net.getLayerNames() == tuple(OPENCV[f"{name}/layers"])
+    np.testing.assert_array_equal(net.getUnconnectedOutLayers(), OPENCV[f"{name}/outputs"])
+    net.setInput(BLOB)
+    outputs = net.forward([net.getLayerNames()[index - 1] for index in net.getUnconnectedOutLayers()])
+    np.testing.assert_allclose(np.vstack(outputs), OPENCV[f"{name}/rows"], atol=1e-3)
+    np.testing.assert_array_equal(net.forward(), outputs[-1])
+    assert net.getPerfProfile()[0] > 0
+
+
+@pytest.mark.parametrize("nms", [0, 0.4])
+@pytest.mark.parametrize("name", MODELS)
+def test_detection_model_is_opencvs(name, nms):
+    model = dnn.DetectionModel(*map(str, MODELS[name]))
+    model.setInputParams(size=(96, 64), scale=1 / 255, swapRB=True)
+    found = np.column_stack(model.detect(PICTURE, 0.25, nms)).reshape(-1, 6)
+    np.testing.assert_allclose(found, OPENCV[f"{name}/detect{nms}"], atol=1e-3)
+
+
+def test_every_way_to_read_gives_the_same_network():
+    cfg, weights = map(str, DEMO[:2])
+    buffers = np.fromfile(cfg, np.uint8), bytearray(DEMO[1].read_bytes())
+    nets = (
+        dnn.readNet(weights, cfg),
+        dnn.readNet(cfg, weights),
+        dnn.readNetFromDarknet(*buffers),
+        dnn.readNet("darknet", *buffers[::-1]),
+    )
+    for net in nets:
+        net.setInput(np.concatenate([BLOB, BLOB]) * 255, scalefactor=1 / 255)
+        np.testing.assert_allclose(net.forward(), [OPENCV["demo/rows"]] * 2, atol=1e-3)
+
+
+def test_bad_input_gets_the_usual_errors(model):
+    with pytest.raises(DarknetError, match="bytes of weights"):
+        dnn.readNet(str(model[1]), str(DEMO[0]))
+    net = dnn.readNetFromDarknet(*DEMO[:2])
+    with pytest.raises(DarknetError, match="setInput"):
+        net.forward()
+    with pytest.raises(DarknetError, match="blobFromImage"):
+        net.setInput(PICTURE)
+    with pytest.warns(DarknetWarning, match="CPU is used"):
+        net.setPreferableTarget(dnn.DNN_TARGET_OPENCL)

@@ -7,6 +7,7 @@ from ._errors import DarknetError, DarknetWarning
 
 __version__ = "0.1.0"
 __all__ = [
+    "Accuracy",
     "Classifications",
     "Classifier",
     "Conversion",
@@ -40,6 +41,7 @@ _HOMES = {
     "Verification": "._verification.report",
     "convert": "._convert",
     "verify": "._verification.verify",
+    "Accuracy": "._accuracy",
     "evaluate": "._evaluate",
     "load": "._load",
     "train": "._training.train",
@@ -47,6 +49,7 @@ _HOMES = {
 
 if _TYPE_CHECKING:
     from . import darknet, dnn
+    from ._accuracy import Accuracy
     from ._convert import Conversion, convert
     from ._evaluate import evaluate
     from ._load import load

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ._catalogue import bundled_cfgs, find_cfg, find_weights
 from ._class_names import check_names
-from ._dataset import read_dataset, read_validation
+from ._dataset import read_classified, read_dataset, read_training, read_validation
 from ._errors import DarknetError, Report
 from ._formats.data import read_data
 from ._formats.files import as_path, explaining
@@ -128,20 +128,27 @@ def _check_data(path: Path, graph: Graph | None, report: Report) -> None:
     with report.catching():
         names = _check_names(data.file(names_key(data), report), graph, report)
         classes = classes or len(names)
-    if graph and not graph.box_heads:
-        return
     if "train" in data.entries:
         if graph:
             check_recipe(graph, report)
         with report.catching():
-            read_dataset(data, "train", classes, report)
-    if "valid" in data.entries:
+            if graph and graph.heads:
+                read_training(data, graph, report)
+            elif "labels" not in data.entries:
+                read_dataset(data, "train", classes, report)
+    if "valid" not in data.entries:
+        return
+    if "labels" in data.entries if graph is None else not graph.box_heads:
+        read_classified(data, "valid", classes or 0, report, decode=True)
+    else:
         read_validation(data, classes, report, decode=True)
 
 
 def check_recipe(graph: Graph, report: Report) -> None:
     """What keeps a cfg that loads from being trained."""
     report.problems += [replace(problem, stops="loading") for problem in graph.problems if problem.stops != "nothing"]
+    if not graph.heads:
+        report.add("it has no head, so there is no loss to train by", graph.file)
     net, section = graph.net, graph.net_section
     faults = {
         "batch": net.batch_size == 1 and "batch=1 is for testing; to train, write batch=64 and subdivisions=16",

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ._catalogue import identify
@@ -94,8 +94,12 @@ def _fitting_beside(graph: Graph) -> dict[tuple[str, ...], Path]:
     return fitting
 
 
-def coco_category_ids(names: list[str]) -> list[int]:
-    """COCO's own ids, which have gaps, for its 80 classes. Any other classes keep their numbers."""
-    if len(names) == len(_BUILT_IN["COCO"]) and (names[0], names[-1]) == ("person", "toothbrush"):
-        return sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
-    return list(range(len(names)))
+def coco_category_ids(names: list[str], mapped: Sequence[int] | None = None) -> dict[int, int]:
+    """By the network's class: COCO's own ids, which have gaps, for its 80 classes, and else the labels' numbers."""
+    classes = mapped or range(len(names))
+    is_coco = len(classes) == len(_BUILT_IN["COCO"]) and (names[classes[0]], names[classes[-1]]) == (
+        "person",
+        "toothbrush",
+    )
+    ids = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}) if is_coco else range(len(classes))
+    return dict(zip(classes, ids, strict=True))

@@ -16,10 +16,10 @@ from ._export.program import Program, expected_outputs, output_names
 from ._extras import require
 from ._formats.files import StrPath, as_path, explaining, require_not_input
 from ._formats.weights import Floats, Header
-from ._load import load, network_of
+from ._load import build, load, network_of
 from ._media.calibration import calibration_inputs
 from ._media.sources import Source
-from ._model import as_model
+from ._model import Model, as_model
 from ._network import Network
 from ._safetensors import SafetensorsFile, write_safetensors
 from ._sections.base import Size
@@ -110,6 +110,10 @@ def convert(
     opened = as_model(model, weights, size)
     network = network_of(model, opened)
     fit = opened.graph.fit(letterbox)
+    if opened.graph.recurrent and (dynamic_batch or dynamic_size or calibrate is not None):
+        raise DarknetError(
+            f"{opened.graph.recurrent[0]} carries a state, so it converts only at a fixed size, and not to int8"
+        )
     if dynamic_size:
         proof.other_size(opened.graph)
     with explaining(target, "write"):
@@ -170,7 +174,7 @@ def _to_weights(job: _Job) -> float:
         return _to_backbone(job, job.options.layers)
     network.save_weights(job.path)
     if job.has_cfg:
-        return _reloaded_difference(job, load(graph.file, job.path, device="cpu", size=graph.size))
+        return _reloaded_difference(job, build(Model(graph, WeightsFile.open(job.path), job.path), torch.device("cpu")))
     return _reloaded_difference(job, load(graph.write_cfg(job.path.with_suffix(".cfg")), job.path, device="cpu"))
 
 
@@ -186,7 +190,9 @@ def _to_backbone(job: _Job, layers: int) -> float:
 
 def _reloaded_difference(job: _Job, reloaded: Network) -> float:
     raw = replace(job, options=replace(job.options, raw=True))  # a head that cannot be decoded is no obstacle here
-    return raw.difference(lambda x: expected_outputs(reloaded, torch.from_numpy(x), raw=True))
+    return raw.difference(
+        lambda x, *state: expected_outputs(reloaded, torch.from_numpy(x), True, list(map(torch.from_numpy, state)))
+    )
 
 
 _TRACED = {"dynamic_batch", "dynamic_size", "raw", "precision"}

@@ -1,6 +1,7 @@
 """The pictures of a list with their labels, all checked before any is used."""
 
 import logging
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,10 +11,12 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from ._errors import Report
+from ._errors import DarknetError, Report
 from ._formats.data import DataFile
 from ._formats.labels import c_label_path, find_labels, read_labels
+from ._formats.names import read_names
 from ._formats.weights import Floats
+from ._graph import Graph
 
 _AT_ONCE = 256  # pictures handed to the checking threads
 
@@ -36,16 +39,66 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.pictures)
 
+    @property
+    def is_whole(self) -> NDArray[np.bool_]:
+        """Which pictures have a class and no box."""
+        return np.isin(self.ends[:-1], np.flatnonzero(~self.rows[:, 1:].any(1))) & (np.diff(self.ends) == 1)
+
     def labels(self, index: int) -> Floats:
         return self.rows[self.ends[index] : self.ends[index + 1]]
 
 
-def read_dataset(data: DataFile, key: str, classes: int | None, report: Report, *, decode: bool = True) -> Dataset:
+def read_dataset(
+    data: DataFile, key: str, classes: int | None, report: Report, *, decode: bool = True, may_be_whole: bool = False
+) -> Dataset:
     """Without `decode`, an unreadable picture shows only once it is used."""
     path, pictures = data.pictures(key, report)
     if decode:
         report_unreadable(pictures, path, report)
-    return labelled(pictures, classes, path, report)
+    return labelled(pictures, classes, path, report, may_be_whole)
+
+
+def read_training(data: DataFile, graph: Graph, report: Report) -> Dataset:
+    if not graph.box_heads:
+        return read_classified(data, "train", graph.classes, report, decode=True)
+    head = graph.box_heads[-1].spec
+    dataset = read_dataset(data, "train", graph.classes, report, may_be_whole=head.learns_from_classes_alone)
+    if head.map:
+        for row in np.flatnonzero(dataset.rows[:, 1:].any(1) & (dataset.rows[:, 0] >= len(head.map.classes))):
+            picture = dataset.pictures[int(np.searchsorted(dataset.ends, row, side="right")) - 1]
+            report.add(
+                f"class {dataset.rows[row, 0]:.0f} is past the {len(head.map.classes)} lines of the cfg's map",
+                find_labels(Path(picture)),
+            )
+    if data.share("classification_share") is not None and not (
+        head.learns_from_classes_alone and dataset.is_whole.any()
+    ):
+        report.add(
+            "classification_share needs a [region] with a tree, and pictures labelled `CLASS 0 0 0 0`", data.path
+        )
+    return dataset
+
+
+def read_classified(data: DataFile, key: str, classes: int, report: Report, *, decode: bool) -> Dataset:
+    """A picture's class is the label that its path holds (fill_truth). Its own name and folder are tried first."""
+    path, pictures = data.pictures(key, report)
+    if decode:
+        report_unreadable(pictures, path, report)
+    labels = read_names(file := data.file("labels" if "labels" in data.entries else "names", report), report)
+    if len(labels) != classes or "" in labels:
+        raise DarknetError(f"{file}: it has {len(labels)} labels, but the cfg has {classes} classes; write one a line")
+    numbers = {label: number for number, label in enumerate(labels)}
+    pattern = re.compile("|".join(map(re.escape, sorted(labels, key=len, reverse=True))))  # bobcat before cat
+    rows = np.zeros((len(pictures), 1, 5), np.float32)
+    for row, picture in zip(rows, pictures, strict=True):
+        nearby = f"{picture.parent.name}/{picture.stem}"
+        found = {picture.parent.name} & numbers.keys() or set(pattern.findall(nearby) or pattern.findall(str(picture)))
+        if len(found) == 1:
+            row[0, 0] = numbers[found.pop()]
+        else:
+            held = " and ".join(sorted(found)) or f"none of the labels in {file}"
+            report.add(f"the path {picture} holds {held}; put each picture in a folder named for its class", path)
+    return Dataset.of(pictures, list(rows))
 
 
 def validation_key(data: DataFile) -> str:
@@ -68,7 +121,9 @@ def read_validation(
     return valid, [read_labels(labels, classes, report) if labels else _NO_LABELS for labels in files]
 
 
-def labelled(pictures: Sequence[Path], classes: int | None, origin: Path, report: Report) -> Dataset:
+def labelled(
+    pictures: Sequence[Path], classes: int | None, origin: Path, report: Report, may_be_whole: bool = False
+) -> Dataset:
     problems, labels, missing = len(report.stopping("loading")), [], 0
     for picture in pictures:
         labels.append(_NO_LABELS)
@@ -76,7 +131,7 @@ def labelled(pictures: Sequence[Path], classes: int | None, origin: Path, report
         missing += file is None
         with report.catching():
             if file:
-                labels[-1] = read_labels(file, classes, report)
+                labels[-1] = read_labels(file, classes, report, may_be_whole)
     empty = sum(not len(rows) for rows in labels)
     if len(report.stopping("loading")) > problems:
         pass

@@ -1,29 +1,32 @@
-"""Scoring a detector on a data set."""
+"""Scoring a model on a data set."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from ._accuracy import Accuracy
 from ._class_names import coco_category_ids
-from ._dataset import Dataset, read_validation, validation_key
-from ._errors import DarknetError, Report
+from ._dataset import validation_key
+from ._errors import DarknetError, DarknetWarning, Report
 from ._formats.data import read_data
 from ._formats.files import StrPath, as_path, json_list, require_not_input
-from ._formats.weights import Floats
+from ._formats.names import names_key
 from ._load import Device
 from ._media.sources import Source
-from ._metrics import Evaluation, Tally
+from ._metrics import Evaluation
+from ._model import as_model
 from ._network import Network
-from ._predict.detector import Detector, fraction
+from ._predict.classifier import Classifier
+from ._predict.detector import fraction
 from ._results import Detections
+from ._scoring import ClassificationScorer, DetectionScorer, Watcher, label_classes
 from ._sections.base import Size
 
-MAP_THRESH = 0.005  # C's, whatever -thresh says
 _IOU_STEP = 0.05
-
-Watcher = Callable[[Detections, int], object]  # told each picture's detections, and how many pictures there are
 
 
 def evaluate(
@@ -42,8 +45,8 @@ def evaluate(
     letterbox: bool | None = None,
     calibrate: Source | None = None,
     on_picture: Watcher | None = None,
-) -> Evaluation:
-    """The numbers of C's `detector map`, on the `valid` list of a .data file.
+) -> Evaluation | Accuracy:
+    """The numbers of C's `detector map` or `classifier valid`, on the `valid` list of a .data file.
 
     `iou_thresh` may be a range such as "0.5:0.95". `points` is 0 for the area under the curve, or else the number of
     recall points. `thresh` decides only what counts as TP and FP. `json` is a file for COCO results.
@@ -55,33 +58,44 @@ def evaluate(
         )
     report = Report()
     file = read_data(as_path(data), report)
-    names = file.file("names", report) if "names" in file.entries else None
-    detector = Detector(
-        model, weights, names=names, device=device, size=size, engine=engine, precision=precision,
-        thresh=MAP_THRESH, letterbox=letterbox, calibrate=calibrate,
-    )  # fmt: skip
-    valid, difficult = read_validation(file, len(detector.names), report, decode=False)
-    report.deliver()
-    tally = Tally(detector.names)
-    with ExitStack() as stack:
+    names = file.file(key, report) if (key := names_key(file)) in file.entries else None
+    options: dict[str, Any] = {
+        "names": names,
+        "device": device,
+        "size": size,
+        "engine": engine,
+        "precision": precision,
+        "letterbox": letterbox,
+        "calibrate": calibrate,
+    }
+    with warnings.catch_warnings(action="ignore", category=DarknetWarning):  # the predictor gives them
+        graph = as_model(model, weights, size).graph
+    if not graph.box_heads:
         if json is not None:
-            require_not_input(
-                as_path(json), [data, model, weights, names, file.file(validation_key(file), report)], "--json"
-            )
-            add_entry, categories = stack.enter_context(json_list(as_path(json))), coco_category_ids(detector.names)
-        for found in tallied(detector, valid, difficult, tally):
-            for entry in coco_results(found, categories) if json is not None else ():
+            raise DarknetError("--json writes COCO detections, which a classifier does not make")
+        classifier, rank = (
+            Classifier(model, weights, **options),
+            ClassificationScorer(file, graph, report, decode=False),
+        )
+        report.deliver()
+        return rank(classifier, on_picture)
+
+    score = DetectionScorer(file, graph, report, decode=False)
+    report.deliver()
+    detector = score.detector(model, weights, **options)
+    if json is None:
+        return score(detector, thresholds, points, thresh, on_picture)
+    require_not_input(as_path(json), [data, model, weights, names, file.file(validation_key(file), report)], "--json")
+    categories = coco_category_ids(detector.names, label_classes(file, graph, report))
+    with json_list(as_path(json)) as add_entry:
+
+        def watch(found: Detections, total: int) -> None:
+            for entry in coco_results(found, categories):
                 add_entry(entry)
             if on_picture:
-                on_picture(found, len(valid))
-    return tally.result(thresholds, points, thresh)
+                on_picture(found, total)
 
-
-def tallied(detector: Detector, valid: Dataset, difficult: list[Floats], tally: Tally) -> Iterator[Detections]:
-    for index, found in enumerate(detector.stream(list(map(Path, valid.pictures)))):
-        listed = found._in_c_order()
-        tally.add(listed._relative_boxes, listed.class_id, listed.score, valid.labels(index), difficult[index])
-        yield found
+        return score(detector, thresholds, points, thresh, watch)
 
 
 def iou_thresholds(given: float | str | tuple[float, float]) -> tuple[float, ...]:
@@ -101,7 +115,8 @@ def coco_image_id(source: str) -> int | str:
     return int(digits[0]) if (digits := re.search(r"[0-9]{1,18}$", stem)) else stem
 
 
-def coco_results(found: Detections, categories: list[int]) -> Iterator[dict[str, Any]]:
+def coco_results(found: Detections, categories: dict[int, int]) -> Iterator[dict[str, Any]]:
+    found = found[np.isin(found.class_id, list(categories))]
     image_id = coco_image_id(str(found.source))
     for (left, top, right, bottom), label, score in zip(
         found.clipped().xyxy.tolist(), found.class_id, found.score.tolist(), strict=True

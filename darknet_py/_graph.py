@@ -1,21 +1,21 @@
 """A cfg as a typed graph with every shape known."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import _limits
 from ._errors import DarknetError, Problem, Report, Stops
-from ._formats.cfg import CfgSource, Section, edited, read_sections
+from ._formats.cfg import CfgSource, Edits, Section, edited, read_sections
 from ._formats.keys import read_keys
 from ._sections.base import Fault, Fit, Node, Shape, Size, Spec
-from ._sections.elementwise.spec import Cost
 from ._sections.head import Head
 from ._sections.net import Net
 from ._sections.registry import read_spec, warn_of_capitals
+from ._sections.route.spec import Route
 from ._sections.softmax.spec import Softmax
 
 
@@ -80,6 +80,31 @@ class Graph:
                 needed.update(node.sources)
         return tuple(reversed(steps))
 
+    @cached_property
+    def tapped(self) -> set[int]:
+        """The layers that a route or a layer with several inputs reads."""
+        return {
+            source
+            for node in self.nodes
+            if isinstance(node.spec, Route) or len(node.sources) > 1
+            for source in node.sources
+        }
+
+    @cached_property
+    def recurrent(self) -> tuple[Node[Spec], ...]:
+        """The layers that the outputs depend on and that carry a state."""
+        return tuple(node for step in self.steps if (node := self.nodes[step.layer]).state_shapes)
+
+    def with_head_keys(self, keys: Mapping[str, Any]) -> "Graph":
+        """With these fields set in the heads that have a tree, whose classes they say how to choose."""
+        changed = (
+            replace(node, spec=replace(node.spec, **keys))
+            if isinstance(node.spec, Head) and getattr(node.spec, "tree", None)
+            else node
+            for node in self.nodes
+        )
+        return replace(self, nodes=tuple(changed)) if keys else self
+
     @property
     def objectness_gates(self) -> bool:
         return all(head.spec.objectness_gates for head in self.box_heads)
@@ -102,16 +127,24 @@ class Graph:
 
     @property
     def last(self) -> Node[Spec]:
-        return next((node for node in reversed(self.nodes) if not isinstance(node.spec, Cost)), self.nodes[0])
+        return next((node for node in reversed(self.nodes) if not node.spec.is_silent), self.nodes[0])
 
-    def cfg_text(self, **net_keys: object) -> str:
-        """The cfg at this graph's size, with these keys of [net] changed."""
-        if self.input_shape != self.net.input_shape:
-            net_keys |= {"width": self.size[0], "height": self.size[1]}
-        return edited(self.sections, {self.net_section.line: net_keys})
+    def cfg_text(self, edits: Edits | None = None) -> str:
+        """The cfg at this graph's size."""
+        line, edits = self.net_section.line, edits or {}
+        size = {} if self.input_shape == self.net.input_shape else {"width": self.size[0], "height": self.size[1]}
+        return edited(self.sections, {**edits, line: {**size, **edits.get(line, {})}})
 
     def write_cfg(self, path: Path, **net_keys: object) -> Path:
-        path.write_text(self.cfg_text(**net_keys), encoding="utf-8", newline="\n")
+        """With these keys of [net] changed, and with the files that it names beside it."""
+        edits = {self.net_section.line: net_keys}
+        for section in self.sections:
+            for key, entry in section.entries.items():
+                if linked := self.source.linked.get(entry.value):
+                    name = f"{''.join(path.stem.split())}-{section.line}.{key}"
+                    path.with_name(name).write_text(str(linked), encoding="utf-8", newline="\n")
+                    edits.setdefault(section.line, {})[key] = name
+        path.write_text(self.cfg_text(edits), encoding="utf-8", newline="\n")
         return path
 
     def require(self, *what: Stops) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from dataclasses import replace
 from functools import lru_cache
 from numbers import Integral
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -16,12 +17,15 @@ from ._formats.weights import Header
 from ._graph import Graph, Step, checked_size
 from ._ops.inject import inject
 from ._ops.precision import exactly
-from ._sections.base import Size, Spec
+from ._sections.base import Moment, Size, Spec
+from ._sections.elementwise.spec import Cost
 from ._sections.head import Head
 from ._sections.head_layer import HeadLayer
 from ._sections.layer import Layer, build_layer
-from ._sections.truth import Truth
+from ._sections.truth import Truth, class_targets
 from ._weights import Arrays, require_sound, write_weights
+
+State = dict[int, list[Tensor]]  # by layer
 
 
 class Network(nn.Module):
@@ -33,11 +37,10 @@ class Network(nn.Module):
         super().__init__()
         self._graph, self._header, self._origin = graph, header, origin
         self._steps, self._outputs = graph.steps, graph.outputs
-        layers: list[Layer[Spec]] = []
-        for node, tensors in zip(graph.nodes, values, strict=True):
-            layer = build_layer(node, tensors)
-            layer.link(layers)
-            layers.append(layer)
+        self._part = 0  # which mini-batch of an update the trainer is at
+        layers = [build_layer(node, tensors) for node, tensors in zip(graph.nodes, values, strict=True)]
+        for index, layer in enumerate(layers):
+            layer.link(layers, index in graph.tapped)
         self.layers = nn.ModuleList(layers)
 
     @property
@@ -61,11 +64,18 @@ class Network(nn.Module):
         header = replace(self._header, seen=int(seen))
         self._header = header if header.holds_seen else Header(seen=int(seen))
 
-    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
-        """What each head receives. `x` is RGB in [0, 1], as (N, C, H, W)."""
+    def forward(self, x: Tensor, state: State | None = None) -> tuple[Tensor, ...]:
+        """What each head receives. `x` is RGB in [0, 1], as (N, C, H, W).
+
+        For recurrent layers, give the same `state`, a dict that starts empty, with each frame of a sequence.
+        """
         self._require_input(x)
-        detached = self._graph.without_backward(self._iteration) if self.training else ()
-        return run(self._layers, self._steps, self._outputs, x, detached)
+        if not self.training:
+            return run(self._layers, self._steps, self._outputs, x, state)
+        moment = Moment(self._iteration / (self._graph.net.max_batches or 1), self._part)
+        for layer in self._layers:
+            layer.moment = moment
+        return run(self._layers, self._steps, self._outputs, x, state, self._graph.without_backward(self._iteration))
 
     def train(self, mode: bool = True) -> Self:
         """The layers before a stopbackward=1 stay in eval mode, with their running statistics frozen."""
@@ -74,11 +84,11 @@ class Network(nn.Module):
             layer.eval()
         return self
 
-    def layer_outputs(self, x: Tensor) -> list[Tensor]:
+    def layer_outputs(self, x: Tensor, state: State | None = None) -> list[Tensor]:
         """Entry i, flattened, is the output buffer of C Darknet's layer i."""
         self._require_input(x)
         steps = [Step(node.index, node.sources, ()) for node in self._graph.nodes]
-        return list(run(self._layers, steps, range(len(steps)), x))
+        return list(run(self._layers, steps, range(len(steps)), x, state))
 
     def decode(self, outputs: Sequence[Tensor], size: Size | None = None) -> tuple[Tensor, Tensor] | Tensor:
         """A detector's boxes (N, K, 4) and scores (N, K, classes), or a classifier's probabilities.
@@ -95,21 +105,33 @@ class Network(nn.Module):
     ) -> Tensor:
         """The mean of the heads' costs, as C prints it. Its `backward` gives `outputs` minus C's deltas.
 
-        `truth` has rows of image, class, centre x, y, width and height, relative to the picture. With
-        `reduction="mean"`, cost and deltas are divided by the number of pictures; with "sum" they are not.
+        `truth` has rows of image, class, centre x, y, width and height, relative to the picture; for a
+        classifier it is the class numbers. With `reduction="mean"`, cost and deltas are divided by the number of
+        pictures; with "sum" they are not.
         """
         if reduction not in ("mean", "sum"):
             raise DarknetError(f'reduction must be "mean" or "sum", not {reduction!r}')
         size = self._require_outputs(outputs, size)
         self._graph.require("decoding", "detection")
         pictures, device = len(outputs[0]), outputs[0].device
-        labels = Truth.from_rows(truth, pictures, self._graph.classes, device)
-        shares = []
-        for head, output in zip(self._box_heads, outputs, strict=True):
-            with torch.no_grad(), torch.autocast(device.type, enabled=False):
-                delta, cost = head.delta(output, labels, size, self.seen)
-            shares.append(inject(output, delta, cost / len(outputs)))
+        with torch.no_grad(), torch.autocast("cpu" if device.type == "meta" else device.type, enabled=False):
+            deltas = list(self._deltas(outputs, truth, size))
+        shares = [
+            inject(output, delta, cost / len(outputs)) for output, (delta, cost) in zip(outputs, deltas, strict=True)
+        ]
         return torch.stack(shares).sum() / (pictures if reduction == "mean" else 1)
+
+    def _deltas(self, outputs: Sequence[Tensor], truth: Tensor, size: Size) -> Iterator[tuple[Tensor, Tensor]]:
+        graph = self._graph
+        batch = len(outputs[0]), graph.classes, outputs[0].device
+        if not graph.box_heads:
+            softmax: Any = self.layers[graph.heads[0].index]
+            cost_scale = next((node.spec.scale for node in graph.nodes if isinstance(node.spec, Cost)), None)
+            yield softmax.delta(outputs[0], class_targets(truth, *batch), graph.net.label_smooth_eps, cost_scale)
+            return
+        labels = Truth.from_rows(truth, *batch, graph.box_heads[-1].spec)
+        for head, output in zip(self._box_heads, outputs, strict=True):
+            yield head.delta(output, labels, size, self.seen)
 
     def save_weights(self, path: StrPath) -> None:
         """Write a .weights file that C Darknet loads with the same cfg."""
@@ -129,7 +151,7 @@ class Network(nn.Module):
             if node.stored_params != node.params:
                 warn(f"{node} is not saved in full, because C would not read it back; delete its dontload key")
             tensors = {
-                param.name: instead.get(f"{node.index}.{param.name}", getattr(layer, param.name))
+                param.name: instead.get(f"{node.index}.{param.name}", attrgetter(param.name)(layer))
                 for param in node.params
             }
             arrays = {name: tensor.detach().float().cpu().numpy() for name, tensor in tensors.items()}
@@ -178,18 +200,27 @@ def run(
     steps: Iterable[Step],
     outputs: Iterable[int],
     x: Tensor,
+    state: State | None = None,
     detached: Container[int] = (),
 ) -> tuple[Tensor, ...]:
     """Take the steps, and let go of each activation after its last reader."""
     alive = {-1: x}
     with exactly(x):
         for layer, sources, last_reads in steps:
-            alive[layer] = layers[layer](*[alive[source] for source in sources])
+            if state is not None and hasattr(layers[layer], "step"):
+                alive[layer] = _stepped(layers[layer], alive[sources[0]], state, layer)
+            else:
+                alive[layer] = layers[layer](*[alive[source] for source in sources])
             if layer in detached:
                 alive[layer] = alive[layer].detach()
             for source in last_reads:
                 del alive[source]
     return tuple(alive[index] for index in outputs)
+
+
+def _stepped(layer: Any, x: Tensor, state: State, index: int) -> Tensor:
+    output, *state[index] = layer.step(x, *(state[index] if index in state else layer.blank_state(x)))
+    return output
 
 
 def decode(
@@ -199,8 +230,7 @@ def decode(
     if not isinstance(heads[0], HeadLayer):
         return (heads[0].probabilities(received[0].float()),)
     decoded = [
-        (*head.decode(x, size), *([head.objectness(head.predictions(x).float())] if with_objectness else []))
-        for head, x in zip(heads, received, strict=True)
+        (head.decode_as_c if with_objectness else head.decode)(x, size) for head, x in zip(heads, received, strict=True)
     ]
     return tuple(torch.cat(parts, dim=1) for parts in zip(*decoded, strict=True))
 

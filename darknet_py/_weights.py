@@ -125,7 +125,7 @@ def require_sound(path: Path, node: Node[Spec], arrays: Arrays) -> None:
     for name, values in arrays.items():
         if not np.isfinite(values).all():
             trouble = f"NaN or infinite values in its {name} array"
-        elif name == "variance" and values.min() < 0:
+        elif name.endswith("variance") and values.min() < 0:
             trouble = "a negative variance"
         else:
             continue

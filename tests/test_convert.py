@@ -53,7 +53,9 @@ def test_every_section_converts(spec, suffix, tmp_path):
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "cfg").glob("*.cfg")))
 def test_every_bundled_cfg_converts(name, suffix):
-    result = dn.convert(lively(name, None if name.startswith(("yolov1", "yolo9")) else (96, 64)), out=f"out{suffix}")
+    if name == "yolo9000":
+        Path("data").symlink_to(shared("cfg/alexeyab/data"))
+    result = dn.convert(lively(name, None if name.startswith("yolov1") else (96, 64)), out=f"out{suffix}")
     assert result.difference < 1e-4
     for file in result.files:
         file.unlink()

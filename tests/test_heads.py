@@ -9,7 +9,7 @@ import darknet_py as dn
 from darknet_py._media.resize import without_letterbox
 from darknet_py._nms import select
 
-HEADS = [name for name in recorded("heads") if not name.startswith("detection") and name != "region-tree"]
+HEADS = recorded("heads")
 
 
 def in_order(rows):
@@ -25,7 +25,12 @@ def test_heads_match_c(name, device):
     logits = torch.from_numpy(c["logits"][:1]).to(device).reshape(1, *net._graph.nodes[0].shape)
     np.testing.assert_allclose(head(logits).flatten().cpu(), c["output"].ravel(), rtol=1e-3, atol=1e-4)
 
-    all_boxes = [part[0].cpu().numpy() for part in net.decode([logits])]
+    if "boxes" not in c:
+        return
+    boxes, scores, objectness = (part[0].cpu().numpy() for part in head.decode_as_c(logits, net.size))
+    all_boxes = boxes, scores * (objectness > 0.25)
+    if "tree" not in name:
+        np.testing.assert_array_equal(net.decode([logits])[1][0].cpu(), scores)
     likely_boxes = [part.cpu().numpy() for part in head.decode_likely(logits, net.size, 0.25)[1:3]]
     for key, nms in [("boxes", 0), ("boxes_nms", 0.45), ("boxes_nms_letterbox", 0.45)]:
         for boxes, scores in (all_boxes, likely_boxes):

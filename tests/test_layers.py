@@ -15,7 +15,7 @@ from darknet_py._ops.precision import full_precision
 from darknet_py._ops.winograd import WinogradConv
 from darknet_py._sections.registry import registered
 
-LAYERS = [name for name in recorded("layers") if name not in ("conv-xnor", "softmax-tree")]
+LAYERS = recorded("layers")
 SPECS = sorted(set(registered().values()), key=lambda spec: spec.names)
 
 

@@ -19,7 +19,7 @@ import darknet_py as dn
 from darknet_py._training.checkpoints import Counters, read_state
 
 BUSY = "mosaic=1\nhue=0.1\nadam=1\nema_alpha=0.9\nresize_step=8\n"
-DETECTORS = [path.stem for path in sorted((ROOT / "cfg").glob("yolov[2-7]*.cfg"))]
+DETECTORS = [path.stem for path in sorted((ROOT / "cfg").glob("yolov*.cfg"))]
 
 
 def floats(path):
@@ -191,7 +191,7 @@ def test_a_plain_pytorch_loop_learns():
 @pytest.mark.parametrize("name", DETECTORS)
 def test_each_bundled_detector_trains(name, data, cli):
     cli("init", name, data.parent / "pictures", "--names", data.parent / "shapes.names")
-    options = {"max_batches": 2, "batch": 2, "subdivisions": 1, "size": (64, 64)}
+    options = {"max_batches": 2, "batch": 2, "subdivisions": 1, "size": None if "v1" in name else (64, 64)}
     run = dn.train("project/obj.data", f"project/{name}-custom.cfg", **options)
     assert run.network.seen == 4
     assert run.loss > 0

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ FAMILIES = [
     "alexeyab/yolov2", "alexeyab/yolov3-spp", "alexeyab/yolov3-tiny-prn", "alexeyab/yolov4", "alexeyab/yolov4-tiny",
     "alexeyab/yolov4-csp-s-mish", "alexeyab/yolov7-tiny", "alexeyab/Gaussian_yolov3_BDD", "alexeyab/enet-coco",
     "alexeyab/darknet19", "alexeyab/resnet50", "alexeyab/densenet201", "alexeyab/efficientnet-lite3",
-    "wild/dog-qiuqiu__MobileNet-Yolo__yoloface-50k",
+    "pjreddie/yolov1-tiny", "alexeyab/yolo9000", "wild/dog-qiuqiu__MobileNet-Yolo__yoloface-50k",
 ]  # fmt: skip
 OTHERS = sorted({f"{path.parent.name}/{path.stem}" for path in SHARED.glob("reference/zoo/*/*.npz")} - set(FAMILIES))
 BUNDLED = sorted(path.stem for path in (ROOT / "cfg").glob("*.cfg"))
@@ -30,12 +31,7 @@ BUNDLED = sorted(path.stem for path in (ROOT / "cfg").glob("*.cfg"))
 @pytest.mark.parametrize("name", [*FAMILIES, *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS)])
 def test_network_matches_c(name, tmp_path):
     cfg, c = shared(f"cfg/{name}.cfg"), np.load(shared(f"reference/zoo/{name}.npz"))
-    try:
-        graph = open_graph(cfg)
-    except dn.DarknetError as error:
-        if "yet" not in str(error):
-            raise
-        pytest.skip("has a section that is not built yet")
+    graph = open_graph(cfg)
     for node, shape in zip(graph.nodes, c["native_shapes"], strict=True):
         assert node.shape == tuple(shape[:3]) or node.shape.size == shape[3] or not shape[3]
     assert sum(node.spec.flops(*node.input_shapes) for node in graph.nodes) / 1e9 == pytest.approx(c["bflops"], 1e-3)
@@ -74,14 +70,14 @@ def test_the_generator_writes_the_bundled_cfgs(tmp_path):
 
 
 @pytest.mark.parametrize("name", BUNDLED)
-def test_a_bundled_cfg_has_the_settings_of_its_namesake(name):
-    ours, theirs = open_graph(ROOT / "cfg" / f"{name}.cfg"), open_graph(shared(f"cfg/alexeyab/{name}.cfg"))
+def test_a_bundled_cfg_has_the_settings_of_its_namesake(name, monkeypatch):
+    monkeypatch.chdir(shared("cfg/pjreddie" if name.startswith("yolov1") else "cfg/alexeyab"))
+    ours, theirs = open_graph(ROOT / "cfg" / f"{name}.cfg"), open_graph(Path(f"{name}.cfg"))
     assert ours.net == theirs.net
     assert [node.spec for node in ours.nodes] == [node.spec for node in theirs.nodes]
 
 
 REFUSED = {
-    "yolo_1_class_standard_4_channels": "[detection]",
     "yolov4-paspp-mcmot": "[deconvolutional] belongs to pjreddie's Darknet",
     "mobilenet_v1_yolov3": "[depthwise_convolutional] is not a section",
     "yolov3-asff": "filters=258 does not fit",

@@ -18,6 +18,7 @@ _DEMO = Path(__file__).parent.parent / "_demo"
 @click.option(
     "--nms", type=options.FRACTION, default=0.45, show_default=True, help="The overlap that suppresses; 0 is off."
 )
+@click.option("--hier", type=options.FRACTION, help="Descend a WordTree while the path stays above this.")
 @options.json
 @click.option("--out", metavar="DIR", help="Where annotated pictures and video go.  [default: predictions]")
 @click.option("--no-save", is_flag=True, help="Write no pictures or video.")

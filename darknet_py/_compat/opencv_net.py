@@ -116,7 +116,7 @@ class Net:
 def _rows(heads: Sequence[Node[Head]], boxes: Floats, scores: Floats, objectness: Floats) -> list[Floats]:
     results, start = [], 0
     for head in heads:
-        mine = slice(start, start := start + head.shape.size // head.spec.entries)
+        mine = slice(start, start := start + head.spec.prediction_count(head.shape))
         rows = np.zeros((len(boxes), mine.stop - mine.start, 5 + scores.shape[2]), np.float32)
         rows[..., :4], rows[..., 4:5] = boxes[:, mine], objectness[:, mine]
         likely = np.nonzero(rows[..., 4] > (cut_off(head) if head.spec.objectness_gates else -np.inf))

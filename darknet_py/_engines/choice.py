@@ -50,6 +50,10 @@ def start_engine(request: Request) -> Engine:
         raise DarknetError(
             f"int8 must be calibrated: {advice}" if precision == "int8" else "--calibrate is for --precision int8"
         )
+    if request.model.graph.recurrent and (engine not in ("auto", "torch") or precision == "int8"):
+        raise DarknetError(
+            f"{request.model.graph.recurrent[0]} carries a state, which only the engine torch does; use that"
+        )
     name = _automatic(request) if engine == "auto" else engine
     if name not in _RUNTIMES:
         return _start_torch(request, compiled=name == "compile")
@@ -61,7 +65,7 @@ def _automatic(request: Request) -> str:
     if precision == "int8":
         return "onnxruntime" if is_installed("onnxruntime") and not is_installed("int8") else "openvino"
     # A network in memory has no file to be cached by, so it would be built anew every time.
-    if request.model.weights is None or not _is_on_cpu(request) or precision == "fp16":
+    if request.model.weights is None or not _is_on_cpu(request) or precision == "fp16" or graph.recurrent:
         return "torch"
     if is_installed("openvino") and (precision == "fp32" or OpenVinoEngine.has_bf16()):
         return "openvino"
@@ -107,7 +111,13 @@ def _start_runtime(kind: type[RuntimeEngine], request: Request) -> Engine | None
     if weights:
         pictures = [hashlib.sha256(x.tobytes()).digest() for x in calibration]
         key = cache.cache_key(
-            kind.name, precision, graph.cfg_text(), graph.source.linked, sha256_of(weights.path), pictures
+            kind.name,
+            precision,
+            graph.cfg_text(),
+            graph.source.linked,
+            [head.spec for head in graph.heads],
+            sha256_of(weights.path),
+            pictures,
         )
         if may_give_way and request.is_brief and not cache.is_cached(key):
             return None

@@ -37,6 +37,9 @@ class TorchEngine(Engine):
             # The layers that feed the heads stay in float32: bf16 cannot place a box to the pixel.
             dtype = torch.float32 if index in graph.outputs else self._dtype
             layer = network._layers[index].for_inference().to(device, dtype)
+            if graph.nodes[index].state_shapes:
+                self._layers[index] = layer.to(dtype=self._dtype)
+                continue
             forward = _tuned(layer, graph.nodes[index].shape, compiled).forward
             self._layers[index] = forward if dtype == self._dtype else partial(_in_float32, forward)
         self._forward: Forward = self._run
@@ -51,7 +54,8 @@ class TorchEngine(Engine):
 
     def forward(self, x: Tensor, memory: Memory | None = None) -> tuple[Tensor, ...]:
         with self._inferring(), exactly(x):
-            return self._forward(x.contiguous(memory_format=torch.channels_last))
+            x = x.contiguous(memory_format=torch.channels_last)
+            return self._run(x, memory) if self.graph.recurrent else self._forward(x)
 
     def decoded(self, outputs: Sequence[Tensor]) -> list[Floats]:
         with self._inferring():
@@ -69,8 +73,8 @@ class TorchEngine(Engine):
             ]
             return [torch.cat(parts) for parts in zip(*found, strict=True)]
 
-    def _run(self, x: Tensor) -> tuple[Tensor, ...]:
-        return run(self._layers, self.graph.steps, self.graph.outputs, x.to(self._dtype))
+    def _run(self, x: Tensor, memory: Memory | None = None) -> tuple[Tensor, ...]:
+        return run(self._layers, self.graph.steps, self.graph.outputs, x.to(self._dtype), memory)
 
     def _blank(self, batch: int = 1) -> Tensor:
         return torch.zeros(batch, *self.graph.input_shape, device=self.device).contiguous(

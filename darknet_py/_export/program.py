@@ -6,13 +6,17 @@ import torch
 from torch import Tensor, nn
 
 from .._graph import Graph
-from .._network import Network, decode, run
+from .._network import Network, State, decode, run
+
+
+def input_names(graph: Graph) -> list[str]:
+    return ["images", *(f"state{index}" for index in range(len(_state_owners(graph))))]
 
 
 def output_names(graph: Graph, raw: bool) -> list[str]:
-    if raw or not graph.heads:
-        return [f"head{index}" for index in range(len(graph.outputs))]
-    return ["boxes", "scores"] if graph.box_heads else ["probabilities"]
+    decoded = ["boxes", "scores"] if graph.box_heads else ["probabilities"]
+    names = [f"head{index}" for index in range(len(graph.outputs))] if raw or not graph.heads else decoded
+    return names + [f"next_{name}" for name in input_names(graph)[1:]]
 
 
 class Program(nn.Module):
@@ -28,18 +32,41 @@ class Program(nn.Module):
             self.layers[step.layer].to(dtype)
         self._steps, self._outputs, self._dtype = graph.steps, graph.outputs, dtype
         self._heads = [] if raw else [head.index for head in graph.heads]
+        self._state_owners = _state_owners(graph)
         self.eval().requires_grad_(False)
 
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        received = run(list(self.layers), self._steps, self._outputs, images.to(self._dtype))
-        return _finished([self.layers[index] for index in self._heads], received, images)
+    def forward(self, images: Tensor, *carried: Tensor) -> tuple[Tensor, ...]:
+        """A recurrent network also takes its state, and gives the next one after its other outputs."""
+        state = _by_layer(self._state_owners, [part.to(self._dtype) for part in carried])
+        received = run(list(self.layers), self._steps, self._outputs, images.to(self._dtype), state)
+        return *_finished([self.layers[index] for index in self._heads], received, images), *_flat(state)
 
 
 @torch.no_grad()
-def expected_outputs(network: Network, images: Tensor, raw: bool) -> tuple[Tensor, ...]:
+def expected_outputs(network: Network, images: Tensor, raw: bool, carried: Sequence[Tensor] = ()) -> tuple[Tensor, ...]:
     """What a Program should give, from the plain float32 network."""
     heads = [] if raw else [network.layers[head.index] for head in network._graph.heads]
-    return _finished(heads, network(images), images)
+    state = _by_layer(_state_owners(network._graph), carried)
+    return *_finished(heads, network(images, state), images), *_flat(state)
+
+
+def blank_state(graph: Graph, batch: int) -> list[Tensor]:
+    return [torch.zeros(batch, *shape) for node in graph.recurrent for shape in node.state_shapes]
+
+
+def _state_owners(graph: Graph) -> list[int]:
+    return [node.index for node in graph.recurrent for _ in node.state_shapes]
+
+
+def _by_layer(owners: Sequence[int], carried: Sequence[Tensor]) -> State:
+    state: State = {}
+    for owner, part in zip(owners, carried, strict=False):
+        state.setdefault(owner, []).append(part)
+    return state
+
+
+def _flat(state: State) -> list[Tensor]:
+    return [part.float().clone() for parts in state.values() for part in parts]
 
 
 def _finished(heads: Sequence[nn.Module], received: Sequence[Tensor], images: Tensor) -> tuple[Tensor, ...]:
@@ -52,7 +79,7 @@ class Body(Program):
     def __init__(self, network: Network) -> None:
         super().__init__(network, raw=True)
 
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, images: Tensor, *carried: Tensor) -> tuple[Tensor, ...]:
         return super().forward(images.permute(0, 3, 1, 2))
 
 

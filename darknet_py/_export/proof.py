@@ -13,9 +13,9 @@ from .._graph import Graph
 from .._media.pictures import seeded_picture
 from .._network import Network
 from .._sections.base import Size
-from .program import expected_outputs, output_names
+from .program import blank_state, expected_outputs, output_names
 
-Runner = Callable[[Floats], Sequence[Any]]
+Runner = Callable[..., Sequence[Any]]  # from the pictures, and any state
 
 TOLERANCES = {"fp32": 1e-3, "fp16": 5e-2, "int8": 0.4}
 
@@ -43,8 +43,14 @@ def other_size(graph: Graph) -> Size:
 def largest_difference(network: Network, runner: Runner, x: Floats, raw: bool, scores_only: bool = False) -> float:
     """Boxes and scores are compared as they are up to 1, and relatively beyond. Raw heads are relative to their rms."""
     differences = []
-    expected = expected_outputs(network, torch.from_numpy(x), raw)
-    for name, ours, given in zip(output_names(network._graph, raw), expected, runner(x), strict=True):
+    images, carried = torch.from_numpy(x), blank_state(network._graph, len(x))
+    if carried:  # that of a first frame, since a blank one would prove little
+        carried = list(expected_outputs(network, images.flip(1), raw, carried)[-len(carried) :])
+    expected, given_outputs = (
+        expected_outputs(network, images, raw, carried),
+        runner(x, *(part.numpy() for part in carried)),
+    )
+    for name, ours, given in zip(output_names(network._graph, raw), expected, given_outputs, strict=True):
         wanted, theirs = ours.numpy(), np.asarray(given)
         if not np.isfinite(wanted).all():
             raise DarknetError("the network overflows: its weights are damaged, barely trained, or for another cfg")

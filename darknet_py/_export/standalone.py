@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from .._network import Network
+from .program import input_names
 from .proof import Runner
 from .transcribe import Members, Transcript
 
@@ -46,7 +47,7 @@ def load(path=None):
 
 def write_module(path: Path, weights: Path, network: Network, names: list[str], raw: bool) -> None:
     members = Members()
-    methods = [_method("forward", "x", _forward(network, members, raw))]
+    methods = [_method("forward", ", ".join(["x", *input_names(network._graph)[1:]]), _forward(network, members, raw))]
     if network._graph.box_heads and not raw:
         for head in network._graph.box_heads:
             arguments = ["x", "width", "height"]
@@ -77,7 +78,7 @@ def write_module(path: Path, weights: Path, network: Network, names: list[str], 
 
 def module_runner(path: Path) -> Runner:
     model = runpy.run_path(str(path))["load"]().requires_grad_(False)
-    return lambda x: outputs if isinstance(outputs := model(torch.from_numpy(x)), tuple) else [outputs]
+    return lambda *inputs: found if isinstance(found := model(*map(torch.from_numpy, inputs)), tuple) else [found]
 
 
 def _forward(network: Network, members: Members, raw: bool) -> Iterator[str]:
@@ -98,7 +99,22 @@ def _forward(network: Network, members: Members, raw: bool) -> Iterator[str]:
     names = {index: f"x{index}".replace("-1", "_in") if index in {*kept, *graph.outputs} else "x" for index in order}
     if names[-1] != "x":
         yield f"{names[-1]} = x"
+    states = input_names(graph)[1:]
+    carried = "".join(f", {state}" for state in states)
     for index, sources, _ in graph.steps:
+        if shapes := graph.nodes[index].state_shapes:
+            own, states = states[: len(shapes)], states[len(shapes) :]
+            step = Transcript(
+                network.layers[index],
+                lambda layer, *inputs: layer.step(*inputs),
+                [names[sources[0]], *own],
+                members,
+                index,
+                stepwise=True,
+            )
+            yield f"# {' and '.join(own)}: zeros of shape {(1, *shapes[0])} at first, then what the last call returned"
+            yield from [*step.lines, f"{', '.join([names[index], *own])} = {step.result}"]
+            continue
         step = Transcript(
             network.layers[index],
             lambda layer, *inputs: layer(*inputs),
@@ -111,17 +127,18 @@ def _forward(network: Network, members: Members, raw: bool) -> Iterator[str]:
             yield f"{names[index]} = {step.result}"
     outputs = [names[index] for index in graph.outputs]
     if not heads:
-        yield f"return ({', '.join(outputs)}{',' * (len(outputs) == 1)})"
+        yield f"return ({', '.join(outputs)}{carried or ',' * (len(outputs) == 1)})"
     elif graph.box_heads:
         yield "decoded = ["
         yield from (f"    self.decode{head.index}({x}, width, height)," for head, x in zip(heads, outputs, strict=True))
         yield "]"
-        yield "return torch.cat([boxes for boxes, _ in decoded], 1), torch.cat([scores for _, scores in decoded], 1)"
+        yield "boxes, scores = (torch.cat(parts, dim=1) for parts in zip(*decoded))"
+        yield f"return boxes, scores{carried}"
     else:
         last = Transcript(
             network.layers[heads[0].index], lambda layer, x: layer.probabilities(x), outputs, members, heads[0].index
         )
-        yield from [*last.lines, f"return {last.result}"]
+        yield from [*last.lines, f"return {last.result}{carried}"]
 
 
 def _method(name: str, arguments: str, lines: Iterable[str]) -> str:

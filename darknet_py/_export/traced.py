@@ -15,7 +15,7 @@ from .._errors import DarknetError
 from .._extras import quietly_import
 from .._graph import Graph
 from .._machine import allowed_threads
-from .program import Program
+from .program import Program, blank_state, input_names
 from .proof import Runner
 
 METADATA_VERSION = 1
@@ -38,7 +38,7 @@ def write_onnx(
     quietly_import("onnxruntime")  # before the exporter does
     with _exporting():
         exported = torch.onnx.export(
-            program, (_example(graph, axes),), input_names=["images"], output_names=outputs, opset_version=opset,
+            program, _example(graph, axes), input_names=input_names(graph), output_names=outputs, opset_version=opset,
             dynamic_shapes=(dict(axes),) if axes else None, dynamo=True, verbose=False,
         )  # fmt: skip
     assert exported is not None
@@ -62,13 +62,15 @@ def onnx_runner(path: Path) -> Runner:
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = allowed_threads(), 3
     session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return lambda x: session.run(None, {"images": x})
+    return lambda *inputs: session.run(
+        None, {given.name: x for given, x in zip(session.get_inputs(), inputs, strict=True)}
+    )
 
 
 def write_pt2(path: Path, program: Program, graph: Graph, axes: Mapping[int, str], about: object) -> None:
     with _exporting():
         shapes = (dict.fromkeys(axes, torch.export.Dim.DYNAMIC),) if axes else None
-        exported = torch.export.export(program, (_example(graph, axes),), dynamic_shapes=shapes)
+        exported = torch.export.export(program, _example(graph, axes), dynamic_shapes=shapes)
         exported.example_inputs = None
         torch.export.save(exported, path, extra_files={"darknet_py": json.dumps(about)})
 
@@ -76,11 +78,12 @@ def write_pt2(path: Path, program: Program, graph: Graph, axes: Mapping[int, str
 def pt2_runner(path: Path) -> Runner:
     with _exporting():
         module = torch.export.load(path).module()
-    return lambda x: module(torch.from_numpy(x))
+    return lambda *inputs: module(*map(torch.from_numpy, inputs))
 
 
-def _example(graph: Graph, axes: Mapping[int, str]) -> torch.Tensor:
-    return torch.zeros(2 if 0 in axes else 1, *graph.input_shape)  # a batch of 1 would be taken as fixed
+def _example(graph: Graph, axes: Mapping[int, str]) -> tuple[torch.Tensor, ...]:
+    batch = 2 if 0 in axes else 1  # a batch of 1 would be taken as fixed
+    return torch.zeros(batch, *graph.input_shape), *blank_state(graph, batch)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ _LONGEST_EXPRESSION = 64
 _INFIX = {
     operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/", operator.floordiv: "//",
     operator.mod: "%", operator.pow: "**", operator.gt: ">", operator.ge: ">=", operator.eq: "==", operator.and_: "&",
+    operator.or_: "|",
 }  # fmt: skip
 
 
@@ -82,7 +83,7 @@ class Transcript:
                     self._assign(node, names.get(node, "value"))
 
     def _assign(self, node: fx.Node, wanted: str) -> None:
-        if next(iter(node.users)).op != "output":
+        if len(node.users) > 1 or next(iter(node.users)).op != "output":
             name = _unused("y" if wanted == "x" else wanted, self._taken)
             self.lines.append(f"{name} = {self._bare(node)}")
             self._taken.add(name)

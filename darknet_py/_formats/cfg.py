@@ -1,5 +1,6 @@
 """A cfg's text as sections of key=value entries, each with its line."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Self, cast
 
 from .._errors import DarknetError, Report
-from .files import Text, read_text
+from .files import Text, locate, read_text
 from .sniff import Kind
 
 _COMMENT = re.compile(r"[#;].*")
@@ -33,6 +34,17 @@ class CfgSource:
     @classmethod
     def read(cls, path: Path) -> Self:
         return cls(str(path), read_text(path, Kind.CFG), path.parent)
+
+    def follow(self, written: str) -> Text:
+        """The file that a key names. Raises ValueError if there is none."""
+        if written not in self.linked and self.folder:
+            for path in (locate(written, self.folder), self.folder / re.split(r"[/\\]", written)[-1]):
+                if os.path.isfile(path):
+                    return self.linked.setdefault(written, read_text(path, Kind.LINKED))
+        if written not in self.linked:
+            where = "YOLO9000's are in data/ of Darknet's repository" if "9k" in written else "correct the path"
+            raise ValueError(f"no such file, neither from the working directory nor from the cfg's folder; {where}")
+        return self.linked[written]
 
 
 @dataclass(frozen=True)

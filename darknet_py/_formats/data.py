@@ -10,6 +10,7 @@ from .cfg import Entry
 from .files import as_path, locate, read_text
 from .lists import read_list
 from .sniff import Kind
+from .tree import ClassMap
 
 _COMMENT = re.compile(r"(^|\s)[#;].*")  # only after a blank, since a path may hold either mark
 
@@ -49,6 +50,24 @@ class DataFile:
             raise DarknetError(f"{self.path}:{self.entries[key].line}: {written} is a Windows path; correct it")
         is_from_here = "train" not in self.entries or locate(self.entries["train"].value).exists()
         return locate(written) if is_from_here else self.path.parent / as_path(written)
+
+    def share(self, key: str) -> float | None:
+        if (entry := self.entries.get(key)) is None:
+            return None
+        if not re.fullmatch(r"0|0?\.[0-9]+|1(\.0*)?", entry.value):
+            raise DarknetError(f"{self.path}:{entry.line}: {key} must be from 0 to 1, such as 0.25, not {entry.value}")
+        return float(entry.value)
+
+    def class_map(self, classes: int, report: Report) -> ClassMap | None:
+        if "map" not in self.entries:
+            return None
+        try:
+            found = ClassMap.parse(read_text(path := self.file("map", report), Kind.LINKED))
+        except ValueError as error:
+            raise DarknetError(f"{path}: {error}") from None
+        if max(found.classes) >= classes:
+            raise DarknetError(f"{path}: it names class {max(found.classes)}, but the cfg has {classes} classes")
+        return found
 
     def word(self, key: str, default: str) -> str:
         return self.entries[key].value.lower() if key in self.entries else default

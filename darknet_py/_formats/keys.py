@@ -1,7 +1,8 @@
 """Reading a section's entries into a dataclass, whose fields are its keys and whose types say how.
 
-A field is a bool, int, float, str, Literal of words or tuple of numbers, perhaps optional, and perhaps
-annotated with the markers below. One with no default is required. A trailing underscore is not part of a key.
+A field is a bool, int, float, str, Literal of words, tuple of numbers, or a class whose `parse` reads the file that
+the key names. It may be optional, and annotated with the markers below. One with no default is required. A trailing
+underscore is not part of a key.
 """
 
 import dataclasses
@@ -16,7 +17,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_
 
 from .. import _limits
 from .._errors import Report
-from .cfg import Entry, Section
+from .cfg import CfgSource, Entry, Section
 
 T = TypeVar("T")
 
@@ -48,6 +49,8 @@ Count = Annotated[int, Between(1, _limits.COUNT)]
 Pixels = Annotated[int, Between(1, _limits.SIDE)]
 Padding = Annotated[int, Between(0, _limits.SIDE)]
 
+NOT_A_KEY = {"is_key": False}  # the metadata of a field that options set, and no cfg
+
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _FLOAT = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
@@ -72,6 +75,10 @@ class Key:
     def is_word(self) -> bool:
         return get_origin(self.kind) is Literal
 
+    @property
+    def is_file(self) -> bool:
+        return hasattr(self.kind, "parse")
+
     def marked(self, marker: type[T]) -> list[T]:
         return [found for found in self.markers if isinstance(found, marker)]
 
@@ -80,7 +87,11 @@ class Key:
 def keys_of(settings: Any) -> dict[str, Key]:
     """The keys of a dataclass, by their names in lower case."""
     hints = get_type_hints(settings, include_extras=True)
-    keys = [_describe(field, hints[field.name]) for field in dataclasses.fields(settings)]
+    keys = [
+        _describe(field, hints[field.name])
+        for field in dataclasses.fields(settings)
+        if field.metadata.get("is_key", True)
+    ]
     return {key.name.lower(): key for key in keys}
 
 
@@ -124,7 +135,7 @@ def read_keys(
             report.warn(message, section.file, entry.line)
             continue
         key = keys[name]
-        reader = _ValueReader(key, entry, layer)
+        reader = _ValueReader(key, entry, layer, section.source)
         try:
             values[key.field] = reader.read()
         except ValueError as error:
@@ -143,8 +154,8 @@ def read_keys(
 class _ValueReader:
     """Reads one value. Raises ValueError for an unusable one, and notes where C would read another."""
 
-    def __init__(self, key: Key, entry: Entry, layer: int) -> None:
-        self.key, self.entry, self.layer = key, entry, layer
+    def __init__(self, key: Key, entry: Entry, layer: int, source: CfgSource) -> None:
+        self.key, self.entry, self.layer, self.source = key, entry, layer, source
         self.warnings: list[str] = []
 
     def read(self) -> object:
@@ -154,6 +165,8 @@ class _ValueReader:
         value: object
         if key.is_list:
             value = self._list()
+        elif key.is_file:
+            value = key.kind.parse(self.source.follow(entry.value))
         elif key.is_word:
             value = self._word()
         else:

@@ -29,8 +29,8 @@ def find_labels(picture: Path) -> Path | None:
     return next(filter(os.path.isfile, [*places, *(place.with_suffix(".TXT") for place in places)]), None)
 
 
-def read_labels(path: Path, classes: int | None, report: Report) -> Floats:
-    """The (n, 5) rows that are sound. The others are reported."""
+def read_labels(path: Path, classes: int | None, report: Report, may_be_whole: bool = False) -> Floats:
+    """The (n, 5) rows that are sound. The others are reported. `may_be_whole` allows `CLASS 0 0 0 0`."""
     rows = []
     for number, line in enumerate(read_text(path, Kind.LABELS).lines, start=1):
         if not (fields := line.partition("#")[0].split()):
@@ -40,8 +40,10 @@ def read_labels(path: Path, classes: int | None, report: Report) -> Floats:
         except ValueError as error:
             report.add(str(error), path, number)
         else:
-            if min(rows[-1][3:]) == 0:
+            if min(rows[-1][3:]) == 0 and not (may_be_whole and not any(rows[-1][1:])):
                 report.warn("this box has no width or no height, so training skips it", path, number)
+    if may_be_whole and len(rows) > 1 and not all(any(row[1:]) for row in rows):
+        report.add("`CLASS 0 0 0 0` labels the whole picture, so it must be the only line", path)
     return np.array(rows, np.float32).reshape(-1, 5)
 
 

@@ -24,6 +24,7 @@ class Kind(Enum):
     NAMES = "a list of class names"
     DATA = "a .data file"
     LIST = "a list of pictures"
+    LINKED = "a tree or map file"
     LABELS = "a label file"
     PICTURE = "a picture"
     HTML = "an HTML page"

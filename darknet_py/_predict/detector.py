@@ -1,6 +1,6 @@
 """Finding objects."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from .._class_names import Names
 from .._engines.base import Selected, Selection
-from .._errors import DarknetError
+from .._errors import DarknetError, warn
 from .._formats.files import StrPath
 from .._graph import Graph
 from .._media.pictures import Frame
@@ -26,10 +26,12 @@ class Detector(Predictor[Detections]):
     """Finds objects as C's `detector test` does. Call it on a picture, or use `stream` for many.
 
     `model` is a cfg's path, a bundled cfg's name or a network from `load`. `names` is a list, a .names file or a
-    .data file. `nms=0` turns suppression off, and `letterbox=None` follows the cfg.
+    .data file. `nms=0` turns suppression off, and `letterbox=None` follows the cfg. With a
+    WordTree, `hier` descends it while the path stays above that probability, as the YOLO9000 paper does.
     """
 
     _nms_in_pixels = False
+    _head_keys: Mapping[str, object] = {}
 
     def __init__(
         self,
@@ -45,14 +47,25 @@ class Detector(Predictor[Detections]):
         nms: float = 0.45,
         letterbox: bool | None = None,
         calibrate: Source | None = None,
+        hier: float | None = None,
     ) -> None:
         self._thresh, self._nms = fraction("thresh", thresh), fraction("nms", nms)
-        super().__init__(model, weights, names, device, size, engine, precision, letterbox, calibrate)
+        keys = self._head_keys if hier is None else {"hier": fraction("hier", hier)}
+        super().__init__(model, weights, names, device, size, engine, precision, letterbox, calibrate, keys)
+        if hier is not None and not self._graph.box_heads[-1].spec.learns_from_classes_alone:
+            warn("hier has no effect, since this network has no tree")
+
+    @classmethod
+    def _with_head_keys(cls, keys: Mapping[str, object], *arguments: Any, **options: Any) -> "Detector":
+        detector = cls.__new__(cls)
+        detector._head_keys = keys
+        cls.__init__(detector, *arguments, **options)
+        return detector
 
     def _require_suitable(self, graph: Graph) -> None:
         if not graph.box_heads:
             advice = "it is a classifier, so use classify" if graph.heads else "darknet_py.load gives its raw output"
-            raise DarknetError(f"{graph.file} has no [yolo] or [region] head to detect with; {advice}")
+            raise DarknetError(f"{graph.file} has no head to detect with; {advice}")
         graph.require("decoding", "detection")
         super()._require_suitable(graph)
 

@@ -1,8 +1,9 @@
 """What Detector and Classifier share: opening a model, and feeding it frames in batches."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
@@ -42,8 +43,10 @@ class Predictor(Generic[Result]):
         precision: str,
         letterbox: bool | None,
         calibrate: Source | None,
+        head_keys: Mapping[str, object] = {},
     ) -> None:
         opened = as_model(model, weights, size)
+        opened = replace(opened, graph=opened.graph.with_head_keys(head_keys))
         graph = self._graph = opened.graph
         self._require_suitable(graph)
         self._fit: Fit = graph.fit(letterbox)
@@ -76,7 +79,18 @@ class Predictor(Generic[Result]):
         return self._stream(frames_of(source, self._graph.input_shape.channels, on_error), batch)
 
     def _stream(self, frames: Iterable[Frame], batch: int | None) -> Iterator[Result]:
-        return (result for group in self._batches(frames, batch) for result in self._predict(group))
+        if not self._graph.recurrent:
+            return (result for group in self._batches(frames, batch) for result in self._predict(group))
+        return self._remembering(frames)
+
+    def _remembering(self, frames: Iterable[Frame]) -> Iterator[Result]:
+        """The state carries on within a video, or along a run of arrays. Each file starts afresh."""
+        memory: Memory = {}
+        source = None
+        for frame in frames:
+            if frame.source != source or (frame.source and not frame.number):
+                memory, source = {}, frame.source
+            yield self._predict([frame], memory)[0]
 
     def _require_suitable(self, graph: Graph) -> None:
         if (channels := graph.input_shape.channels) not in CHANNEL_COUNTS:

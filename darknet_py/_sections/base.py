@@ -26,11 +26,17 @@ ConvActivation = Annotated[
 ]  # fmt: skip
 
 GPU_ONLY = Refused("C Darknet applies this on a GPU and ignores it on a CPU; darknet-py does not support it")
-NO_TREES = Refused("darknet-py does not support WordTree yet")
 
 
 Size = tuple[int, int]  # width, height
 Fit = Literal["stretch", "letterbox", "crop"]
+
+
+class Moment(NamedTuple):
+    """Where training stands, for the layers that change as it goes."""
+
+    progress: float = 1  # the share of max_batches that is done
+    part: int = 0  # which mini-batch of the update this is
 
 
 class Shape(NamedTuple):
@@ -67,6 +73,7 @@ class Spec:
     names: ClassVar[tuple[str, ...]] = ()  # setting them registers the section; the first is the usual one
     example: ClassVar[str] = ""  # layers that end in this section, for the tests that walk the registry
     forks: ClassVar[dict[str, str]] = {}  # keys that only another fork reads, and who that is
+    is_silent: ClassVar[bool] = False  # C writes no output for it at inference
     width_key: ClassVar[str] = ""  # the key that sets its output channels, if one does
 
     dontload: bool = False
@@ -89,6 +96,10 @@ class Spec:
 
     def params(self, *inputs: Shape) -> Iterable[Param]:
         """The layer's arrays, in the order of a .weights file."""
+        return ()
+
+    def state_shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
+        """What the layer carries from one frame to the next."""
         return ()
 
     def flops(self, *inputs: Shape) -> int:
@@ -142,6 +153,10 @@ class Node(Generic[SpecT_co]):
     @property
     def sources(self) -> tuple[int, ...]:
         return self.spec.sources(self.index)
+
+    @property
+    def state_shapes(self) -> tuple[Shape, ...]:
+        return self.spec.state_shapes(*self.input_shapes)
 
     @property
     def stored_params(self) -> tuple[Param, ...]:

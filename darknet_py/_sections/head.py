@@ -1,38 +1,33 @@
-"""What the sections that predict boxes from anchors have in common."""
+"""What the sections that predict boxes have in common."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-from .._formats.keys import Between, Count, NotTrained, Training
+from .._formats.keys import Between, Count, Training
+from .._formats.tree import ClassMap
 from .base import Fault, Shape, Spec
 from .convolutional.spec import Convolutional
 
+_USUAL_GROWTH = 1.4  # what random=1 stands for
 _MISSING_ANCHOR_SIDE = 0.5  # make_yolo_layer
 
 
 @dataclass(frozen=True, kw_only=True)
 class Head(Spec):
-    """Its input holds, for each anchor in turn, a box, an objectness and the classes."""
-
     classes: Count = 20
     num: Count = 1
-    anchors: tuple[float, ...] = ()
 
     max: Training[Count] = 200
     jitter: Training[Annotated[float, Between(0, 2)]] = 0.2
     resize: Training[Annotated[float, Between(0.05, 20)]] = 1
     random: Training[Annotated[float, Between(0, 20)]] = 0
-    map: NotTrained[str] = ""
+    map: Training[ClassMap | None] = None
 
     @property
-    def box_entries(self) -> int:
-        return 4
-
-    @property
-    def anchor_indices(self) -> Sequence[int]:
-        """Which of the `num` anchors this head predicts with."""
-        return range(self.num)
+    def anchor_sizes(self) -> list[tuple[float, float]]:
+        """One for each box of a cell."""
+        return [(1, 1)] * self.num
 
     @property
     def nms_exponent(self) -> float | None:
@@ -45,6 +40,51 @@ class Head(Spec):
         return True
 
     @property
+    def growth(self) -> float:
+        """The most that multi-scale training scales the input by, or 0."""
+        return _USUAL_GROWTH if self.random == 1 else self.random
+
+    @property
+    def learns_from_classes_alone(self) -> bool:
+        """Whether a picture may be labelled `CLASS 0 0 0 0`."""
+        return False
+
+    def inputs_for(self, classes: int) -> int:
+        """The width of the layer before, if the head had that many classes."""
+        raise NotImplementedError
+
+    def prediction_count(self, shape: Shape) -> int:
+        return len(self.anchor_sizes) * shape.height * shape.width
+
+    def faults(self, earlier: Sequence[Spec | None]) -> Iterable[Fault]:
+        first = next((spec for spec in earlier if isinstance(spec, Head)), self)
+        if first.classes != self.classes:
+            message = f"classes={self.classes} here, but classes={first.classes} in the first head"
+            yield Fault(f"{message}; give every head the same classes and filters", "classes", stops="decoding")
+        if self.map and (highest := max(self.map.classes)) >= self.classes:
+            yield Fault(f"the map names class {highest}, past classes={self.classes}", "map", "training")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnchorHead(Head):
+    """Its input holds, for each anchor in turn, a box, an objectness and the classes."""
+
+    anchors: tuple[float, ...] = ()
+
+    @property
+    def box_entries(self) -> int:
+        return 4
+
+    @property
+    def anchor_indices(self) -> Sequence[int]:
+        """Which of the `num` anchors this head predicts with."""
+        return range(self.num)
+
+    @property
+    def anchor_sizes(self) -> list[tuple[float, float]]:
+        return [self.anchor(index) for index in self.anchor_indices]
+
+    @property
     def entries(self) -> int:
         return self.box_entries + 1 + self.classes
 
@@ -53,7 +93,6 @@ class Head(Spec):
         return len(self.anchor_indices) * self.entries
 
     def inputs_for(self, classes: int) -> int:
-        """The filters of the layer before, if the head had that many classes."""
         return len(self.anchor_indices) * (self.box_entries + 1 + classes)
 
     def anchor(self, index: int) -> tuple[float, float]:
@@ -70,10 +109,7 @@ class Head(Spec):
             message = f"filters={conv.filters} does not fit the head after it: {self._needs}"
             yield Fault(f"{message}; write filters={self.channels}", "filters", layer=len(earlier) - 1)
         yield from self._anchor_faults()
-        first = next((spec for spec in earlier if isinstance(spec, Head)), self)
-        if first.classes != self.classes:
-            message = f"classes={self.classes} here, but classes={first.classes} in the first head"
-            yield Fault(f"{message}; give every head the same classes and filters", "classes", stops="decoding")
+        yield from super().faults(earlier)
 
     def summary(self) -> str:
         return f"{self.classes} classes, {len(self.anchor_indices)} anchors"

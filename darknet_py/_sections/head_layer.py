@@ -25,8 +25,8 @@ class HeadLayer(Layer[HeadT_co]):
 
     def __init__(self, node: Node[HeadT_co], values: Mapping[str, Tensor]) -> None:
         super().__init__(node, values)
-        anchors = [self.spec.anchor(index) for index in self.spec.anchor_indices]
-        self.register_buffer("anchors", torch.tensor(anchors, dtype=torch.float32), persistent=False)
+        self._entries = node.shape.channels // len(self.spec.anchor_sizes)
+        self.register_buffer("anchors", torch.tensor(self.spec.anchor_sizes, dtype=torch.float32), persistent=False)
 
     def activated(self, predictions: Tensor) -> Tensor:
         """The predictions as C's output buffer holds them."""
@@ -46,9 +46,13 @@ class HeadLayer(Layer[HeadT_co]):
         """What C passes back to `x`, which is minus a gradient summed over the pictures, and C's cost."""
         raise NotImplementedError
 
+    def adversarial_delta(self, x: Tensor, size: Size, seen: int) -> Tensor:
+        """The direction in which `x` would show no objects."""
+        return self.delta(x, Truth.from_rows([], len(x), 1, x.device), size, seen)[0]
+
     def predictions(self, x: Tensor) -> Tensor:
         """(N, predictions, entries): a view if `x` is channels-last."""
-        return x.permute(0, 2, 3, 1).reshape(x.shape[0], -1, self.spec.entries)
+        return x.permute(0, 2, 3, 1).reshape(x.shape[0], -1, self._entries)
 
     def as_map(self, predictions: Tensor, x: Tensor) -> Tensor:
         """The way back from `predictions(x)`."""
@@ -59,7 +63,16 @@ class HeadLayer(Layer[HeadT_co]):
 
     def decode(self, x: Tensor, size: Size) -> tuple[Tensor, Tensor]:
         activated, boxes = self.every_box(x, size)
-        return boxes, self.scores(activated)
+        return boxes, self.joint_scores(activated)
+
+    def decode_as_c(self, x: Tensor, size: Size) -> tuple[Tensor, Tensor, Tensor]:
+        """Boxes, the scores that C reports, and the objectness that must pass the threshold as well."""
+        activated, boxes = self.every_box(x, size)
+        return boxes, self.scores(activated), self.objectness(self.predictions(x).float())
+
+    def joint_scores(self, activated: Tensor) -> Tensor:
+        """Scores that include the objectness, so that one threshold is all they need."""
+        return self.scores(activated)
 
     def decode_likely(self, x: Tensor, size: Size, thresh: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The picture, box, scores and objectness of only those predictions that may pass `thresh`."""

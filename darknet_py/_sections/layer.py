@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .base import Node, Spec, SpecT_co
+from .base import Moment, Node, Spec, SpecT_co
 from .window import Antialiased
 
 BATCH_NORM_EPSILON = 1e-5
@@ -24,6 +24,7 @@ class Layer(nn.Module, Generic[SpecT_co]):
     scale: Tensor
     mean: Tensor
     variance: Tensor
+    moment = Moment()
 
     def __init__(self, node: Node[SpecT_co], values: Mapping[str, Tensor]) -> None:
         super().__init__()
@@ -39,8 +40,8 @@ class Layer(nn.Module, Generic[SpecT_co]):
             else:
                 self.register_parameter(param.name, nn.Parameter(values[param.name]))
 
-    def link(self, earlier: Sequence["Layer[Spec]"]) -> None:
-        """Take hold of what this layer shares with an earlier one."""
+    def link(self, layers: Sequence["Layer[Spec]"], is_tapped: bool) -> None:
+        """Take hold of what this layer shares with another. `is_tapped` is whether a route or a sum reads it."""
 
     def for_inference(self) -> nn.Module:
         """An independent module that gives this layer's output in eval mode, as fast as it can."""

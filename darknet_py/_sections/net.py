@@ -63,14 +63,14 @@ class Net:
     resize_step: Training[Pixels] = 32
     angle: Training[float] = 0
     aspect: Training[Factor] = 1
-    min_crop: Training[int | None] = None
-    max_crop: Training[int | None] = None
+    min_crop: Training[Pixels | None] = None
+    max_crop: Training[Pixels | None] = None
     label_smooth_eps: Training[float] = 0
 
     # Rarer training methods
-    adversarial_lr: NotTrained[float] = 0
+    adversarial_lr: Training[float] = 0
     attention: NotTrained[bool] = False
-    try_fix_nan: NotTrained[bool] = False
+    try_fix_nan: Training[bool] = False
     weights_reject_freq: NotTrained[int] = 0
     equidistant_point: NotTrained[int] = 0
     badlabels_rejection_percentage: NotTrained[float] = 0

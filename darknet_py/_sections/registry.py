@@ -10,7 +10,6 @@ from .._formats.cfg import Section
 from .._formats.keys import read_keys, suggest
 from .base import Spec
 
-_NOT_BUILT = ("detection", "contrastive", "rnn", "gru", "lstm", "crnn", "conv_lstm", "history")
 _FORKS = {
     "pjreddie's Darknet": ("deconvolutional", "logistic", "l2norm", "iseg"),
     "YOLOR": ("implicit_add", "implicit_mul", "shift_channels", "control_channels"),
@@ -49,8 +48,6 @@ def warn_of_capitals(section: Section, names: tuple[str, ...], report: Report) -
 
 
 def _why_unknown(name: str) -> str:
-    if name in _NOT_BUILT:
-        return "is a Darknet section that darknet-py does not support yet"
     if name in ("net", "network"):
         return "may only be the first section; merge the two"
     for fork, names in _FORKS.items():

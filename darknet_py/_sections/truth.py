@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .._errors import DarknetError
 from .._ops.boxes import iou
+from .head import Head
 
 
 @dataclass(frozen=True)
@@ -17,11 +18,25 @@ class Truth:
     boxes: Tensor  # (N, T, 4)
     classes: Tensor  # (N, T)
     is_real: Tensor  # (N, T)
+    whole_pictures: "Truth | None" = None  # with T = 1: the labels that have a class and no box
 
     @classmethod
-    def from_rows(cls, rows: object, pictures: int, classes: int, device: torch.device) -> Self:
+    def from_rows(
+        cls, rows: object, pictures: int, classes: int, device: torch.device, head: Head | None = None
+    ) -> Self:
         """From rows of image, class, centre x, centre y, width and height."""
-        table = _checked(rows, pictures, classes)
+        table = _checked(rows, pictures, classes, head)
+        has_box = table[:, 2:].any(1)
+        if head and head.map:
+            table[has_box, 1] = table.new_tensor(head.map.classes)[table[has_box, 1].long()]
+        boxed = cls._padded(table[has_box], pictures, device)
+        if has_box.all():
+            return boxed
+        whole = cls._padded(table[~has_box], pictures, device)
+        return replace(boxed, whole_pictures=Truth(whole.boxes[:, :1], whole.classes[:, :1], whole.is_real[:, :1]))
+
+    @classmethod
+    def _padded(cls, table: Tensor, pictures: int, device: torch.device) -> Self:
         table = table[table[:, 0].argsort(stable=True)]
         counts = table[:, 0].long().bincount(minlength=pictures)
         is_real = torch.arange(max(int(counts.max()), 1), device="cpu") < counts[:, None]
@@ -43,7 +58,10 @@ class Truth:
         return replace(self, is_real=self.is_real & chosen)
 
     def repeated(self, times: int) -> "Truth":
-        return Truth(*(part.repeat_interleave(times, 1) for part in (self.boxes, self.classes, self.is_real)))
+        boxes, classes, is_real = (
+            part.repeat_interleave(times, 1) for part in (self.boxes, self.classes, self.is_real)
+        )
+        return Truth(boxes, classes, is_real)
 
 
 @dataclass(frozen=True)
@@ -85,6 +103,16 @@ class Claims:
         return self.read(highest.scatter_reduce_(1, self.numbers[..., None].expand_as(marks), marks, "amax"))
 
 
+def class_targets(truth: object, pictures: int, classes: int, device: torch.device) -> Tensor:
+    """(N, classes) shares, from those or from (N,) class numbers."""
+    given = torch.as_tensor(truth).detach()
+    if given.shape == (pictures, classes):
+        return given.to(device, torch.float32, non_blocking=device.type == "cuda")
+    if given.shape != (pictures,) or ((given < 0) | (given >= classes) | (given % 1 != 0)).any():
+        raise DarknetError(f"a classifier's truth must be {pictures} class numbers, each from 0 to {classes - 1}")
+    return one_hot(given.to(device), classes).float()
+
+
 def one_hot(classes: Tensor, count: int) -> Tensor:
     return classes[..., None] == torch.arange(count, device=classes.device)
 
@@ -95,8 +123,8 @@ def focal_factor(probabilities: Tensor, classes: Tensor) -> Tensor:
     return 0.5 * (1 - p) * (1 - p - 2 * p * p.log())
 
 
-def _checked(rows: object, pictures: int, classes: int) -> Tensor:
-    table = torch.as_tensor(rows).detach().to("cpu", torch.float32)
+def _checked(rows: object, pictures: int, classes: int, head: Head | None) -> Tensor:
+    table = torch.as_tensor(rows).detach().to("cpu", torch.float32, copy=True)
     if not table.numel():
         return table.reshape(0, 6)
     if table.dim() != 2 or table.shape[1] != 6:
@@ -106,6 +134,10 @@ def _checked(rows: object, pictures: int, classes: int) -> Tensor:
         if len(wrong := numbers[(numbers < 0) | (numbers >= count) | (numbers % 1 != 0)]):
             raise DarknetError(f"truth has {name} {wrong[0]:g}, but they are numbered from 0 to {count - 1}")
     is_inside = ((table[:, 2:4] >= 0) & (table[:, 2:4] <= 1) & (table[:, 4:] > 0) & (table[:, 4:] <= 2)).all(1)
+    if head and head.map and len(wrong := table[is_inside & (table[:, 1] >= len(head.map.classes)), 1]):
+        raise DarknetError(f"truth has class {wrong[0]:g}, but the cfg's map has only {len(head.map.classes)} lines")
+    if head and head.learns_from_classes_alone:
+        is_inside |= ~table[:, 2:].any(1)
     if len(wrong := table[~is_inside, 2:]):
         raise DarknetError(f"truth has the box {wrong[0].tolist()}; give centre and size as shares of the picture")
     return table

@@ -4,6 +4,7 @@ Within this module a label is a class and the relative left, top, right and bott
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, cast
 
 import cv2
@@ -40,23 +41,39 @@ class _View(NamedTuple):
 class DetectionSamples:
     graph: Graph
     dataset: Dataset
+    classification_share: float | None = None  # of the pictures drawn; None is their share of the list
 
     def __call__(self, size: Size, random: np.random.Generator) -> Sample:
         """Its truth is rows of class, centre x, centre y, width and height."""
         net, is_mixed = self.graph.net, random.random() < 0.5
+        boxed, whole = self._kinds
+        share = len(whole) / len(self.dataset) if self.classification_share is None else self.classification_share
+        if len(whole) and (not len(boxed) or random.random() < share):
+            view = self._view(index := random.choice(whole), size, random)
+            return Sample(view.pixels, self.dataset.labels(index), [view.picture])
         if is_mixed and net.has_mosaic:
-            views = [self._view(size, random, corner) for corner in _CORNERS]
+            views = [self._view(random.choice(boxed), size, random, corner) for corner in _CORNERS]
             pixels, labels = self._mosaic(views, size, random)
         else:
-            views = [self._view(size, random) for _ in range(2 if is_mixed and net.has_mixup else 1)]
+            views = [
+                self._view(random.choice(boxed), size, random) for _ in range(2 if is_mixed and net.has_mixup else 1)
+            ]
             pixels = views[0].pixels if len(views) == 1 else blended(views[0].pixels, views[1].pixels)
             labels = np.concatenate([view.labels for view in views])
         classes, low, high = np.hsplit(labels[: self.graph.box_heads[-1].spec.max], [1, 3])
         truth = np.hstack([classes, (low + high) / 2, high - low]).astype(np.float32)
         return Sample(np.atleast_3d(pixels), truth, [view.picture for view in views])
 
-    def _view(self, size: Size, random: np.random.Generator, corner: NDArray[np.int64] | None = None) -> _View:
-        net, index = self.graph.net, int(random.integers(len(self.dataset)))
+    @cached_property
+    def _kinds(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The pictures for detection, and those with a class and no box."""
+        is_whole = self.dataset.is_whole & self.graph.box_heads[-1].spec.learns_from_classes_alone
+        return np.flatnonzero(~is_whole), np.flatnonzero(is_whole)
+
+    def _view(
+        self, index: int, size: Size, random: np.random.Generator, corner: NDArray[np.int64] | None = None
+    ) -> _View:
+        net = self.graph.net
         source = as_frame(self.dataset.pictures[index], self.graph.input_shape.channels).pixels
         extent = np.array(source.shape[1::-1])
         margins = self._margins(extent, size, random)

@@ -44,7 +44,11 @@ class MiniBatches(Dataset[MiniBatch | DarknetError]):
             samples = self._samples(number)
         except DarknetError as error:  # raised here, it would reach the user wrapped in a traceback
             return error
-        rows = [np.insert(sample.truth, 0, index, axis=1) for index, sample in enumerate(samples)]
+        # A detector's rows get their picture's number, and a classifier's shares make one row each.
+        rows = [
+            np.insert(each.truth, 0, at, axis=1) if each.truth.ndim == 2 else each.truth[None]
+            for at, each in enumerate(samples)
+        ]
         pixels, truth = np.stack([sample.pixels for sample in samples]), np.concatenate(rows)
         pictures = [picture for sample in samples for picture in sample.pictures]
         return MiniBatch(number, torch.from_numpy(pixels), torch.from_numpy(truth), pictures)
@@ -68,9 +72,16 @@ class MiniBatches(Dataset[MiniBatch | DarknetError]):
     def draw(self, numbers: range, names: Sequence[str], folder: Path) -> None:
         for index, sample in enumerate(sample for number in numbers for sample in self._samples(number)):
             image = as_rgb(with_channels(sample.pixels, 3))
-            classes, centres, sizes = np.hsplit(sample.truth, [1, 3])
+            whole = [(label, 0, 0, 0, 0) for label in np.flatnonzero(sample.truth)]
+            classes, centres, sizes = np.hsplit(
+                sample.truth if sample.truth.ndim == 2 else np.array(whole, np.float32), [1, 3]
+            )
             xyxy = np.hstack([centres - sizes / 2, centres + sizes / 2]) * (image.shape[1::-1] * 2)
-            ids = classes[:, 0].astype(int).tolist()
+            mapped = graph.box_heads[-1].spec.map if (graph := self.sizes.graph).box_heads else None
+            ids = [
+                mapped.classes[int(label)] if mapped and size.any() else int(label)
+                for [label], size in zip(classes, sizes, strict=True)
+            ]
             drawn = draw_boxes(image, xyxy.clip(min=0), ids, [names[class_id] for class_id in ids], None)
             write_picture(folder / f"aug_{index:03}.jpg", drawn)
 

@@ -1,6 +1,7 @@
 """Darknet's update (update_network_gpu), as torch's fused optimisers on the mean gradient of a picture."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from .._network import Network
 from .._sections.base import Spec
 from .._sections.convolutional.spec import Convolutional
 from .._sections.shortcut.spec import Shortcut
+from .deformation import Deformation
 
 _EMA_ENDS_BEFORE = 1000
 
@@ -39,6 +41,11 @@ class Optimizer:
             if isinstance(layer.spec, Convolutional)
             for name, tensor in layer.named_parameters(recurse=False)
         }
+        self._deformations = {
+            learner.name: Deformation(learner.spec, learner.tensor)
+            for learner in self._learners
+            if learner.is_weight and isinstance(learner.spec, Convolutional) and learner.spec.deformations
+        }
         self._optimizers = self._make_optimizers()
         self._unapplied: dict[str, Tensor] = {}
         self.ema: dict[str, Tensor] = {}
@@ -61,7 +68,11 @@ class Optimizer:
                 torch._foreach_add_(steps, n - 1)
             optimizer.step()
         for learner in self._learners:
-            if learner.is_weight and learner.spec.clip and learner.tensor.grad is not None:
+            if learner.tensor.grad is None:
+                continue
+            if deformation := self._deformation(learner, n):
+                learner.tensor.copy_(deformation.spread(learner.tensor))
+            if learner.is_weight and learner.spec.clip:
                 learner.tensor.clamp_(-learner.spec.clip, learner.spec.clip)
         self._average(n)
 
@@ -121,10 +132,24 @@ class Optimizer:
             self._unapplied[learner.name], tensor.grad = gradient.clone(), None
             return
         if isinstance(spec, Shortcut):  # its summed step stays within 1 (update_shortcut_layer_gpu)
-            state = next(optimizer.state[tensor] for optimizer in self._optimizers if tensor in optimizer.state)
-            carried, most = self._net.momentum * state["momentum_buffer"], 1 / self._net.batch_size
-            gradient.add_(carried).clamp_(-most, most).sub_(carried)
+            self._reshape_step(
+                tensor, gradient, lambda step: step.clamp(-1 / self._net.batch_size, 1 / self._net.batch_size)
+            )
+        if deformation := self._deformation(learner, n):
+            self._reshape_step(tensor, gradient, deformation.tie_steps)
+        if learner.is_weight and isinstance(spec, Convolutional) and spec.grad_centr and spec.has_batch_norm:
+            self._reshape_step(tensor, gradient, lambda step: step - step.mean((1, 2, 3), keepdim=True))
         tensor.grad = gradient
+
+    def _reshape_step(self, tensor: Tensor, gradient: Tensor, change: Callable[[Tensor], Tensor]) -> None:
+        """C keeps the gradient and the momentum in one buffer, so what it does to the one it does to their sum."""
+        state = next(optimizer.state[tensor] for optimizer in self._optimizers if tensor in optimizer.state)
+        carried = self._net.momentum * state.get("momentum_buffer", 0)
+        gradient.copy_(change(gradient + carried) - carried)
+
+    def _deformation(self, learner: _Learner, n: int) -> Deformation | None:
+        """The filters are tied for the first half of training."""
+        return self._deformations.get(learner.name) if n <= self._net.max_batches // 2 else None
 
     def _average(self, n: int) -> None:
         """The average starts half way, and enters the network 1000 updates before the end (train_network_waitkey)."""

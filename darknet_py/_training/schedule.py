@@ -12,12 +12,11 @@ from .._sections.base import Size
 from .._sections.net import Net
 
 _RESIZE_EVERY = 10
-_USUAL_GROWTH = 1.4  # what random=1 stands for
 _LAST_AT_FULL_SIZE = 100
 
 
 class Stream(IntEnum):
-    PICTURE, LAYERS, SIZE, RATE, START = range(5)
+    PICTURE, LAYERS, SIZE, RATE, START, ATTACK = range(6)
 
 
 def random_for(seed: int, stream: Stream, number: int) -> np.random.Generator:
@@ -86,8 +85,7 @@ class Sizes:
 
     @property
     def _growth(self) -> float:
-        random = self.graph.box_heads[-1].spec.random if self.graph.box_heads else 0
-        return _USUAL_GROWTH if random == 1 else random
+        return self.graph.box_heads[-1].spec.growth if self.graph.box_heads else 0
 
     def _scaled(self, factor: float) -> Size:
         step, usual = self.graph.net.resize_step, self.graph.size

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from itertools import islice
 
 import torch
@@ -12,6 +12,8 @@ from torch.nn.parallel import DistributedDataParallel
 from .._errors import DarknetError
 from .._network import Network
 from .._ops.precision import DTYPES, full_precision
+from .._sections.convolutional.spec import Convolutional
+from .adversary import attacked
 from .loader import MiniBatch
 from .optimizer import Optimizer
 from .schedule import Stream, learning_rate, random_for
@@ -37,9 +39,14 @@ class Stepper:
         self.network.zero_grad()
         mine = islice(mini_batches, self._net.subdivisions // self._team.size)
         pictures: list[str] = []
-        with full_precision, self._team.merging(self._statistics, self._net.subdivisions):
+        with full_precision, self._team.merging(self._statistics, self._net.subdivisions), ExitStack() as hooks:
+            for layer in self.network._layers if self._net.try_fix_nan else ():
+                if isinstance(layer.spec, Convolutional):
+                    hooks.enter_context(layer.register_forward_hook(self._fix_nan))
             cost = torch.stack(list(self._costs(mine, pictures))).sum()
         gradients = [tensor.grad for tensor in self.optimizer.tensors if tensor.grad is not None]
+        for gradient in gradients if self._net.try_fix_nan else ():
+            gradient.nan_to_num_(0, 0, 0)
         norm = torch.nn.utils.get_total_norm(gradients).to(cost.device)
         loss, norm_value = self._team.total(torch.stack([cost / self._net.batch_size, norm])).tolist()  # the one wait
         has_overflowed = not math.isfinite(norm_value)
@@ -63,6 +70,9 @@ class Stepper:
             self.network.seen = (mini_batch.number + 1) * net.mini_batch
             torch.manual_seed(random_for(self._seed, Stream.LAYERS, mini_batch.number).integers(2**63))
             x = mini_batch.input(device)
+            if rate := self._attack_rate(mini_batch.number):
+                x = attacked(self.network, x, rate)
+            self.network._part = mini_batch.number % each
             is_last = (mini_batch.number + 1) % each == 0
             with (
                 self._model.no_sync()
@@ -75,6 +85,23 @@ class Stepper:
                 if cost.requires_grad:  # DistributedDataParallel averages over the processes
                     (cost * (self.scale * self._team.size / net.batch_size)).backward()
             yield cost.detach()
+
+    def _attack_rate(self, number: int) -> float:
+        """Half of the mini-batches after burn-in are attacked, ever harder."""
+        net, iteration = self._net, number // self._net.subdivisions
+        is_due = (
+            net.adversarial_lr
+            and iteration > net.burn_in
+            and random_for(self._seed, Stream.ATTACK, number).random() < 0.5
+        )
+        return net.adversarial_lr * iteration / net.max_batches if is_due else 0
+
+    def _fix_nan(self, layer: nn.Module, _: object, output: Tensor) -> Tensor:
+        """try_fix_nan: a convolution's output is kept finite, and the delta that comes back to it within 1."""
+        output, most = output.nan_to_num(0, 0, 0), self.scale * self._team.size / self._net.batch_size
+        if layer.training and output.requires_grad:
+            output.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0).clamp(-most, most))
+        return output
 
     def _follow_freezing(self, iteration: int) -> None:
         """DistributedDataParallel must know in advance which parameters get gradients."""

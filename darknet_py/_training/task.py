@@ -1,20 +1,22 @@
 """What a network is trained on and scored by."""
 
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from .._class_names import class_names
-from .._dataset import read_dataset, read_validation
-from .._errors import DarknetError, Report
-from .._evaluate import MAP_THRESH, tallied
+from .._dataset import read_training
+from .._errors import Report
 from .._formats.data import DataFile
+from .._formats.names import names_key
 from .._graph import Graph
-from .._metrics import Tally
 from .._network import Network
-from .._predict.detector import Detector
+from .._predict.classifier import Classifier
+from .._scoring import ClassificationScorer, DetectionScorer
+from .classification_samples import ClassificationSamples
 from .detection_samples import DetectionSamples
 from .loader import Samples
+
+Score = Callable[[Network], float]
 
 
 @dataclass(frozen=True)
@@ -22,25 +24,29 @@ class Task:
     samples: Samples
     pictures: int
     names: list[str]
-    score: Callable[[Network], float] | None
+    score: Score | None
 
 
 def read_task(file: DataFile, graph: Graph, is_scored: bool, iou_thresh: float, report: Report) -> Task:
     """Reports every fault in the data before any of it is used."""
+    dataset = read_training(file, graph, report)
+    names = class_names(file.file(key, report) if (key := names_key(file)) in file.entries else None, graph, None)
     if not graph.box_heads:
-        raise DarknetError(f"{graph.file} has no head to train")
-    dataset = read_dataset(file, "train", graph.classes, report)
-    names = class_names(file.file("names", report) if "names" in file.entries else None, graph, None)
+        score = _top_k(file, graph, names, report) if is_scored else None
+        return Task(ClassificationSamples(graph, dataset), len(dataset), names, score)
     if graph.net.has_cutmix:
         report.warn(
             "cutmix is for classifiers, so it is ignored, as in C", graph.file, graph.net_section.line_of("cutmix")
         )
-    valid = read_validation(file, graph.classes, report, decode=True) if is_scored else None
+    score = _mean_average_precision(file, graph, names, iou_thresh, report) if is_scored else None
+    return Task(DetectionSamples(graph, dataset, file.share("classification_share")), len(dataset), names, score)
 
-    def mean_average_precision(network: Network) -> float:
-        assert valid
-        tally = Tally(names)
-        deque(tallied(Detector(network, names=names, engine="torch", thresh=MAP_THRESH), *valid, tally), maxlen=0)
-        return tally.result([iou_thresh], points=0, thresh=0.25).map
 
-    return Task(DetectionSamples(graph, dataset), len(dataset), names, mean_average_precision if valid else None)
+def _top_k(file: DataFile, graph: Graph, names: list[str], report: Report) -> Score:
+    scorer = ClassificationScorer(file, graph, report, decode=True)
+    return lambda network: scorer(Classifier(network, names=names)).top_k
+
+
+def _mean_average_precision(file: DataFile, graph: Graph, names: list[str], iou_thresh: float, report: Report) -> Score:
+    scorer = DetectionScorer(file, graph, report, decode=True)
+    return lambda network: scorer(scorer.detector(network, None, names=names), [iou_thresh]).map

@@ -147,6 +147,7 @@ def train(
             run.finish(first, loaded)
 
     best = None if counters.best_score is None else checkpoints.path("best")
+    network._part = 0
     network.requires_grad_().eval().zero_grad()
     return Training(
         network,

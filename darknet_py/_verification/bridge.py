@@ -6,6 +6,7 @@ The working directory holds request.json, model.cfg, model.weights and the .npy 
 import ctypes
 import json
 import sys
+from contextlib import suppress
 from ctypes import POINTER, c_float, c_int, c_void_p
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,10 @@ class Darknet:
             else "pjreddie"
         )
         Path("fork.txt").write_text(self.fork)
+        if self.fork == "AlexeyAB" and not self.has("network_predict_gpu"):
+            # As its main() does. Left at 0, a build without CUDA packs xnor weights for a GPU (binary_align_weights).
+            with suppress(ValueError):
+                c_int.in_dll(library, "gpu_index").value = -1
         files = b"model.cfg", b"model.weights"
         if self.fork == "pjreddie":
             self.net = c_void_p(self.call("load_network", c_void_p, *files, 0))
@@ -97,6 +102,8 @@ class Darknet:
 
     def detections(self, request: dict[str, Any], width: int, height: int, is_letterboxed: bool) -> Any:
         count, classes, nms = c_int(), request["classes"], c_float(request["nms"])
+        if request["has_pixel_boxes"]:  # [detection] ignores `relative` (get_detection_detections)
+            width = height = 1
         where = width, height, c_float(request["thresh"]), c_float(0.5), None, 1
         start = self.call("get_network_boxes", c_void_p, self.net, *where, ctypes.byref(count), int(is_letterboxed))
         if not count.value:

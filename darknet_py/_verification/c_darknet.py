@@ -19,6 +19,7 @@ from .._graph import Graph
 from .._media.pictures import Pixels, as_rgb, write_picture
 from .._media.resize import fitted
 from .._sections.base import Fit
+from .._sections.detection.spec import Detection
 from . import bridge
 from .evidence import INPUT, Evidence, Output, Rows
 
@@ -56,6 +57,10 @@ class CDarknet:
         if self.is_library:
             fork, layers, found = self._through_library(scratch, graph, pixels, fit, thresh)
             return Evidence(name, fork, pixels, thresh, layers, found)
+        if graph.box_heads and isinstance(graph.box_heads[-1].spec, Detection):
+            raise DarknetError(
+                "C's `detector test` prints nothing for [detection], so give --darknet its library instead"
+            )
         fork = self._fork_of_executable()
         found = self._through_executable(scratch, graph, pixels, fit, thresh, fork)
         return Evidence(
@@ -70,7 +75,7 @@ class CDarknet:
             "library": str(self.path), "fit": fit, "layers": len(graph.nodes), "detects": bool(head),
             "classes": graph.classes, "thresh": thresh, "nms": NMS, "nms_kind": getattr(head, "nms_kind", "default"),
             "beta_nms": getattr(head, "beta_nms", 0.6), "last_layer": graph.last.index,
-            "last_size": graph.last.shape.size,
+            "last_size": graph.last.shape.size, "has_pixel_boxes": isinstance(head, Detection),
         }  # fmt: skip
         (scratch / "request.json").write_text(json.dumps(request))
         np.save(scratch / "picture.npy", np.ascontiguousarray(as_rgb(pixels).transpose(2, 0, 1)) / np.float32(255))

@@ -13,7 +13,6 @@ from .._media.resize import fitted, without_letterbox
 from .._network import Network, decode
 from .._nms import select
 from .._sections.base import Fit
-from .._sections.elementwise.spec import Cost
 from .c_darknet import NMS, TOP
 from .evidence import INPUT, Evidence, Rows
 from .matching import TOLERANCES, Match, Results, match, rows_of
@@ -93,7 +92,7 @@ def compare(network: Network, evidence: Evidence, fit: Fit, quirks: Sequence[Qui
     outputs = {INPUT: judged(INPUT, torch.from_numpy(x).permute(2, 0, 1)[None].contiguous())}
     for node, layer in zip(graph.nodes, layers, strict=True):
         output = layer(*(outputs[source] for source in node.sources))
-        outputs[node.index] = output if isinstance(node.spec, Cost) else judged(node.index, output)
+        outputs[node.index] = output if node.spec.is_silent else judged(node.index, output)
     found = _results(network, layers, [outputs[index] for index in graph.outputs], evidence, fit)
     return Comparison(errors, found.kept, match_results(found, evidence.found, evidence, "fp32"))
 
@@ -119,11 +118,14 @@ def _results(network: Network, layers: list[AnyLayer], received: list[Tensor], e
     if not graph.heads:
         return Results(np.empty((0, 6)), np.empty((0, 6)))
     heads = [layers[head.index] for head in graph.heads]
-    *boxes, scores = (part[0].numpy() for part in decode(heads, received, graph.size))
-    if not boxes:
+    decoded = [part[0].numpy() for part in decode(heads, received, graph.size, with_objectness=True)]
+    if not graph.box_heads:
+        [scores] = decoded
         return ranked_rows(np.argsort(-scores)[:TOP], np.sort(scores)[::-1][:TOP])
+    boxes, scores, objectness = decoded
+    scores = scores * (objectness > evidence.thresh) if graph.objectness_gates else scores
     height, width = evidence.pixels.shape[:2]
-    relative = without_letterbox(boxes[0], (width, height), graph.size) if fit == "letterbox" else boxes[0]
+    relative = without_letterbox(boxes, (width, height), graph.size) if fit == "letterbox" else boxes
     with np.errstate(all="ignore"):
         kept = select(relative, scores, evidence.thresh, NMS, heads[-1].spec.nms_exponent)
     return Results(rows_of(relative, scores, kept), rows_of(relative, scores, np.nonzero(scores > evidence.thresh)))

@@ -30,7 +30,7 @@ def darknet19(net: Network) -> Pyramid:
     return by_stride(features)
 
 
-def tiny_darknet(net: Network) -> Pyramid:
+def tiny_darknet(net: Network, last_stride: int = 1) -> Pyramid:
     """Seven 3x3 convolutions with a max pool between each two."""
     net.stage("Backbone stem")
     features = [net.conv(16, 3)]
@@ -38,10 +38,23 @@ def tiny_darknet(net: Network) -> Pyramid:
         start_halving_stage(net, f"{filters} filters")
         net.maxpool()
         features.append(net.conv(filters, 3))
-    net.stage("Backbone, still stride 32: 1024 filters")
-    net.maxpool(stride=1)
+    net.stage(f"Backbone, {'still ' * (last_stride == 1)}stride {32 * last_stride}: 1024 filters")
+    net.maxpool(stride=last_stride)
     features.append(net.conv(1024, 3))
     return by_stride(features)
+
+
+def extraction(net: Network) -> None:
+    """The twenty convolutions that YOLOv1 took over from its GoogLeNet-like classifier."""
+    net.stage("Backbone stem")
+    net.conv(64, 7, stride=2)
+    net.maxpool()
+    net.conv(192, 3)
+    for reductions in ((128, 256), (256, 256, 256, 256, 512), (512, 512)):
+        start_halving_stage(net, f"1x1 reduction and 3x3 convolution x{len(reductions)}")
+        net.maxpool()
+        for filters in reductions:
+            bottlenecks(net, filters, 2 * filters, 1)
 
 
 def residual_stage(net: Network, filters: int, block_count: int) -> Layer:

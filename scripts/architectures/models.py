@@ -5,7 +5,7 @@ from collections.abc import Callable
 from . import backbones, necks
 from .blocks import conv_set, csp_conv_set, elan
 from .builder import Anchors, Network, Options
-from .heads import YoloHead, class_scores, region_head, yolo_heads
+from .heads import YoloHead, class_scores, detection_head, pooled_classifier, region_head, yolo_heads
 from .settings import (
     LONG_SCHEDULE,
     YOLOV2_SCHEDULE,
@@ -13,6 +13,7 @@ from .settings import (
     batch_and_input,
     classifier_training,
     detector_training,
+    yolov1_training,
 )
 
 # Anchors are (width, height): in grid cells for [region], in input pixels for [yolo].
@@ -27,6 +28,7 @@ YOLOV4_ANCHORS: Anchors = (
     (12, 16), (19, 36), (40, 28), (36, 75), (76, 55), (72, 146), (142, 110), (192, 243), (459, 401),
 )
 # fmt: on
+YOLO9000_ANCHORS: Anchors = ((0.77871, 1.14074), (3.00525, 4.31277), (9.22725, 9.61974))
 TINY_ANCHORS: Anchors = ((10, 14), (23, 27), (37, 58), (81, 82), (135, 169), (344, 319))
 
 # Masks that pick three anchors by size.
@@ -71,6 +73,9 @@ SCALED_YOLOV4_HEAD: Options = {
     "resize": 1.5,
 }
 
+CROPS: Options = {"min_crop": 128, "max_crop": 448, "angle": 7, "aspect": 0.75}
+COLORS = {"saturation": 0.75, "exposure": 0.75, "hue": 0.1}
+
 YOLOV2_TRAINING = detector_training(0.001, YOLOV2_SCHEDULE)  # YOLOv3 kept it.
 LONG_TRAINING = detector_training(0.00261, LONG_SCHEDULE)
 
@@ -90,17 +95,12 @@ def darknet19() -> Network:
 
 
 def darknet53() -> Network:
-    crops = {"min_crop": 128, "max_crop": 448, "angle": 7, "aspect": 0.75}
-    colors = {"saturation": 0.75, "exposure": 0.75, "hue": 0.1}
     net = Network(
         "Darknet-53: the residual backbone of YOLOv3, as an ImageNet classifier.",
-        batch_and_input(256, batch=1) | classifier_training(800_000, burn_in=1000, **crops, **colors),
+        batch_and_input(256, batch=1) | classifier_training(800_000, burn_in=1000, **CROPS, **COLORS),
     )
     backbones.darknet53(net)
-    net.stage("Classifier")
-    net.add("avgpool", {})
-    class_scores(net)
-    net.add("softmax", {"groups": 1})
+    pooled_classifier(net)
     return net
 
 
@@ -219,9 +219,67 @@ def yolov7_tiny() -> Network:
     return net
 
 
+def csdarknet53_omega() -> Network:
+    tricks = {"label_smooth_eps": 0.1, "mosaic": 1, "cutmix": 1}
+    net = Network(
+        "CSPDarknet-53 with Mish: the backbone of YOLOv4, as an ImageNet classifier.",
+        batch_and_input(256, batch=128, subdivisions=4)
+        | classifier_training(1_200_000, burn_in=1000, **CROPS, **COLORS, **tricks),
+        activation="mish",
+    )
+    backbones.csp_darknet53(net)
+    pooled_classifier(net)
+    return net
+
+
+def yolov1() -> Network:
+    warm_up = ((200, 2.5), (400, 2), (600, 2))
+    net = Network(
+        "YOLOv1 for Pascal VOC: 24 convolutions, a locally connected layer and one head.",
+        batch_and_input(448, batch=1) | yolov1_training(warm_up, 1.5),
+    )
+    backbones.extraction(net)
+    net.stage("Detection layers")
+    for stride in (1, 2, 1, 1):
+        net.conv(1024, 3, stride)
+    net.add("local", {"filters": 256, "size": 3, "stride": 1, "pad": 1, "activation": "leaky"})
+    net.add("dropout", {"probability": 0.5})
+    detection_head(net, boxes=3)
+    return net
+
+
+def yolov1_tiny() -> Network:
+    warm_up = ((200, 2.5), (400, 2), (600, 2), (800, 2))
+    net = Network(
+        "Fast YOLO for Pascal VOC: eight convolutions and one head.",
+        batch_and_input(448, batch=1) | yolov1_training(warm_up, 0.75),
+    )
+    backbones.tiny_darknet(net, last_stride=2)
+    net.conv(256, 3)
+    detection_head(net, boxes=2)
+    return net
+
+
+def yolo9000() -> Network:
+    net = Network(
+        "YOLO9000: Darknet-19 and one head over the 9,418 classes of a WordTree.\n"
+        "# The tree and the map, and the names (9k.names), are in data/ of https://github.com/AlexeyAB/darknet.\n"
+        "# Put that folder in the working directory, or those files beside a copy of this one.",
+        batch_and_input(544, batch=1) | detector_training(0.001, YOLOV2_SCHEDULE, **COLORS),
+    )
+    backbones.darknet19(net)
+    options = {**YOLOV2_HEAD, "jitter": 0.2, "rescore": 1, "tree": "data/9k.tree", "map": "data/coco9k.map"}
+    region_head(net, None, YOLO9000_ANCHORS, options, classes=9418)
+    return net
+
+
 MODELS: dict[str, Callable[[], Network]] = {
+    "csdarknet53-omega": csdarknet53_omega,
     "darknet19": darknet19,
     "darknet53": darknet53,
+    "yolo9000": yolo9000,
+    "yolov1": yolov1,
+    "yolov1-tiny": yolov1_tiny,
     "yolov2": yolov2,
     "yolov2-tiny": yolov2_tiny,
     "yolov3": yolov3,

@@ -47,3 +47,19 @@ def classifier_training(max_batches: int, *, burn_in: int = 0, **augmentation: V
         "Schedule": {"learning_rate": 0.1, **warm_up, "policy": "poly", "power": 4, "max_batches": max_batches},
         "Augmentation": augmentation,
     }
+
+
+def yolov1_training(warm_up: tuple[tuple[int, float], ...], colour: float) -> Settings:
+    """There was no burn-in yet, so the rate climbs in steps before it falls."""
+    steps, scales = zip(*warm_up, (20_000, 0.1), (30_000, 0.1), strict=True)
+    return {
+        "Optimizer": {"momentum": 0.9, "decay": 0.0005},
+        "Schedule": {
+            "learning_rate": 0.0005,
+            "policy": "steps",
+            "max_batches": 40_000,
+            "steps": steps,
+            "scales": scales,
+        },
+        "Augmentation": {"saturation": colour, "exposure": colour, "hue": 0.1},
+    }

@@ -29,7 +29,11 @@ _VERBS = {
         "recall": _Verb("scoring.recall", "DATA CFG WEIGHTS"),
         "calc_anchors": _Verb("scoring.calc_anchors", "DATA [CFG]", "num_of_clusters width height"),
     },
-    "classifier": {"predict": _Verb("predicting.predict", "DATA CFG WEIGHTS [PICTURE]", "t")},
+    "classifier": {
+        "predict": _Verb("predicting.predict", "DATA CFG WEIGHTS [PICTURE]", "t"),
+        "train": _Verb("learning.train_classifier", "DATA CFG [WEIGHTS]", "clear topk show_imgs"),
+        "valid": _Verb("scoring.accuracy", "DATA CFG WEIGHTS"),
+    },
     "yolo": {"test": _Verb("predicting.yolo_test", "CFG WEIGHTS [PICTURE]", "thresh")},
     "partial": {"": _Verb("learning.partial", "CFG WEIGHTS OUT LAYERS")},
 }
@@ -73,8 +77,8 @@ class WithCFlags(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not any(map(is_c_flag, args)):
             return super().parse_args(ctx, args)
-        valued = {"thresh": "--thresh", "out": "--json"}
-        given = parse(args, [*valued, "letter_box", "ext_output", "save_labels", "hier"], others_are_positions=True)
+        valued = {"thresh": "--thresh", "out": "--json", "hier": "--hier"}
+        given = parse(args, [*valued, "letter_box", "ext_output", "save_labels"], others_are_positions=True)
         if "save_labels" in given:
             raise click.UsageError("-save_labels is for `darknet-py detector test`", ctx)
         ours = [f"{option}={given.get(flag)}" for flag, option in valued.items() if flag in given]

@@ -122,6 +122,7 @@ def _settings(arguments: Arguments, names: object, thresh: float) -> dict[str, A
         "names": names,
         "thresh": arguments.get("thresh", thresh),
         "letterbox": letterbox,
+        "hier": arguments.get("hier"),
         "device": arguments.device,
     }
 

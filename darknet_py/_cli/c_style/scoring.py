@@ -1,4 +1,4 @@
-"""detector map, valid, recall and calc_anchors."""
+"""detector map, valid, recall and calc_anchors, and classifier valid."""
 
 import json
 import re
@@ -16,9 +16,11 @@ from ..._errors import DarknetError, Report
 from ..._evaluate import coco_image_id, evaluate
 from ..._formats.data import read_data
 from ..._formats.files import as_path, atomic
+from ..._limits import COUNT
 from ..._nms import pairwise_iou, select
 from ..._predict.detector import Detector
 from ..._results import Detections
+from ..._scoring import mapped_detector
 from .. import console
 from .flags import Arguments
 
@@ -31,22 +33,31 @@ def map_(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
         console.say(f"\n{evaluate(data, cfg, weights, device=arguments.device, on_picture=count, **options)}")
 
 
+def accuracy(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
+    with console.counting_pictures() as count:
+        console.say(str(evaluate(data, cfg, weights, device=arguments.device, on_picture=count)))
+
+
 def valid(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
     report = Report()
     file = read_data(as_path(data), report)
     _, pictures = file.pictures(validation_key(file), report)
     report.deliver()
-    if (layout := file.word("eval", "voc")) in ("imagenet", "bdd", "kitti") or "map" in file.entries:
-        what = "map" if "map" in file.entries else f"eval={layout}"
-        raise DarknetError(f"{data}: {what} is not supported; `valid` writes eval=voc and eval=coco")
-    detector = Detector(cfg, weights, names=data, thresh=_VALID_THRESH, nms=_VALID_NMS, device=arguments.device)
+    if (layout := file.word("eval", "voc")) in ("imagenet", "bdd", "kitti"):
+        raise DarknetError(f"{data}: eval={layout} is not supported; `valid` writes eval=voc and eval=coco")
+    classes = mapped.classes if (mapped := file.class_map(COUNT, report)) else None
+    detector = mapped_detector(
+        cfg, weights, classes, names=data, thresh=_VALID_THRESH, nms=_VALID_NMS, device=arguments.device
+    )
     detector._nms_in_pixels = True  # which matters to greedynms (validate_detector)
     folder = file.folder("results", "results")
     results = (found._in_c_order() for found in detector.stream(pictures))
     with console.progress_bar(iterable=results, total=len(pictures), unit=" pictures") as listed:
         if layout == "coco":
             _write_coco(
-                folder / f"{arguments.get('out', 'coco_results')}.json", listed, coco_category_ids(detector.names)
+                folder / f"{arguments.get('out', 'coco_results')}.json",
+                listed,
+                coco_category_ids(detector.names, classes),
             )
         else:
             _write_voc(folder, arguments.get("out", "comp4_det_test_"), listed, detector.names)
@@ -85,7 +96,7 @@ def calc_anchors(arguments: Arguments, data: str, *_: str) -> None:
     console.say(f"Saving anchors to the file: anchors.txt \nanchors = {anchors}")
 
 
-def _write_coco(path: Path, results: Iterable[Detections], categories: list[int]) -> None:
+def _write_coco(path: Path, results: Iterable[Detections], categories: dict[int, int]) -> None:
     with atomic(path) as scratch, scratch.open("w") as file:
         file.write("[")
         for number, line in enumerate(line for found in results for line in _coco_lines(found, categories)):
@@ -93,7 +104,8 @@ def _write_coco(path: Path, results: Iterable[Detections], categories: list[int]
         file.write("\n]\n")
 
 
-def _coco_lines(found: Detections, categories: list[int]) -> Iterator[str]:
+def _coco_lines(found: Detections, categories: dict[int, int]) -> Iterator[str]:
+    found = found[np.isin(found.class_id, list(categories))]
     image_id = json.dumps(coco_image_id(str(found.source)))
     for (left, top, right, bottom), label, score in zip(found.clipped().xyxy, found.class_id, found.score, strict=True):
         box = f"[{left:f}, {top:f}, {right - left:f}, {bottom - top:f}]"

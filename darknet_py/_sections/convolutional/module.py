@@ -1,25 +1,33 @@
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..._ops.activations import activate
+from ..._ops.cross_batch_norm import CrossBatchMoments
 from ..._ops.fused_conv import FusedConv, Geometry
-from ..base import Spec
-from ..layer import BATCH_NORM_EPSILON, Layer
+from ..base import Node, Spec
+from ..layer import BATCH_NORM_EPSILON, BATCH_NORM_MOMENTUM, Layer
 from . import spec
 
 
 class Convolutional(Layer[spec.Convolutional]):
     shared: "Convolutional"
 
-    def link(self, earlier: Sequence[Layer[Spec]]) -> None:
+    def __init__(self, node: Node[spec.Convolutional], values: Mapping[str, Tensor]) -> None:
+        super().__init__(node, values)
+        self.activation: str = self.spec.activation
+        self._moments = CrossBatchMoments()
+
+    def link(self, layers: Sequence[Layer[Spec]], is_tapped: bool) -> None:
         if self.spec.share_index is not None:
-            other = earlier[self.spec.share_index]
+            other = layers[self.spec.share_index]
             assert isinstance(other, Convolutional)
             self.shared = other.owner
+        if self.spec.xnor and self.spec.bin_output and not is_tapped:  # calculate_binary_weights
+            self.activation = "linear"
 
     @property
     def owner(self) -> "Convolutional":
@@ -28,23 +36,44 @@ class Convolutional(Layer[spec.Convolutional]):
 
     def forward(self, x: Tensor) -> Tensor:
         owner = self.owner
-        if owner.spec.has_batch_norm:
-            x = owner.batch_norm(F.conv2d(x, owner.weight, None, *self._geometry), self.training)
-        else:
+        if self.spec.xnor:
+            x = self._binary(x)
+        elif not owner.spec.has_batch_norm:
             x = F.conv2d(x, owner.weight, owner.bias, *self._geometry)
-        x = F.leaky_relu_(x, 0.1) if self.spec.activation == "leaky" else activate(x, self.spec.activation)
+        elif self.training and owner.spec.has_cross_batch_norm:
+            x = self._cross_batch_norm(F.conv2d(x, owner.weight, None, *self._geometry))
+        else:
+            x = owner.batch_norm(F.conv2d(x, owner.weight, None, *self._geometry), self.training)
+        x = F.leaky_relu_(x, 0.1) if self.activation == "leaky" else activate(x, self.activation)
         return self.blur(x) if self.blur else x
 
     def for_inference(self) -> nn.Module:
-        weight, bias = self.owner.folded()
-        conv = FusedConv(weight, bias, self._geometry, self.spec.activation)
+        if self.spec.xnor:
+            return super().for_inference()
+        weight, bias = (tensor.detach().clone() for tensor in self.owner.folded())
+        conv = FusedConv(weight, bias, self._geometry, self.activation)
         return nn.Sequential(conv, copy.deepcopy(self.blur)) if self.blur else conv
 
-    @torch.no_grad()
+    def _binary(self, x: Tensor) -> Tensor:
+        """As C's packed bits give it: 0 and the padding count as -1, and batch norm is folded in first."""
+        weight, bias = self.owner.folded()
+        signs = (F.pad(x, (self.spec.border,) * 4) > 0).to(x.dtype) * 2 - 1
+        agreement = F.conv2d(signs, (weight > 0).to(x.dtype) * 2 - 1, None, self._geometry.strides)
+        return agreement * weight.abs().mean((1, 2, 3))[:, None, None] + bias[:, None, None]
+
+    def _cross_batch_norm(self, x: Tensor) -> Tensor:
+        owner = self.owner
+        mean, variance = self._moments(x, self.moment.part)
+        with torch.no_grad():
+            owner.mean.lerp_(mean, BATCH_NORM_MOMENTUM)
+            owner.variance.lerp_(variance, BATCH_NORM_MOMENTUM)
+        gain = owner.scale * (variance + BATCH_NORM_EPSILON).rsqrt()
+        return torch.addcmul((owner.bias - mean * gain)[:, None, None], x, gain[:, None, None]).to(x.dtype)
+
     def folded(self) -> tuple[Tensor, Tensor]:
-        """New weights and biases with batch norm folded in."""
+        """The weights and biases with batch norm folded in."""
         if not self.spec.has_batch_norm:
-            return self.weight.clone(), self.bias.clone()
+            return self.weight, self.bias
         gain = self.scale / (self.variance + BATCH_NORM_EPSILON).sqrt()
         return self.weight * gain[:, None, None, None], self.bias - self.mean * gain
 
@@ -52,4 +81,4 @@ class Convolutional(Layer[spec.Convolutional]):
     def _geometry(self) -> Geometry:
         spec = self.spec
         padding = spec.border * spec.spacing
-        return Geometry(spec.window_strides, (padding, padding), (spec.spacing, spec.spacing), spec.groups)
+        return Geometry(spec.window_strides, (padding, padding), (spec.spacing, spec.spacing), spec.group_count)

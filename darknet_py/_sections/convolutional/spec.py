@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-from ..._formats.keys import Count, LayerIndex, NotTrained, Padding, Pixels, Refused, Training
+from ..._formats.keys import Count, LayerIndex, NotTrained, Padding, Pixels, Training
 from ..._formats.weights import Param
 from ..base import GPU_ONLY, ConvActivation, Fault, Node, Shape, Spec, he_spread
 from ..window import Antialiased, slide
@@ -25,25 +25,25 @@ class Convolutional(Antialiased):
     groups: Count = 1
     activation: ConvActivation = "logistic"
     batch_normalize: int = 0
-    cbn: NotTrained[bool] = False
+    cbn: bool = False
     share_index: LayerIndex | None = None
     flipped: bool = False
 
-    xnor: Annotated[bool, Refused("darknet-py does not support XNOR layers yet")] = False
+    xnor: bool = False
+    bin_output: bool = False
     binary: Annotated[bool, GPU_ONLY] = False
     coordconv: Annotated[bool, GPU_ONLY] = False
 
     assisted_excitation: NotTrained[int] = 0
-    grad_centr: NotTrained[bool] = False
+    grad_centr: Training[bool] = False
     reverse: NotTrained[float] = 0
-    sway: NotTrained[bool] = False
-    rotate: NotTrained[bool] = False
-    stretch: NotTrained[bool] = False
-    stretch_sway: NotTrained[bool] = False
+    sway: Training[bool] = False
+    rotate: Training[bool] = False
+    stretch: Training[bool] = False
+    stretch_sway: Training[bool] = False
     angle: Training[float] = 15
 
     # C reads these, and they change no result.
-    bin_output: bool = False  # without xnor
     dot: float = 0
     stream: int = -1
     wait_stream: int = -1
@@ -53,17 +53,29 @@ class Convolutional(Antialiased):
         return bool(self.batch_normalize or self.cbn)
 
     @property
+    def has_cross_batch_norm(self) -> bool:
+        return self.batch_normalize == 2 or self.cbn
+
+    @property
+    def deformations(self) -> int:
+        return self.sway + self.rotate + self.stretch + self.stretch_sway
+
+    @property
+    def group_count(self) -> int:
+        return 1 if self.xnor else self.groups  # make_convolutional_layer
+
+    @property
     def border(self) -> int:
         """The padding on each side, before dilation."""
         return self.size // 2 if self.pad else self.padding
 
     @property
     def spacing(self) -> int:
-        return self.dilation if self.size > 1 else 1
+        return self.dilation if self.size > 1 and not self.xnor else 1
 
     def output_shape(self, *inputs: Shape) -> Shape:
         channels = inputs[0].channels
-        if channels % self.groups or self.filters % self.groups:
+        if channels % self.group_count or self.filters % self.group_count:
             raise Fault(
                 f"groups={self.groups} must divide the {channels} input channels and filters={self.filters}", "groups"
             )
@@ -85,6 +97,8 @@ class Convolutional(Antialiased):
         # C sizes the output as if there were no dilation (convolutional_out_height).
         if self.spacing > 1 and 2 * self.border != self.size - 1:
             yield Fault("dilation scrambles C Darknet's output unless size is odd and pad=1", "dilation")
+        if self.xnor and len(set(self.window_strides)) > 1:
+            yield Fault("with unequal strides C Darknet does not binarise at all; delete one or the other", "xnor")
 
     def shape_faults(self, inputs: Sequence[Shape], earlier: Sequence[Node[Spec] | None]) -> Iterable[Fault]:
         if self.share_index is None or (owner := earlier[self.share_index]) is None:
@@ -95,7 +109,13 @@ class Convolutional(Antialiased):
             yield Fault(f"this layer needs weights of shape {ours}, but {owner} has {theirs}", "share_index")
 
     def why_untrainable(self) -> str:
-        return "darknet-py cannot train with batch_normalize=2 (CmBN); write 1" if self.batch_normalize == 2 else ""
+        if self.xnor:
+            return "darknet-py runs xnor layers but does not train them"
+        if self.deformations > 1 or (
+            self.deformations and (self.size < 3 or self.filters % (8 if self.stretch_sway else 4))
+        ):
+            return "use one of sway, rotate, stretch and stretch_sway, with size 3 or more and 8 dividing filters"
+        return ""
 
     def summary(self) -> str:
         parts = [
@@ -112,7 +132,7 @@ class Convolutional(Antialiased):
         return slide(shape, self.size, self.window_strides, 2 * self.border)._replace(channels=self.filters)
 
     def _weight(self, shape: Shape) -> Param:
-        depth = shape.channels // self.groups
+        depth = shape.channels // self.group_count
         return Param(
             "weight",
             (self.filters, depth, self.size, self.size),

@@ -1,9 +1,9 @@
-"""[activation], [dropout], [empty] and [cost]: layers that keep each value in its place."""
+"""[activation], [dropout], [empty], [cost] and [contrastive]: layers that keep each value in its place."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from ..._formats.keys import Between, NotTrained, Training
+from ..._formats.keys import Between, Training
 from .. import base
 from ..base import Spec
 
@@ -25,7 +25,7 @@ class Dropout(Spec):
     example = "[dropout]\nprobability=0.5"
 
     probability: Training[Annotated[float, Between(0, 1)]] = 0.2
-    dropblock: NotTrained[bool] = False
+    dropblock: Training[bool] = False
     dropblock_size_rel: Training[float] = 0
     dropblock_size_abs: Training[float] = 0
 
@@ -40,7 +40,27 @@ class Empty(Spec):
 class Cost(Spec):
     names = ("cost",)
     example = "[softmax]\n[cost]"
+    is_silent = True
 
     type: Training[Literal["sse", "masked", "smooth"]] = "sse"
     scale: Training[float] = 1
     ratio: Training[float] = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contrastive(Spec):
+    """A loss on the embeddings that C's tracker uses. It does nothing at inference."""
+
+    names = ("contrastive",)
+    example = "[convolutional]\nfilters=4\n[contrastive]"
+    is_silent = True
+
+    classes: Training[int] = 1000
+    yolo_layer: Training[int] = 0
+    temperature: Training[float] = 1
+    cls_normalizer: Training[float] = 1
+    max_delta: Training[float | None] = None
+    contrastive_neg_max: Training[int] = 3
+
+    def why_untrainable(self) -> str:
+        return "darknet-py runs [contrastive] but does not train it; delete the section and the layers that feed it"

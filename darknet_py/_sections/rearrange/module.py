@@ -1,3 +1,6 @@
+import math
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -34,9 +37,39 @@ class Reorg(Reorg3d):
 
 class Crop(Layer[spec.Crop]):
     def forward(self, x: Tensor) -> Tensor:
+        if self.training:
+            return self._cut_at_random(
+                self._adjusted(self._recoloured(x)) + self.spec.shift * (torch.rand_like(x[:1, :, :1, :1]) - 0.5)
+            )
         height, width = self.spec.crop_height, self.spec.crop_width
-        x = x.narrow(2, (x.shape[2] - height) // 2, height).narrow(3, (x.shape[3] - width) // 2, width)
+        return self._adjusted(
+            x.narrow(2, (x.shape[2] - height) // 2, height).narrow(3, (x.shape[3] - width) // 2, width)
+        )
+
+    def _adjusted(self, x: Tensor) -> Tensor:
         return x if self.spec.noadjust else 2 * x - 1
+
+    def _recoloured(self, x: Tensor) -> Tensor:
+        """Each picture's saturation and value are scaled, with no clamp (levels_image_kernel)."""
+        draws = torch.rand(2, 2, len(x), 1, 1, 1, device=x.device)
+        saturation, exposure = (
+            (1 + amount * (most - 1)) ** (1 - 2 * (inverse > 0.5).float())
+            for most, (amount, inverse) in zip((self.spec.saturation, self.spec.exposure), draws, strict=True)
+        )
+        value = x.amax(1, keepdim=True)
+        return exposure * (value - saturation * (value - x))
+
+    def _cut_at_random(self, x: Tensor) -> Tensor:
+        """Each picture has its own place, flip and angle (forward_crop_layer_kernel)."""
+        spec, (height, width) = self.spec, x.shape[2:]
+        left, top, flip, turn = torch.rand(4, len(x), 1, 1, device=x.device)
+        across = left * (width - spec.crop_width) + torch.arange(spec.crop_width, device=x.device)
+        down = top * (height - spec.crop_height) + torch.arange(spec.crop_height, device=x.device)[:, None] - height / 2
+        across = across.where((flip <= 0.5) | (not spec.flip), width - 1 - across) - width / 2
+        angle = (2 * turn - 1) * math.radians(spec.angle)
+        columns, rows = across * angle.cos() - down * angle.sin(), across * angle.sin() + down * angle.cos()
+        grid = torch.stack([(2 * columns + 1) / width, (2 * rows + 1) / height], dim=-1)
+        return F.grid_sample(x, grid.to(x.dtype), align_corners=False)
 
 
 def _space_to_depth(x: Tensor, stride: int) -> Tensor:

@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from ..._ops.boxes import centred, iou
+from ..._ops.word_tree import WordTree
 from ..layout import Layout, constant, relative
 from ..truth import Claims, Truth, focal_factor, one_hot
 from .spec import Region
 
 _EARLY_PICTURES = 12_800
 _EARLY_PULL = 0.01
+_ASSUMED_IOU = 0.3
 
 
 @dataclass
@@ -22,6 +24,7 @@ class RegionLoss:
     outputs: Tensor
     boxes: Tensor
     layout: Layout
+    tree: WordTree | None
 
     def __post_init__(self) -> None:
         self.delta = torch.zeros_like(self.outputs)
@@ -35,6 +38,8 @@ class RegionLoss:
         if seen < _EARLY_PICTURES:  # every box is pulled to its anchor, in the middle of its cell
             self.d_box += _EARLY_PULL * _box_delta(self.box, 0.5, 0)
         self._serve(self._claims(truth))
+        if self.tree and truth.whole_pictures:
+            self._teach_whole_pictures(self.tree, truth.whole_pictures)
         return self.delta, self.delta.square().sum()
 
     def _teach_background(self, truth: Truth) -> None:
@@ -72,9 +77,27 @@ class RegionLoss:
         claims.write(self.d_objectness, spec.object_scale * _towards(target, claims.read(self.objectness)))
         claims.write(self.d_classes, *self._class_delta(claims.read(self.classes), claims.truth.classes))
 
+    def _teach_whole_pictures(self, tree: WordTree, truth: Truth) -> None:
+        """A picture with a class and no box teaches only the prediction that is surest of that class."""
+        self.delta *= ~truth.is_real[..., None]
+        path = tree.paths[truth.classes].expand(-1, self.delta.shape[1], -1)
+        on_path = self.classes.gather(-1, path.clamp(max=self.spec.classes - 1)).where(path < self.spec.classes, 1)
+        claims = Claims(
+            truth, (self.objectness[..., 0] * on_path.prod(-1)).argmax(1, keepdim=True), self.delta.shape[1]
+        )
+        claims.write(self.d_classes, *self._class_delta(claims.read(self.classes), truth.classes))
+        # The paper takes that box to overlap the object at least this much. AlexeyAB's code lacks the term.
+        claims.add(
+            self.d_objectness, self.spec.object_scale * _towards(_ASSUMED_IOU, claims.read(self.objectness)).relu()
+        )
+
     def _class_delta(self, probabilities: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
         """The deltas, and which of them count."""
-        delta = self.spec.class_scale * (one_hot(classes, self.spec.classes).float() - probabilities)
+        targets = one_hot(classes, self.spec.classes).float()
+        if self.tree:  # only the groups on the path to the class learn
+            targets = self.tree.with_ancestors(targets)
+            return self.spec.class_scale * (targets - probabilities), self.tree.group_totals(targets) > 0
+        delta = self.spec.class_scale * (targets - probabilities)
         if self.spec.focal_loss:
             delta *= focal_factor(probabilities, classes)
         return delta, torch.ones_like(delta[..., :1], dtype=torch.bool)

@@ -1,17 +1,18 @@
 """[region], the head of YOLOv2"""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from ... import _limits
-from ..._formats.keys import Between, Training
-from ..base import NO_TREES, Fault, Spec
-from ..head import Head
+from ..._formats.keys import NOT_A_KEY, Between, Training
+from ..._formats.tree import Tree
+from ..base import Fault, Spec
+from ..head import AnchorHead
 
 
 @dataclass(frozen=True, kw_only=True)
-class Region(Head):
+class Region(AnchorHead):
     """Its anchors are in grid cells."""
 
     names = ("region",)
@@ -21,7 +22,11 @@ class Region(Head):
     coords: Annotated[int, Between(4, _limits.COUNT)] = 4
     softmax: bool = False
     classfix: int = 0
-    tree: Annotated[str, NO_TREES] = ""
+    tree: Tree | None = None
+
+    # How a tree's class is chosen, if not by AlexeyAB's rule: by descending to a threshold, or not at all.
+    hier: float | None = field(default=None, metadata=NOT_A_KEY)
+    scored: tuple[int, ...] = field(default=(), metadata=NOT_A_KEY)
 
     thresh: Training[float] = 0.5
     rescore: Training[bool] = False
@@ -44,10 +49,16 @@ class Region(Head):
 
     @property
     def objectness_gates(self) -> bool:
-        return self.softmax
+        return self.softmax or bool(self.tree)
+
+    @property
+    def learns_from_classes_alone(self) -> bool:
+        return bool(self.tree)
 
     def faults(self, earlier: Sequence[Spec | None]) -> Iterable[Fault]:
         yield from super().faults(earlier)
         if self.coords != 4:
             message = f"coords={self.coords} is not a box, and C Darknet decodes it wrongly"
             yield Fault(f"{message}; use the code that trained this model", "coords", stops="decoding")
+        if self.tree and len(self.tree) != self.classes:
+            yield Fault(f"the tree has {len(self.tree)} classes, but classes={self.classes}; make them agree", "tree")

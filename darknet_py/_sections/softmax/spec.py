@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from ..._formats.keys import Between, Count, Training
-from ..base import GPU_ONLY, NO_TREES, Fault, Shape, Spec
+from ..._formats.tree import Tree
+from ..base import GPU_ONLY, Fault, Shape, Spec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,11 +15,13 @@ class Softmax(Spec):
 
     groups: Count = 1
     temperature: Annotated[float, Between(1e-6, 1_000_000)] = 1
-    tree: Annotated[str, NO_TREES] = ""
+    tree: Tree | None = None
     spatial: Annotated[bool, GPU_ONLY] = False
     noloss: Training[bool] = False
 
     def output_shape(self, *inputs: Shape) -> Shape:
         if inputs[0].size % self.groups:
             raise Fault(f"groups={self.groups} must divide the {inputs[0].size} inputs", "groups")
+        if self.tree and len(self.tree) != inputs[0].size:
+            raise Fault(f"the tree has {len(self.tree)} classes, but there are {inputs[0].size} inputs", "tree")
         return inputs[0]

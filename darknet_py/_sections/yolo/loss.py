@@ -53,6 +53,17 @@ class MaskedLoss(Generic[MaskedT]):
         self.average_boxes()
         return self.delta, self.cost(claims)
 
+    def against_objects(self) -> Tensor:
+        """For self-adversarial training: objectness and the classes found go down, the more so in a large box."""
+        self.d_objectness -= self.spec.obj_normalizer * self.objectness
+        is_found = self.classes * self.objectness > _SOME_CLASS
+        self.d_classes -= self.classes * is_found
+        self.mislead(is_found)
+        return self.delta * self.boxes[..., 2:].prod(-1, keepdim=True).sqrt()
+
+    def mislead(self, is_found: Tensor) -> None:
+        """What else the attack does where something is found."""
+
     def spare(self, nearest: Truth, best_iou: Tensor) -> None:
         """A prediction that overlaps a truth well is not taught that it holds nothing."""
         raise NotImplementedError
@@ -144,6 +155,11 @@ class MaskedLoss(Generic[MaskedT]):
 
 
 class YoloLoss(MaskedLoss[spec.Yolo]):
+    def mislead(self, is_found: Tensor) -> None:
+        has_object = is_found.any(-1, keepdim=True)
+        self.d_classes += (1 - self.classes) * (has_object & ~is_found)
+        self.d_box -= self.box * has_object
+
     def spare(self, nearest: Truth, best_iou: Tensor) -> None:
         self.set_objectness(nearest, best_iou if self.spec.objectness_smooth else self.objectness)
 

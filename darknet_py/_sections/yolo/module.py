@@ -27,6 +27,10 @@ class MaskedHead(HeadLayer[MaskedT_co]):
         delta, cost = self.loss(self.spec, *self.every_box(x, size), self.layout(x), size)(truth)
         return self.as_map(delta.mul_(self.spec.delta_normalizer), x), cost
 
+    def adversarial_delta(self, x: Tensor, size: Size, seen: int) -> Tensor:
+        delta = self.loss(self.spec, *self.every_box(x, size), self.layout(x), size).against_objects()
+        return self.as_map(delta.mul_(self.spec.delta_normalizer), x)
+
     def squashed(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
 

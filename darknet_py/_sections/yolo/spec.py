@@ -8,13 +8,13 @@ from typing import Literal
 from ..._formats.keys import Training
 from ..base import Fault, Spec
 from ..convolutional.spec import Convolutional
-from ..head import Head
+from ..head import AnchorHead
 
 _GREEDY_EXPONENT = 0.6  # greedynms is not plain IoU (box_diou)
 
 
 @dataclass(frozen=True, kw_only=True)
-class MaskedHead(Head):
+class MaskedHead(AnchorHead):
     """Its anchors are in pixels of the input, and `mask` picks this head's share of them."""
 
     mask: tuple[int, ...] = ()

@@ -1,6 +1,7 @@
 """Where the test data is, and small models that tests build for themselves."""
 
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -97,6 +98,7 @@ def python(code, *arguments, **options):
 def start(*arguments, **options):
     """The command line in a process of its own."""
     command = [sys.executable, "-m", "darknet_py", *map(str, arguments)]
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job would ignore it
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
 
 

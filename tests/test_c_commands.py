@@ -9,7 +9,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from support import DEMO, PICTURES, shared, start, tolerates_warnings, trained, write
+from support import DEMO, PICTURES, noise, shared, start, tolerates_warnings, trained, weights_bytes, write
+
+import darknet_py as dn
 
 pytestmark = tolerates_warnings
 
@@ -133,3 +135,13 @@ def test_scoring(data, cli):
     assert len(voc) == len(coco)
     line, entry = max(voc, key=lambda line: float(line[1])), max(coco, key=lambda entry: entry["score"])
     assert (int(line[0]), float(line[2])) == (entry["image_id"], pytest.approx(entry["bbox"][0] + 1, abs=1e-4))
+
+
+def test_detect_and_yolo_test_on_yolov1(cli):
+    text = "[net]\nwidth=1\nheight=1\nchannels=3\n[connected]\noutput=25\nactivation=linear\n"
+    cfg = write(Path("a.cfg"), text + "[detection]\nclasses=20\nside=1\ncoords=4\nsqrt=1")
+    # The dog at 0.9 with a confidence of 0.5, centred at (0.5, 0.25), and with the roots of its sides.
+    weights = write(Path("a.weights"), weights_bytes([*0.9 * np.eye(20)[11], 0.5, 0.5, 0.25, 0.5, 0.5, *[0] * 75]))
+    cv2.imwrite("a.png", noise())
+    assert cli("yolo", "test", cfg, weights, "a.png", "-dont_show").stdout.splitlines()[1:] == ["dog: 45%"]
+    np.testing.assert_allclose(dn.Detector(cfg, weights)("a.png").xyxy, [[24, 6, 40, 18]], atol=1e-4)

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 import pytest
-from support import DEMO, RECORDINGS
+from support import DEMO, RECORDINGS, weights_bytes, write
 
 from darknet_py import DarknetError, DarknetWarning, dnn
 
@@ -61,3 +61,14 @@ def test_bad_input_gets_the_usual_errors(model):
         net.setInput(PICTURE)
     with pytest.warns(DarknetWarning, match="CPU is used"):
         net.setPreferableTarget(dnn.DNN_TARGET_OPENCL)
+
+
+def test_a_region_head_suppresses_by_itself_except_in_a_detection_model(tmp_path):
+    text = "[net]\nwidth=1\nheight=1\nchannels=3\n[conv]\nfilters=12\nactivation=linear\n"
+    cfg = write(tmp_path / "a.cfg", text + "[region]\nclasses=1\nnum=2\nanchors=1,1,1,1\nsoftmax=1")
+    twins = [0, 0, 0, 0, np.log(3), 0, 0, 0, 0, 0, 0, 0]  # one box twice, with objectness 3/4 and 1/2
+    net = dnn.readNetFromDarknet(cfg, write(tmp_path / "a.weights", weights_bytes(twins + [0] * 36)))
+    net.setInput(np.zeros((1, 3, 1, 1), np.float32))
+    assert net.forward()[:, 5] == pytest.approx([0.75, 0])
+    dnn.DetectionModel(net)
+    assert net.forward()[:, 5] == pytest.approx([0.75, 0.5])

@@ -5,7 +5,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from support import RECORDINGS, example_cfg, recorded, recording, tolerates_warnings, write
+from support import RECORDINGS, ROOT, example_cfg, recorded, recording, tolerates_warnings, write
 
 import darknet_py as dn
 from darknet_py._engines.eager import TorchEngine
@@ -20,7 +20,7 @@ SPECS = sorted(set(registered().values()), key=lambda spec: spec.names)
 
 
 @tolerates_warnings
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", [name for name in LAYERS if name != "conv-xnor"])
 def test_layers_match_c(name, device):
     cfg, weights, c = recording("layers", name)
     net = dn.load(cfg, weights, device=device)
@@ -36,6 +36,31 @@ def test_layers_match_c(name, device):
     for index, output in zip(net._graph.outputs, fused, strict=True):
         expected = c[f"layer{index}"][0] if index >= 0 else c["input"].ravel()
         np.testing.assert_allclose(output.flatten().cpu(), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_xnor_matches_c():
+    files = (ROOT / "tests" / "formats" / name for name in ("xnor.cfg", "xnor.weights"))
+    assert dn.verify(*files, against=ROOT / "tests" / "formats" / "xnor-plain-v1.npz").verdict == "equal"
+
+
+def test_the_xnor_recording_is_of_weights_packed_for_a_gpu():
+    """It was made through the library with gpu_index left at 0, so C inverted the bits (binary_align_weights)."""
+    cfg, weights, c = recording("layers", "conv-xnor")
+    net = dn.load(cfg, weights, device="cpu").requires_grad_(False)
+    weight, bias = net.layers[0].folded()
+
+    def agreement(output):
+        linear = output.where(output > 0, 10 * output).view(8, -1)
+        return (linear - bias[:, None]) / weight.abs().mean((1, 2, 3))[:, None]
+
+    ours, theirs = agreement(net(torch.from_numpy(c["input"]))[0]), agreement(torch.from_numpy(c["layer0"]))
+    assert theirs.max() < -32  # which no sum of 32 signs can be
+    torch.testing.assert_close(theirs, -ours - 64, rtol=0, atol=1e-3)
+
+
+def test_an_xnor_layer_that_c_cannot_run_is_refused(tmp_path):
+    with pytest.raises(dn.DarknetError, match="multiple of 32"):
+        dn.load(write(tmp_path / "a.cfg", "[net]\nwidth=4\nheight=4\nchannels=16\n[conv]\nxnor=1"))
 
 
 @tolerates_warnings

@@ -140,6 +140,9 @@ def test_a_backbone_or_another_class_count_is_a_start(data, recipe, model, tmp_p
         ("policy=steps", "", "needs steps"),
         ("policy=cosine", "", "policy=cosine"),
         ("track=1", "", "cannot train with track"),
+        ("", "[lstm]", r"runs \[lstm\] but does not train"),
+        ("", "[contrastive]", r"runs \[contrastive\] but does not train"),
+        ("", "[conv]\nxnor=1\nsize=3\npad=1", "runs xnor layers but does not train"),
         ("", "counters_per_class=1,2", "2 numbers for 3 classes"),
     ],
 )

@@ -13,6 +13,7 @@ from support import ROOT, SHARED, shared, tolerates_warnings
 import darknet_py as dn
 from darknet_py._engines.choice import Request, start_engine
 from darknet_py._errors import Report
+from darknet_py._formats.weights import Header
 from darknet_py._graph import open_graph, read_graph
 from darknet_py._model import as_model
 
@@ -77,6 +78,25 @@ def test_a_bundled_cfg_has_the_settings_of_its_namesake(name, monkeypatch):
     assert [node.spec for node in ours.nodes] == [node.spec for node in theirs.nodes]
 
 
+@pytest.mark.parametrize("fork", ["alexeyab", "pjreddie"])
+def test_every_cfg_of_darknets_opens(fork, monkeypatch):
+    monkeypatch.chdir(shared("cfg/alexeyab"))
+    refused = {}
+    for cfg in shared(f"cfg/{fork}").glob("*.cfg"):
+        if graph := read_graph(cfg, report := Report()):
+            values = (
+                {param.name: torch.empty(param.shape, device="meta") for param in node.params} for node in graph.nodes
+            )
+            net = dn.Network(graph, values, Header(), None).to("meta").eval()
+            outputs = net.layer_outputs(torch.empty(1, *graph.input_shape, device="meta"))
+            assert [output.shape[1:] for output in outputs] == [node.shape for node in graph.nodes], cfg
+        else:
+            refused[cfg.stem] = report.stopping("loading")[0].message
+    assert refused.keys() == FAULTY[fork].keys()
+    assert all(FAULTY[fork][name] in message for name, message in refused.items())
+
+
+FAULTY = {"alexeyab": {}, "pjreddie": {}}
 REFUSED = {
     "yolov4-paspp-mcmot": "[deconvolutional] belongs to pjreddie's Darknet",
     "mobilenet_v1_yolov3": "[depthwise_convolutional] is not a section",

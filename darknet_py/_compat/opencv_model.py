@@ -14,6 +14,7 @@ class DetectionModel:
         if not net._model.graph.box_heads:
             raise DarknetError(f"{net._model.graph.file} is not a detector")
         self._net, self._across_classes = net, False
+        net._suppresses = False  # as in OpenCV, this holds for the network from now on
         self.setInputParams()
 
     def setInputParams(

@@ -16,13 +16,14 @@ from .._errors import DarknetError, warn
 from .._formats.weights import Floats
 from .._machine import has_cuda
 from .._model import Model
+from .._nms import select
 from .._predict.predictor import require_finite
 from .._sections.base import Node, Size
 from .._sections.head import Head
 from .handle import interleaved
 from .opencv_names import layer_names, output_names
 
-_YOLO_CUT_OFF, _REGION_CUT_OFF = 0.2, 0.001
+_YOLO_CUT_OFF, _REGION_CUT_OFF, _REGION_NMS = 0.2, 0.001, 0.4
 
 
 class Net:
@@ -41,6 +42,7 @@ class Net:
         self._blob: Floats | None = None
         self._memory: Memory = {}
         self._seconds = 0.0
+        self._suppresses = True
 
     def setInput(self, blob: Any, name: str = "", scalefactor: float = 1.0, mean: Any = 0) -> None:
         channels = self._model.graph.input_shape.channels
@@ -65,7 +67,8 @@ class Net:
         engine, outputs = self._run()
         decoded = engine.decoded(outputs)
         require_finite(decoded[-1], None)
-        results = _rows(engine.graph.box_heads, *decoded) if engine.graph.box_heads else [decoded[0][..., None, None]]
+        heads = engine.graph.box_heads
+        results = _rows(heads, self._suppresses, *decoded) if heads else [decoded[0][..., None, None]]
         chosen = tuple(results[self._output_names.index(name)] for name in wanted)
         return chosen[0] if isinstance(outBlobNames, str | None) else chosen
 
@@ -113,7 +116,9 @@ class Net:
         return start_engine(Request(None, model, "auto", precision, device, is_brief=is_brief))
 
 
-def _rows(heads: Sequence[Node[Head]], boxes: Floats, scores: Floats, objectness: Floats) -> list[Floats]:
+def _rows(
+    heads: Sequence[Node[Head]], suppresses: bool, boxes: Floats, scores: Floats, objectness: Floats
+) -> list[Floats]:
     results, start = [], 0
     for head in heads:
         mine = slice(start, start := start + head.spec.prediction_count(head.shape))
@@ -121,8 +126,18 @@ def _rows(heads: Sequence[Node[Head]], boxes: Floats, scores: Floats, objectness
         rows[..., :4], rows[..., 4:5] = boxes[:, mine], objectness[:, mine]
         likely = np.nonzero(rows[..., 4] > (cut_off(head) if head.spec.objectness_gates else -np.inf))
         rows[..., 5:][likely] = (kept := scores[:, mine][likely]) * (kept > cut_off(head))
+        if suppresses and head.spec.names[0] == "region":
+            for picture in rows:
+                _suppress(picture)
         results.append(rows[0] if len(rows) == 1 else rows)
     return results
+
+
+def _suppress(rows: Floats) -> None:
+    """OpenCV's [region], unlike its [yolo], does NMS itself: the losers keep their rows, with a score of 0."""
+    is_kept = np.zeros_like(rows[:, 5:], bool)
+    is_kept[select(rows[:, :4], rows[:, 5:], 0, _REGION_NMS, None)] = True
+    rows[:, 5:] *= is_kept
 
 
 def cut_off(head: Node[Head]) -> float:

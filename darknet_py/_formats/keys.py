@@ -44,6 +44,7 @@ class Synonym:
 
 Training = Annotated[T, "training"]  # no effect on inference, so a bad value stops training alone
 NotTrained = Annotated[Training[T], "not trained"]  # the trainer refuses any value but the default
+Inert = Annotated[Training[T], "inert"]  # C reads it, and it changes nothing that is built here
 LayerIndex = Annotated[int, "layer"]  # counts back if negative; stored as absolute
 Count = Annotated[int, Between(1, _limits.COUNT)]
 Pixels = Annotated[int, Between(1, _limits.SIDE)]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
-from .._formats.keys import Between, Count, NotTrained, Pixels, Training
+from .._formats.keys import Between, Count, Inert, NotTrained, Pixels, Training
 from .base import Shape
 
 Policy = Literal["constant", "steps", "step", "exp", "poly", "sigmoid", "sgdr", "random"]
@@ -33,7 +33,7 @@ class Net:
     B2: Training[Moment] = 0.999
     eps: Training[Share] = 0.000001
     ema_alpha: Training[Share] = 0
-    loss_scale: Training[float] = 1
+    loss_scale: Inert[float] = 1
 
     # The learning rate
     learning_rate: Training[Annotated[float, Between(0, 1_000_000)]] = 0.001
@@ -76,22 +76,22 @@ class Net:
     badlabels_rejection_percentage: NotTrained[float] = 0
     num_sigmas_reject_badlabels: NotTrained[float] = 0
     contrastive: NotTrained[bool] = False
-    contrastive_jit_flip: Training[bool] = False
-    contrastive_color: Training[bool] = False
+    contrastive_jit_flip: Inert[bool] = False
+    contrastive_color: Inert[bool] = False
     unsupervised: NotTrained[bool] = False
     time_steps: NotTrained[int] = 1
     track: NotTrained[bool] = False
-    augment_speed: Training[int] = 2
-    sequential_subdivisions: Training[int | None] = None
-    seq_scales: Training[tuple[float, ...]] = ()
+    augment_speed: Inert[int] = 2
+    sequential_subdivisions: Inert[int | None] = None
+    seq_scales: Inert[tuple[float, ...]] = ()
     dynamic_minibatch: NotTrained[bool] = False
 
     # How C runs and what it prints, with no effect on any result
-    use_cuda_graph: bool = False
-    optimized_memory: int = 0
-    workspace_size_limit_MB: float = 1024
-    max_chart_loss: float = 20
-    show_receptive_field: bool = False
+    use_cuda_graph: Inert[bool] = False
+    optimized_memory: Inert[int] = 0
+    workspace_size_limit_MB: Inert[float] = 1024
+    max_chart_loss: Inert[float] = 20
+    show_receptive_field: Inert[bool] = False
 
     @property
     def input_shape(self) -> Shape | None:

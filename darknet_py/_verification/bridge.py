@@ -18,8 +18,8 @@ NOT_DARKNET = 77  # the exit status
 # hank-ai's fork is C++, so these have mangled names there.
 _MANGLED = {
     "get_network_image_layer": "_Z23get_network_image_layerRN7Darknet7NetworkEi",
-    "resize_image": "_ZN7Darknet12resize_imageERKNS_5ImageEii",
-    "letterbox_image": "_ZN7Darknet15letterbox_imageERKNS_5ImageEii",
+    "resize_image": "_ZN7Darknet12resize_imageERK12DarknetImageii",
+    "letterbox_image": "_ZN7Darknet15letterbox_imageERK12DarknetImageii",
 }
 _NMS_KINDS = {"default": 0, "greedynms": 1, "diounms": 2, "cornersnms": 3}
 

@@ -56,7 +56,7 @@ def explain(network: Network, evidence: Evidence, fit: Fit) -> tuple[Comparison,
     possible = [
         quirk
         for quirk in QUIRKS
-        if evidence.fork in quirk.forks and (quirk.fit or quirk.resize or any(map(quirk.layer, network._layers)))
+        if evidence.fork in quirk.forks and (quirk.fit or any(map(quirk.layer, network._layers)))
     ]
     while not closest.agrees:
         untried = [quirk for quirk in possible if quirk not in causes]
@@ -79,8 +79,7 @@ def compare(network: Network, evidence: Evidence, fit: Fit, quirks: Sequence[Qui
     graph, errors = network._graph, {}
     layers = [reduce(lambda layer, quirk: quirk.layer(layer) or layer, quirks, layer) for layer in network._layers]
     fit = next((quirk.fit for quirk in quirks if quirk.fit), fit)
-    resize = next((quirk.resize for quirk in quirks if quirk.resize and fit == "stretch"), None)
-    x = resize(evidence.pixels, graph.size) if resize else fitted(evidence.pixels, graph.size, fit)
+    x = fitted(evidence.pixels, graph.size, fit)
 
     def judged(index: int, ours: Tensor) -> Tensor:
         if (theirs := evidence.layers.get(index)) is None:

@@ -5,15 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
-import cv2
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._formats.weights import Floats
-from .._media.pictures import Pixels, as_rgb
-from .._sections.base import Fit, Size
+from .._sections.base import Fit
 from .._sections.convolutional.module import Convolutional
 from .._sections.layer import BATCH_NORM_EPSILON, Layer
 from .._sections.pooling.module import Maxpool
@@ -33,7 +29,6 @@ class Quirk:
     forks: tuple[str, ...]
     layer: Callable[[AnyLayer], AnyLayer | None] = lambda _: None
     fit: Fit | None = None
-    resize: Callable[[Pixels, Size], Floats] | None = None
 
 
 def _respecified(layer: AnyLayer, **keys: object) -> AnyLayer | None:
@@ -107,15 +102,10 @@ def _unstrided_pointwise(layer: AnyLayer) -> AnyLayer | None:
     return _computing(layer, forward)
 
 
-def _opencv_resize(pixels: Pixels, size: Size) -> Floats:
-    return np.atleast_3d(np.asarray(cv2.resize(as_rgb(pixels) / np.float32(255), size), np.float32))
-
-
 QUIRKS = (
     Quirk("the AVX build's wrong stride-1 maxpool", ("AlexeyAB", "hank-ai"), _avx_maxpool),
     Quirk("relu6 gives zeros on the CPU", ("AlexeyAB",), _dead_relu6),
     Quirk("a shortcut from a larger map adds the wrong pixels", ("AlexeyAB", "hank-ai"), _flat_shortcut),
-    Quirk("hank-ai's resize is OpenCV's", ("hank-ai",), resize=_opencv_resize),
     Quirk("pjreddie's letterbox", ("pjreddie",), fit="letterbox"),
     Quirk("pjreddie's batch norm epsilon", ("pjreddie",), _epsilon_outside_the_root),
     Quirk("pjreddie's relu in place of newer activations", ("pjreddie",), _newer_activation),

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-from ..._formats.keys import Count, LayerIndex, NotTrained, Padding, Pixels, Training
+from ..._formats.keys import Count, Inert, LayerIndex, NotTrained, Padding, Pixels, Training
 from ..._formats.weights import Param
 from ..base import GPU_ONLY, ConvActivation, Fault, Node, Shape, Spec, he_spread
 from ..window import Antialiased, slide
@@ -43,10 +43,9 @@ class Convolutional(Antialiased):
     stretch_sway: Training[bool] = False
     angle: Training[float] = 15
 
-    # C reads these, and they change no result.
-    dot: float = 0
-    stream: int = -1
-    wait_stream: int = -1
+    dot: Inert[float] = 0
+    stream: Inert[int] = -1
+    wait_stream: Inert[int] = -1
 
     @property
     def has_batch_norm(self) -> bool:
@@ -101,6 +100,9 @@ class Convolutional(Antialiased):
             yield Fault("with unequal strides C Darknet does not binarise at all; delete one or the other", "xnor")
 
     def shape_faults(self, inputs: Sequence[Shape], earlier: Sequence[Node[Spec] | None]) -> Iterable[Fault]:
+        # With other channels C prints an error for each picture, and goes on with zeros (im2col_cpu_custom_bin).
+        if self.xnor and inputs[0].channels % 32 and (self.size, self.border, self.window_strides) != (3, 1, (1, 1)):
+            yield Fault("in C, xnor needs a multiple of 32 input channels, or else size=3, pad=1 and stride=1", "xnor")
         if self.share_index is None or (owner := earlier[self.share_index]) is None:
             return
         if not isinstance(owner.spec, Convolutional):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ..._formats.keys import Count, Training
+from ..._formats.keys import Count, Inert, Training
 from ..base import Fault, Shape, Spec
 from ..head import Head
 
@@ -30,7 +30,7 @@ class Detection(Head):
     noobject_scale: Training[float] = 1
     class_scale: Training[float] = 1
 
-    reorg: bool = False  # C reads it, and it changes no result
+    reorg: Inert[bool] = False
 
     @property
     def objectness_gates(self) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from ..._formats.keys import Between, Training
+from ..._formats.keys import Between, NotTrained, Training
 from .. import base
 from ..base import Spec
 
@@ -42,9 +42,9 @@ class Cost(Spec):
     example = "[softmax]\n[cost]"
     is_silent = True
 
-    type: Training[Literal["sse", "masked", "smooth"]] = "sse"
+    type: NotTrained[Literal["sse", "masked", "smooth"]] = "sse"
     scale: Training[float] = 1
-    ratio: Training[float] = 0
+    ratio: NotTrained[float] = 0
 
 
 @dataclass(frozen=True, kw_only=True)

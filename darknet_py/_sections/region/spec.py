@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Annotated
 
 from ... import _limits
-from ..._formats.keys import NOT_A_KEY, Between, Training
+from ..._formats.keys import NOT_A_KEY, Between, Inert, Training
 from ..._formats.tree import Tree
 from ..base import Fault, Spec
 from ..head import AnchorHead
@@ -37,11 +37,10 @@ class Region(AnchorHead):
     noobject_scale: Training[float] = 1
     class_scale: Training[float] = 1
 
-    # C reads these, and they change no result.
-    absolute: bool = False
-    log: bool = False
-    sqrt: bool = False
-    mask_scale: float = 1
+    absolute: Inert[bool] = False
+    log: Inert[bool] = False
+    sqrt: Inert[bool] = False
+    mask_scale: Inert[float] = 1
 
     @property
     def box_entries(self) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ..._formats.keys import Count, LayerIndex
+from ..._formats.keys import Count, Inert, LayerIndex
 from ..base import Fault, Shape, Spec
 from ..window import Antialiased
 
@@ -17,9 +17,8 @@ class Route(Spec):
     groups: Count = 1
     group_id: int = 0
 
-    # C reads these, and they change no result.
-    stream: int = -1
-    wait_stream: int = -1
+    stream: Inert[int] = -1
+    wait_stream: Inert[int] = -1
 
     def sources(self, index: int) -> tuple[int, ...]:
         return self.layers

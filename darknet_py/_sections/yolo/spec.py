@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ..._formats.keys import Training
+from ..._formats.keys import Inert, Training
 from ..base import Fault, Spec
 from ..convolutional.spec import Convolutional
 from ..head import AnchorHead
@@ -69,12 +69,12 @@ class Yolo(MaskedHead):
     show_details: Training[bool] = True
 
     # These feed the tracker of C's `detector demo`, not the detections.
-    embedding_layer: int | None = None
-    track_history_size: int = 5
-    sim_thresh: float = 0.8
-    dets_for_track: int = 1
-    dets_for_show: int = 1
-    track_ciou_norm: float = 0.01
+    embedding_layer: Inert[int | None] = None
+    track_history_size: Inert[int] = 5
+    sim_thresh: Inert[float] = 0.8
+    dets_for_track: Inert[int] = 1
+    dets_for_show: Inert[int] = 1
+    track_ciou_norm: Inert[float] = 0.01
 
     def faults(self, earlier: Sequence[Spec | None]) -> Iterable[Fault]:
         yield from super().faults(earlier)

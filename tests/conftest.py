@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,10 @@ from support import DETECTOR, DETECTOR_FLOATS, weights_bytes, write
 from darknet_py._cli.main import main
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers have a core each
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)

@@ -87,7 +87,8 @@ def test_each_class_gets_its_share_of_the_pixels(net, most, colours):
 @pytest.mark.parametrize(
     ("net", "widths", "proportions", "is_turned"),
     [("max_crop=20", (8, 8), (1, 1), False), ("max_crop=40", (8, 16), (1, 1), False),
-     ("max_crop=20\naspect=0.7", (8 * 0.7, 8 / 0.7**2), (0.7, 1.4), False), ("max_crop=20\nangle=45", (8, 11), (1, 1), True)],
+     ("max_crop=20\naspect=0.7", (8 * 0.7, 8 / 0.7**2), (0.7, 1.4), False),
+     ("max_crop=20\nangle=45", (8, 11), (1, 1), True)],
 )  # fmt: skip
 def test_crop_aspect_and_angle(net, widths, proportions, is_turned):
     cv2.imwrite("red.png", np.pad(np.full((40, 40), 255, np.uint8), 30))

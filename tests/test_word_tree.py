@@ -148,4 +148,4 @@ def test_the_9k_tree_agrees_with_a_loop_over_its_nodes():
     for index, parent in enumerate(tree.parents):
         expected[index] *= expected[parent] if parent >= 0 else 1
     fast = WordTree(tree)
-    np.testing.assert_allclose(fast.path_products(fast.softmax(x)), expected, rtol=1e-9)
+    np.testing.assert_allclose(fast.path_products(fast.softmax(x[None]))[0], expected, rtol=1e-9)

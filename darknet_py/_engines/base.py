@@ -49,7 +49,8 @@ class Engine:
         self.graph = graph
 
     def prepare(self, pictures: Sequence[Pixels], fit: Fit) -> Any:
-        return self.take(np.stack([fitted(pixels, self.graph.size, fit) for pixels in pictures]))
+        inputs = [fitted(pixels, self.graph.size, fit) for pixels in pictures]
+        return self.take(inputs[0][None] if len(inputs) == 1 else np.stack(inputs))
 
     def take(self, x: Floats) -> Any:
         """The network's input from RGB in [0, 1], as (N, H, W, C)."""

@@ -24,7 +24,8 @@ class RuntimeEngine(Engine):
 
     def __init__(self, graph: Graph, precision: str, body: bytes, decoder: bytes) -> None:
         super().__init__(graph)
-        self._body, self._decoder = self.open(body, precision), self.open(decoder, "fp32")
+        self._body = self.open(body, precision, allowed_threads())
+        self._decoder = self.open(decoder, "fp32", 1)  # too brief to be worth waking other threads
 
     @classmethod
     def identity(cls, precision: str) -> str:
@@ -37,7 +38,7 @@ class RuntimeEngine(Engine):
         raise NotImplementedError
 
     @classmethod
-    def open(cls, built: bytes, precision: str) -> Session:
+    def open(cls, built: bytes, precision: str, threads: int) -> Session:
         raise NotImplementedError
 
     def forward(self, x: Floats, memory: Memory | None = None) -> list[list[Floats]]:
@@ -61,10 +62,10 @@ class OnnxRuntimeEngine(RuntimeEngine):
         return with_onnxruntime(onnx, calibration)
 
     @classmethod
-    def open(cls, built: bytes, precision: str) -> Session:
+    def open(cls, built: bytes, precision: str, threads: int) -> Session:
         runtime = quietly_import("onnxruntime")
         options = runtime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = allowed_threads(), 3
+        options.intra_op_num_threads, options.log_severity_level = threads, 3
         options.add_session_config_entry("session.force_spinning_stop", "1")  # the other model needs the cores next
         session = runtime.InferenceSession(built, options, providers=["CPUExecutionProvider"])
         names = [given.name for given in session.get_inputs()]
@@ -92,15 +93,13 @@ class OpenVinoEngine(RuntimeEngine):
             from .._export.quantise import with_nncf
 
             model = with_nncf(model, calibration)
-        _core().compile_model(model, "CPU", _settings(precision)).export_model(blob := io.BytesIO())
+        _core().compile_model(model, "CPU", _settings(precision, allowed_threads())).export_model(blob := io.BytesIO())
         return blob.getvalue()
 
     @classmethod
-    def open(cls, built: bytes, precision: str) -> Session:
-        request, lock = (
-            _core().import_model(built, "CPU", _settings(precision)).create_infer_request(),
-            threading.Lock(),
-        )
+    def open(cls, built: bytes, precision: str, threads: int) -> Session:
+        request = _core().import_model(built, "CPU", _settings(precision, threads)).create_infer_request()
+        lock = threading.Lock()
 
         def infer(inputs: Sequence[Floats]) -> list[Floats]:
             with lock:
@@ -114,12 +113,12 @@ def _core() -> Any:
     return quietly_import("openvino").Core()
 
 
-def _settings(precision: str) -> dict[str, object]:
+def _settings(precision: str, threads: int) -> dict[str, object]:
     """Unless told, OpenVINO takes bf16 wherever the processor has it."""
     return {
         "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": allowed_threads(),
+        "INFERENCE_NUM_THREADS": threads,
         "ENABLE_CPU_PINNING": False,
     }

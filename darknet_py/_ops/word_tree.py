@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +16,8 @@ class WordTree(nn.Module):
 
     back: Tensor
     paths: Tensor
+    level0: Tensor
+    from_levels: Tensor
     is_root: Tensor
 
     def __init__(self, tree: Tree) -> None:
@@ -33,23 +36,30 @@ class WordTree(nn.Module):
         )
         self._keep("paths", torch.tensor([[*path, *[none] * (depth - len(path))] for path in tree.paths]))
         self._keep("is_root", torch.tensor(tree.parents) < 0)
-        self._hops = (depth - 1).bit_length()
-        for hop in range(self._hops):
-            self._keep(f"ancestors{hop}", self.paths[:, 2**hop].contiguous())
+        levels = [[index for index, path in enumerate(tree.paths) if len(path) == level + 1] for level in range(depth)]
+        self._depth = depth
+        self._keep("from_levels", torch.tensor([index for level in levels for index in level]).argsort())
+        for number, (above, level) in enumerate(pairwise([[-1], *levels])):
+            places = {index: place for place, index in enumerate(above)}
+            self._keep(f"level{number}", torch.tensor(level))
+            self._keep(f"parents{number}", torch.tensor([places[tree.parents[index]] for index in level]))
 
     def softmax(self, logits: Tensor) -> Tensor:
-        return self._per_group(logits, lambda groups: groups.softmax(-1), padding=-1e30)
+        return self._per_group(logits, lambda groups: groups.softmax(1), padding=-1e30)
 
     def path_products(self, values: Tensor) -> Tensor:
-        """Each class's value times those of its ancestors. Every round doubles how far up that reaches."""
-        for hop in range(self._hops):
-            values = values * F.pad(values, (0, 1), value=1.0).index_select(-1, getattr(self, f"ancestors{hop}"))
-        return values
+        """Each class's value times those of its ancestors, a level of the tree at a time."""
+        rows = _by_class(values)
+        levels = [rows.index_select(0, self.level0)]
+        for number in range(1, self._depth):
+            own, parents = getattr(self, f"level{number}"), getattr(self, f"parents{number}")
+            levels.append(rows.index_select(0, own) * levels[-1].index_select(0, parents))
+        return torch.cat(levels).index_select(0, self.from_levels).t().reshape(values.shape)
 
     def is_on_best_path(self, probabilities: Tensor) -> Tensor:
         """1 for the classes met by always taking the likeliest child, and 0 for the others."""
         is_best = self._per_group(
-            probabilities, lambda groups: (groups == groups.amax(-1, keepdim=True)).float(), padding=-1.0
+            probabilities, lambda groups: (groups == groups.amax(1, keepdim=True)).float(), padding=-1.0
         )
         return self.path_products(is_best)
 
@@ -62,17 +72,20 @@ class WordTree(nn.Module):
 
     def group_totals(self, targets: Tensor) -> Tensor:
         """For each class, the sum over it and its siblings."""
-        return self._per_group(targets, lambda groups: groups.sum(-1, keepdim=True).expand_as(groups), padding=0.0)
+        return self._per_group(targets, lambda groups: groups.sum(1, keepdim=True).expand_as(groups), padding=0.0)
 
     def _per_group(self, values: Tensor, function: Callable[[Tensor], Tensor], padding: float) -> Tensor:
-        padded = F.pad(values, (0, 1), value=padding)
-        done = [
-            function(padded.index_select(-1, getattr(self, f"members{width}")).unflatten(-1, (count, width))).flatten(
-                -2
-            )
-            for width, count in self._counts.items()
-        ]
-        return torch.cat(done, dim=-1).index_select(-1, self.back)
+        """`function` takes (groups, members, boxes)."""
+        rows, done = F.pad(_by_class(values), (0, 0, 0, 1), value=padding), []
+        for width, count in self._counts.items():
+            groups = rows.index_select(0, getattr(self, f"members{width}")).unflatten(0, (count, width))
+            done.append(function(groups).flatten(0, 1))
+        return torch.cat(done).index_select(0, self.back).t().reshape(values.shape)
 
     def _keep(self, name: str, tensor: Tensor) -> None:
         self.register_buffer(name, tensor, persistent=False)
+
+
+def _by_class(values: Tensor) -> Tensor:
+    """A row for each class, since gathering whole rows is several times faster."""
+    return values.flatten(0, -2).t().contiguous()

@@ -64,6 +64,5 @@ class Region(HeadLayer[spec.Region]):
 
 
 def _last(is_chosen: Tensor, numbers: Tensor) -> Tensor:
-    """1 for the highest-numbered chosen class alone. Children come after their parents, so it is the deepest."""
-    marks = is_chosen.float() * (numbers + 1)
-    return is_chosen.float() * (marks == marks.amax(-1, keepdim=True))
+    """True for the highest-numbered chosen class alone. Children come after their parents, so it is the deepest."""
+    return numbers + 1 == (is_chosen.float() * (numbers + 1)).amax(-1, keepdim=True)

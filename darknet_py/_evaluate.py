@@ -73,10 +73,8 @@ def evaluate(
     if not graph.box_heads:
         if json is not None:
             raise DarknetError("--json writes COCO detections, which a classifier does not make")
-        classifier, rank = (
-            Classifier(model, weights, **options),
-            ClassificationScorer(file, graph, report, decode=False),
-        )
+        classifier = Classifier(model, weights, **options)
+        rank = ClassificationScorer(file, graph, report, decode=False)
         report.deliver()
         return rank(classifier, on_picture)
 

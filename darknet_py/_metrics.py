@@ -45,10 +45,8 @@ class Evaluation:
         used = f"{self.points} Recall-points" if self.points else "Area-Under-Curve for each unique Recall"
         label, overlap = f"{first:.2f}", f"{100 * first:2.0f} %"
         if others := self.iou_thresholds[1:]:
-            label, overlap = (
-                f"{label}:{others[-1]:.2f}",
-                f"{overlap} to {100 * others[-1]:.0f} % with Darknet's matching",
-            )
+            label = f"{label}:{others[-1]:.2f}"
+            overlap = f"{overlap} to {100 * others[-1]:.0f} % with Darknet's matching"
         lines = [
             f" detections_count = {self.detections}, unique_truth_count = {self.truths}  ",
             *classes,

@@ -75,10 +75,8 @@ def _overlapping_pairs(boxes: Floats, limit: np.float32, exponent: float | None)
 def pairwise_iou(a: Floats, b: Floats) -> Floats:
     """(n, m) for (n, 4) and (m, 4) centres and sizes."""
     a = a[:, None]
-    low, high = (
-        np.maximum(a[..., :2] - a[..., 2:] / 2, b[:, :2] - b[:, 2:] / 2),
-        np.minimum(a[..., :2] + a[..., 2:] / 2, b[:, :2] + b[:, 2:] / 2),
-    )
+    low = np.maximum(a[..., :2] - a[..., 2:] / 2, b[:, :2] - b[:, 2:] / 2)
+    high = np.minimum(a[..., :2] + a[..., 2:] / 2, b[:, :2] + b[:, 2:] / 2)
     with np.errstate(all="ignore"):
         shared = (high - low).clip(min=0).prod(-1)
         return np.nan_to_num(shared / (a[..., 2:].prod(-1) + b[:, 2:].prod(-1) - shared))

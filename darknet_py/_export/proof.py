@@ -46,10 +46,8 @@ def largest_difference(network: Network, runner: Runner, x: Floats, raw: bool, s
     images, carried = torch.from_numpy(x), blank_state(network._graph, len(x))
     if carried:  # that of a first frame, since a blank one would prove little
         carried = list(expected_outputs(network, images.flip(1), raw, carried)[-len(carried) :])
-    expected, given_outputs = (
-        expected_outputs(network, images, raw, carried),
-        runner(x, *(part.numpy() for part in carried)),
-    )
+    expected = expected_outputs(network, images, raw, carried)
+    given_outputs = runner(x, *(part.numpy() for part in carried))
     for name, ours, given in zip(output_names(network._graph, raw), expected, given_outputs, strict=True):
         wanted, theirs = ours.numpy(), np.asarray(given)
         if not np.isfinite(wanted).all():

@@ -14,10 +14,8 @@ _LEVELS = np.arange(256)[:, None]
 
 def recoloured(rgb: Pixels, net: Net, random: np.random.Generator) -> Pixels:
     """In 8 bits. A shifted hue stops at 0 and does not wrap round."""
-    hue, gains = (
-        random.uniform(-1, 1) * net.hue,
-        [1, random_scale(random, net.saturation), random_scale(random, net.exposure)],
-    )
+    hue = random.uniform(-1, 1) * net.hue
+    gains = [1, random_scale(random, net.saturation), random_scale(random, net.exposure)]
     if not hue and gains == [1, 1, 1]:
         return rgb
     table = (_LEVELS * gains + [179 * hue, 0, 0]).round().clip(0, 255).astype(np.uint8)

@@ -87,10 +87,8 @@ class MiniBatches(Dataset[MiniBatch | DarknetError]):
 
     def _samples(self, number: int) -> list[Sample]:
         net = self.sizes.graph.net
-        size, pictures = (
-            self.sizes.at(number // net.subdivisions),
-            range(number * net.mini_batch, (number + 1) * net.mini_batch),
-        )
+        size = self.sizes.at(number // net.subdivisions)
+        pictures = range(number * net.mini_batch, (number + 1) * net.mini_batch)
         return [self.samples(size, random_for(self.sizes.seed, Stream.PICTURE, picture)) for picture in pictures]
 
 

@@ -66,10 +66,8 @@ def valid(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
 
 def recall(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
     """How many truths any box finds, whatever its class (validate_detector_recall). C prints this to stderr."""
-    detector, report = (
-        Detector(cfg, weights, thresh=_VALID_THRESH, nms=0, letterbox=False, device=arguments.device),
-        Report(),
-    )
+    detector = Detector(cfg, weights, thresh=_VALID_THRESH, nms=0, letterbox=False, device=arguments.device)
+    report = Report()
     file = read_data(as_path(data), report)
     dataset = read_dataset(file, validation_key(file), len(detector.names), report, decode=False)
     report.deliver()

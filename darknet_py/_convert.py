@@ -48,6 +48,9 @@ class _Options:
     precision: str = "fp32"
     opset: int | None = None
     layers: int | None = None
+    size: Size | None = None
+    names: Names | None = None
+    letterbox: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,8 @@ def convert(
 
     The options are those of `darknet-py convert`. A result that does not match the network is not written.
     """
-    target, options = as_path(out), _Options(dynamic_batch, dynamic_size, raw, precision, opset, layers)
+    target = as_path(out)
+    options = _Options(dynamic_batch, dynamic_size, raw, precision, opset, layers, size, names, letterbox)
     writer, runtime = _format_of(target, options)
     if (precision == "int8") != (calibrate is not None) or (precision == "int8" and writer is not _to_onnx):
         raise DarknetError(
@@ -160,10 +164,14 @@ def _to_module(job: _Job) -> float:
 
 
 def _to_safetensors(job: _Job) -> float:
-    network, names = job.network, job.names()
+    network, graph, names = job.network, job.network._graph, job.names()
+    if job.letterbox and not graph.box_heads:
+        raise DarknetError("a classifier's cfg cannot ask for a letterbox; give --letterbox to classify instead")
+    is_as_written = not graph.box_heads or job.letterbox == graph.net.letter_box
+    cfg = graph.cfg_text({} if is_as_written else {graph.net_section.line: {"letter_box": int(job.letterbox)}})
     are_numbers = names == [str(number) for number in range(len(names))]
     write_safetensors(
-        job.path, network._graph, network._header, network._arrays({}, job.path), None if are_numbers else names
+        job.path, graph, cfg, network._header, network._arrays({}, job.path), None if are_numbers else names
     )
     return _reloaded_difference(job, load(job.path, device="cpu"))
 
@@ -195,13 +203,14 @@ def _reloaded_difference(job: _Job, reloaded: Network) -> float:
     )
 
 
-_TRACED = {"dynamic_batch", "dynamic_size", "raw", "precision"}
+_DESCRIBED = {"size", "names", "letterbox"}
+_TRACED = {*_DESCRIBED, "dynamic_batch", "dynamic_size", "raw", "precision"}
 # The writer, the runtime that proves it, and the options that it takes.
 _FORMATS: dict[str, tuple[Callable[[_Job], float], str, set[str]]] = {
     ".onnx": (_to_onnx, "ONNX Runtime", {*_TRACED, "opset"}),
     ".pt2": (_to_pt2, "torch.export", _TRACED),
-    ".py": (_to_module, "PyTorch", _TRACED - {"precision"}),
-    ".safetensors": (_to_safetensors, "darknet-py", set()),
+    ".py": (_to_module, "PyTorch", _TRACED - {"precision", "letterbox"}),
+    ".safetensors": (_to_safetensors, "darknet-py", _DESCRIBED),
     ".weights": (_to_weights, "darknet-py", {"layers"}),
 }
 

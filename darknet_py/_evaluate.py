@@ -13,7 +13,7 @@ from ._class_names import coco_category_ids
 from ._dataset import validation_key
 from ._errors import DarknetError, DarknetWarning, Report
 from ._formats.data import read_data
-from ._formats.files import StrPath, as_path, json_list, require_not_input
+from ._formats.files import StrPath, as_path, json_list, report_path
 from ._formats.names import names_key
 from ._load import Device
 from ._media.sources import Source
@@ -83,7 +83,7 @@ def evaluate(
     detector = score.detector(model, weights, **options)
     if json is None:
         return score(detector, thresholds, points, thresh, on_picture)
-    require_not_input(as_path(json), [data, model, weights, names, file.file(validation_key(file), report)], "--json")
+    report_path(json, [data, model, weights, names, file.file(validation_key(file), report)], "--json")
     categories = coco_category_ids(detector.names, label_classes(file, graph, report))
     with json_list(as_path(json)) as add_entry:
 

@@ -205,7 +205,7 @@ def run(
 ) -> tuple[Tensor, ...]:
     """Take the steps, and let go of each activation after its last reader."""
     alive = {-1: x}
-    with exactly(x):
+    with exactly():
         for layer, sources, last_reads in steps:
             if state is not None and hasattr(layers[layer], "step"):
                 alive[layer] = _stepped(layers[layer], alive[sources[0]], state, layer)

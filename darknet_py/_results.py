@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ._errors import DarknetError
 from ._media.drawing import draw_boxes
 from ._media.pictures import Frame, Pixels
 
@@ -53,6 +54,8 @@ class _Result:
         return len(self.score)
 
     def __getitem__(self, rows: Rows) -> Self:
+        if isinstance(rows, bool | np.bool_):  # what `found.name == "dog"` gives
+            raise DarknetError('name is a list, so choose rows by class_id, or by np.array(found.name) == "dog"')
         chosen = np.atleast_1d(np.arange(len(self))[rows])
         return replace(self, **{column: getattr(self, column)[chosen] for column in self._COLUMNS})
 

@@ -67,7 +67,7 @@ class SafetensorsFile:
 
 
 def write_safetensors(
-    path: Path, graph: Graph, header: Header, layers: Iterable[Arrays], names: Sequence[str] | None
+    path: Path, graph: Graph, cfg: str, header: Header, layers: Iterable[Arrays], names: Sequence[str] | None
 ) -> None:
     require("safetensors", "A .safetensors file")
     tensors = {
@@ -76,13 +76,7 @@ def write_safetensors(
         for param in node.stored_params
     }
     files = {name: str(text) for name, text in graph.source.linked.items()}
-    about = {
-        "version": FORMAT_VERSION,
-        "cfg": graph.cfg_text(),
-        "files": files,
-        "header": asdict(header),
-        "names": names,
-    }
+    about = {"version": FORMAT_VERSION, "cfg": cfg, "files": files, "header": asdict(header), "names": names}
     path.write_bytes(quietly_import("safetensors.numpy").save(tensors, {"darknet_py": json.dumps(about)}))
 
 

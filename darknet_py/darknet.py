@@ -3,7 +3,7 @@
 import os
 import random
 from collections.abc import Mapping, Sequence
-from ctypes import POINTER, c_char_p, c_float, c_int, pointer
+from ctypes import POINTER, c_char_p, c_float, c_int, pointer, string_at
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,11 @@ from ._formats.files import as_path as _as_path
 from ._media import drawing as _drawing
 from ._media import pictures as _pictures
 from ._nms import select as _select
+from ._predict.detector import fraction as _fraction
 
 __all__ = [
-    "BOX", "DETECTION", "DETNUMPAIR", "IMAGE", "METADATA", "POINTER", "bbox2points", "c_char_p", "c_float", "c_int",
+    "BOX", "DETECTION", "DETNUMPAIR", "IMAGE", "METADATA", "POINTER", "DETECTIONPtr", "DETNUMPAIRPtr", "FloatPtr",
+    "IntPtr", "bbox2points", "c_char_p", "c_float", "c_int",
     "class_colors", "copy_image_from_bytes", "decode_detection", "detect_image", "do_nms_obj", "do_nms_sort",
     "draw_boxes", "free_batch_detections", "free_detections", "free_image", "free_network_ptr", "free_ptrs",
     "get_network_boxes", "init_cpu", "letterbox_image", "load_image", "load_meta", "load_net", "load_net_custom",
@@ -30,6 +32,8 @@ __all__ = [
     "remove_negatives_faster", "reset_rnn", "rgbgr_image", "set_gpu",
 ]  # fmt: skip
 
+FloatPtr, IntPtr = POINTER(c_float), POINTER(c_int)
+DETECTIONPtr, DETNUMPAIRPtr = POINTER(DETECTION), POINTER(DETNUMPAIR)
 _Box = tuple[float, float, float, float]  # centre x, y, width and height
 _Found = tuple[str, Any, _Box]
 _Path = str | bytes | os.PathLike[str]
@@ -83,9 +87,10 @@ def make_image(w: int, h: int, c: int) -> IMAGE:
     return _c.image_of(np.zeros((c, h, w), np.float32))
 
 
-def copy_image_from_bytes(image: IMAGE, data: bytes) -> None:
+def copy_image_from_bytes(image: IMAGE, data: bytes | c_char_p) -> None:
     """From interleaved RGB bytes of exactly the image's size."""
-    pixels, planes = np.frombuffer(data, np.uint8), _c.planes_of(image)
+    planes = _c.planes_of(image)
+    pixels = np.frombuffer(string_at(data, planes.size) if isinstance(data, c_char_p) else data, np.uint8)
     if pixels.size != planes.size:
         raise DarknetError(
             f"an image of {image.w}x{image.h}x{image.c} takes {planes.size} bytes, not {pixels.size}; resize first"
@@ -117,9 +122,11 @@ def detect_image(
     nms: float = 0.45,
 ) -> list[_Found]:
     """(name, percentage as a string, box in pixels), sorted by that string. It ignores letter_box and nms_kind."""
+    if len(class_names) < network.graph.classes:
+        raise DarknetError(f"there are only {len(class_names)} names for {network.graph.classes} classes")
     predict_image(network, image)
     [(boxes, scores, _)] = network.candidates((image.w, image.h), thresh, relative=False, letterbox=False)
-    kept = zip(*_select(boxes, scores[:, : len(class_names)], thresh, nms, None), strict=True)
+    kept = zip(*_select(boxes, scores, thresh, _fraction("nms", nms or 0), None), strict=True)
     found = [(class_names[label], float(scores[row, label]), tuple(boxes[row].tolist())) for row, label in kept]
     return sorted(decode_detection(found), key=lambda detection: detection[1])
 

@@ -5,6 +5,7 @@ Every other name, such as blobFromImage and NMSBoxes, is OpenCV's own.
 
 import os
 import tempfile
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from ._model import as_model as _as_model
 
 __all__ = ["DetectionModel", "Net", "readNet", "readNetFromDarknet"]
 
+_opencv = import_module("cv2").dnn  # bound now, as a script may go on to write `cv2.dnn = dnn`
 _DARKNET_SUFFIXES = (".cfg", ".weights")
 
 
@@ -56,6 +58,4 @@ def DetectionModel(*arguments: Any, **options: Any) -> Any:
 
 
 def __getattr__(name: str) -> Any:
-    import cv2
-
-    return getattr(cv2.dnn, name)
+    return getattr(_opencv, name)

@@ -178,3 +178,11 @@ def test_a_wrong_result_leaves_no_file(model, monkeypatch, tmp_path):
 def test_what_cannot_be_done_is_said(arguments, message, model, cli, monkeypatch):
     monkeypatch.setattr("darknet_py._extras.find_spec", lambda name: name != "onnxscript")
     assert message in cli("convert", *model, *arguments, status=1).stderr
+
+
+def test_a_safetensors_file_keeps_the_letterbox(model):
+    dn.convert(*model, out="a.safetensors", letterbox=True)
+    found, expected = dn.Detector("a.safetensors")(noise()), dn.Detector(*model, letterbox=True)(noise())
+    np.testing.assert_allclose(found.xyxy, expected.xyxy, atol=1e-3)
+    with pytest.raises(dn.DarknetError, match="--letterbox does not apply"):
+        dn.convert(*model, out="a.weights", letterbox=True)

@@ -81,3 +81,21 @@ def test_an_image_from_bytes_is_the_loaded_one(tmp_path):
     darknet.copy_image_from_bytes(image, rgb.tobytes())
     for each in (image, darknet.load_image(b"a.png", 0, 0)):
         np.testing.assert_allclose(each.data[:24], rgb.transpose(2, 0, 1).ravel() / 255, atol=1e-7)
+
+
+def test_pixels_come_through_a_pointer_too():
+    image, pixels = darknet.make_image(1, 1, 3), np.uint8([0, 51, 255])
+    darknet.copy_image_from_bytes(image, pixels.ctypes.data_as(darknet.c_char_p))
+    assert image.data[:3] == pytest.approx([0, 0.2, 1])
+
+
+def test_mistakes_are_named(by_hand):
+    network, names, _ = by_hand
+    image = darknet.make_image(8, 8, 3)
+    for arguments, message in [
+        ((names, "a.jpg"), "an IMAGE"),
+        (([], image), "0 names"),
+        ((names, image, 25), "0 to 1"),
+    ]:
+        with pytest.raises(DarknetError, match=message):
+            darknet.detect_image(network, *arguments)

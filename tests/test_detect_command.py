@@ -76,3 +76,13 @@ def test_ctrl_c_leaves_valid_json_and_a_video_that_plays(model):
 
 def test_bad_usage_exits_with_2(model, cli):
     assert "608x352" in cli("detect", *model, "a.jpg", "--size", "big", status=2).stderr
+
+
+def test_json_taken_for_a_switch_costs_no_picture(model, cli):
+    before = picture("a.png").read_bytes()
+    assert "would overwrite a.png" in cli("detect", *model, "--json", "a.png", picture("b.png"), status=1).stderr
+    assert Path("a.png").read_bytes() == before
+
+
+def test_a_misspelt_flag_of_cs_is_named(model, cli):
+    assert "did you mean thresh" in cli("detect", *model, "a.png", "-tresh", 0.5, status=2).stderr

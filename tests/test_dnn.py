@@ -72,3 +72,18 @@ def test_a_region_head_suppresses_by_itself_except_in_a_detection_model(tmp_path
     assert net.forward()[:, 5] == pytest.approx([0.75, 0])
     dnn.DetectionModel(net)
     assert net.forward()[:, 5] == pytest.approx([0.75, 0.5])
+
+
+def test_the_stand_in_can_take_the_place_of_cv2_dnn(monkeypatch):
+    monkeypatch.setattr(cv2, "dnn", dnn)
+    model = cv2.dnn.DetectionModel(*map(str, DEMO[:2])).setPreferableTarget(cv2.dnn.DNN_TARGET_CPU)
+    model.setInputParams(size=(96, 64), scale=1 / 255, swapRB=True)
+    np.testing.assert_allclose(np.column_stack(model.detect(PICTURE, 0.25, 0.4)), OPENCV["demo/detect0.4"], atol=1e-3)
+
+
+def test_each_channel_may_have_its_own_scale():
+    model = dnn.DetectionModel(net := dnn.readNetFromDarknet(*DEMO[:2]))
+    model.setInputSize(96, 64).setInputSwapRB(True).setInputScale((1 / 255, 1 / 510, 0))
+    [rows] = model.predict(PICTURE)
+    net.setInput(BLOB * np.float32([1, 0.5, 0])[:, None, None])
+    np.testing.assert_allclose(rows, net.forward(), atol=1e-4)

@@ -108,13 +108,25 @@ def test_an_activation_is_freed_after_its_last_reader(tmp_path):
     assert alive == [[], [0], [0, 1], [0, 2], [0, 3], [4]]
 
 
-def test_tf32_is_off_inside_our_calls_alone():
-    before = torch.backends.cudnn.conv.fp32_precision
-    with full_precision:
-        with full_precision:
-            pass
-        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
-    assert torch.backends.cudnn.conv.fp32_precision == before
+@pytest.mark.parametrize("users", ["highest", "high", "medium"])
+def test_tf32_and_bf16_are_off_inside_our_calls_alone(users, model):
+    def settings():
+        newer = torch.backends.cudnn.conv.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision
+        return torch.backends.cudnn.allow_tf32, torch.get_float32_matmul_precision(), *newer
+
+    net, inside = dn.load(*model, device="cpu"), []
+    net.layers[0].register_forward_hook(lambda *_: inside.append(settings()))
+    torch.set_float32_matmul_precision(users)
+    try:
+        before = settings()
+        with full_precision:  # as in training, where the calls nest
+            net(torch.rand(1, 3, 32, 32))
+            inside.append(settings())
+        net(torch.rand(1, 3, 32, 32))
+        assert settings() == before
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert inside == [(False, "highest", "ieee", "ieee")] * 3
 
 
 @pytest.mark.parametrize("activation", ["leaky", "mish", "swish"])

@@ -108,3 +108,9 @@ def test_a_model_must_suit_its_use(model):
         dn.Detector(model[0])
     with pytest.raises(dn.DarknetError, match="it is a detector"):
         dn.Classifier(*model)
+
+
+def test_comparing_the_list_of_names_is_no_mask(detector):
+    found = detector(noise())
+    with pytest.raises(dn.DarknetError, match="class_id"):
+        found[found.name == "dog"]

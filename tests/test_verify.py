@@ -123,3 +123,15 @@ def test_a_bad_darknet_gives_a_clear_message(name, content, message, model, cli)
     assert (
         message in cli("verify", *model, "--darknet", name, "--timeout", timeout, "--engine", "torch", status=1).stderr
     )
+
+
+@needs_debians
+def test_a_region_model_against_pjreddies():
+    result = dn.verify(*trained("yolo-lite"), shared("images/dog.jpg"), darknet=DEBIAN, engine="torch")
+    assert result.verdict == "explained"
+
+
+def test_a_recording_keeps_its_size(cli):
+    arguments = "verify", *SPP, "--against", FORMATS / "spp-plain-v1.npz"
+    assert "was recorded with size" in cli(*arguments, "--size", "96x96", status=1).stderr
+    assert json.loads(cli(*arguments, "--json", "-").stdout)["verdict"] == "equal"

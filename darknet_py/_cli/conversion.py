@@ -1,5 +1,6 @@
 """convert and verify."""
 
+import json
 import sys
 from typing import Any
 
@@ -35,17 +36,17 @@ def convert(cfg: str, weights: str | None, out: tuple[str], **settings: Any) -> 
 @click.option("--darknet", metavar="PATH", help="Your C Darknet: its library, its executable or their folder.")
 @click.option("--against", metavar="FILE", help="A recording from --save, in place of --darknet.")
 @click.option("--save", metavar="FILE", help="Record C's side.")
-@click.option("--json", metavar="FILE", help="Write the report as JSON.")
+@options.json
 @click.option(
     "--timeout", type=click.FloatRange(min=0), default=600, show_default=True, help="Seconds for each picture."
 )
 @options.inference
-def verify(cfg: str, weights: str | None, images: tuple[str, ...], **settings: Any) -> None:
+def verify(cfg: str, weights: str | None, images: tuple[str, ...], json_file: str | None, **settings: Any) -> None:
     """Compare a model with C Darknet, layer by layer. With no IMAGE, a seeded picture is used."""
     if (settings["darknet"] is None) == (settings["against"] is None):
         raise click.UsageError("give either --darknet or --against")
     from .._verification.verify import verify
 
-    result = verify(cfg, weights, images or None, **settings)
-    console.say(str(result))
+    result = verify(cfg, weights, images or None, json=None if json_file == "-" else json_file, **settings)
+    console.say(json.dumps(result._as_json(), indent=1) if json_file == "-" else str(result))
     sys.exit(0 if result.ok else 1)

@@ -10,7 +10,7 @@ from types import TracebackType
 from typing import Any, Self, TextIO, TypeVar
 
 from .._errors import DarknetError
-from .._formats.files import as_path, atomic
+from .._formats.files import as_path, atomic, report_path
 from .._media.sources import expand, is_video
 from .._media.video import Live, length_of
 from .._predict.predictor import Predictor, is_brief_job
@@ -52,7 +52,7 @@ class Run:
         if self._json_file == "-":
             self._json = sys.stdout
         elif self._json_file is not None:
-            path = self.writable(as_path(self._json_file), "--json")
+            path = report_path(self.writable(as_path(self._json_file), "--json"), [], "--json")
             with ExitStack() as opening:
                 self._json = opening.enter_context(opening.enter_context(atomic(path)).open("w", encoding="utf-8"))
                 self._open.push(opening.pop_all())

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from .._formats.files import as_path, atomic, require_not_input
+from .._formats.files import as_path, atomic, report_path
 from . import console, options
 
 
@@ -27,7 +27,7 @@ def bench(cfg: str, weights: str | None, json_file: str | None, **settings: Any)
     from .._bench import bench, table
 
     if json_file not in (None, "-"):
-        require_not_input(as_path(str(json_file)), [cfg, weights, settings["image"]], "--json")
+        report_path(str(json_file), [cfg, weights, settings["image"]], "--json")
     timings = bench(cfg, weights, **settings)
     as_json = json.dumps([asdict(timing) for timing in timings], indent=1)
     console.say(as_json if json_file == "-" else "\n".join(table(timings)))

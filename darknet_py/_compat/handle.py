@@ -12,6 +12,7 @@ from .._formats.weights import Floats
 from .._media.pictures import as_rgb, interleave
 from .._media.resize import fitted, without_letterbox
 from .._model import as_model
+from .._predict.detector import fraction
 from .._predict.predictor import require_finite
 from .._results import Candidates
 from .._sections.base import Fit, Size
@@ -41,7 +42,7 @@ class Handle:
         if self._outputs is None or not self.graph.box_heads:
             raise DarknetError("boxes come from a detector that has predicted; call predict_image on one first")
         found = []
-        for boxes, scores, objectness in self.engine.likely(self._outputs, thresh):
+        for boxes, scores, objectness in self.engine.likely(self._outputs, fraction("thresh", thresh)):
             require_finite(scores, None)
             boxes = without_letterbox(boxes, picture, self.graph.size) if letterbox else boxes
             scale = np.array((1, 1) * 2 if relative else picture * 2, np.float32)

@@ -2,8 +2,8 @@
 
 from typing import Any, Self
 
-import cv2
 import numpy as np
+from cv2 import dnn as opencv  # bound now, as a script may go on to write `cv2.dnn = dnn`
 
 from .._errors import DarknetError
 from .opencv_net import Net
@@ -26,7 +26,7 @@ class DetectionModel:
         return self._set(size=(width, height) if width else size if len(size) == 2 else (*size, *named.values())[0])
 
     def setInputScale(self, scale: Any) -> Self:
-        return self._set(scalefactor=np.ravel(scale)[0])
+        return self._set(scalefactor=scale)
 
     def setInputMean(self, mean: Any) -> Self:
         return self._set(mean=mean)
@@ -56,7 +56,12 @@ class DetectionModel:
             raise DarknetError("the model has no input size yet; call setInputParams first")
         if not isinstance(frame, np.ndarray) or not frame.size:
             raise DarknetError("the frame is not a picture; cv2.imread gives None for a file that it cannot read")
-        self._net.setInput(cv2.dnn.blobFromImage(frame, **self._blob))
+        first, *others = np.ravel(self._blob["scalefactor"]).tolist()
+        options: dict[str, Any] = self._blob | {"scalefactor": 1 if any(others) else first}
+        blob = opencv.blobFromImage(frame, **options)
+        if any(others):  # one for each channel
+            blob = blob * np.array([first, *others, 0, 0], np.float32)[: blob.shape[1], None, None]
+        self._net.setInput(blob)
         return self._net.forward(self._net.getUnconnectedOutLayersNames())
 
     def detect(self, frame: Any, confThreshold: float = 0.5, nmsThreshold: float = 0.0) -> tuple[Any, Any, Any]:
@@ -72,9 +77,7 @@ class DetectionModel:
         if nmsThreshold:
             groups = [kept] if self._across_classes else [kept[classes == label] for label in np.unique(classes)]
             survivors = (
-                group[
-                    list(cv2.dnn.NMSBoxes(boxes[group].tolist(), scores[group].tolist(), confThreshold, nmsThreshold))
-                ]
+                group[list(opencv.NMSBoxes(boxes[group].tolist(), scores[group].tolist(), confThreshold, nmsThreshold))]
                 for group in groups
             )
             kept = np.concatenate([kept[:0], *survivors])

@@ -8,6 +8,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from cv2 import dnn as opencv  # bound now, as a script may go on to write `cv2.dnn = dnn`
 from numpy.typing import NDArray
 
 from .._engines.base import Engine, Memory
@@ -88,9 +89,9 @@ class Net:
         """The target alone decides where the network runs."""
 
     def setPreferableTarget(self, targetId: int) -> None:
-        precision = {cv2.dnn.DNN_TARGET_CUDA: "fp32", cv2.dnn.DNN_TARGET_CUDA_FP16: "fp16"}.get(targetId)
+        precision = {opencv.DNN_TARGET_CUDA: "fp32", opencv.DNN_TARGET_CUDA_FP16: "fp16"}.get(targetId)
         self._path = ("cuda", precision) if precision and has_cuda() else ("cpu", "fp32")
-        if self._path[0] == "cpu" and targetId != cv2.dnn.DNN_TARGET_CPU:
+        if self._path[0] == "cpu" and targetId != opencv.DNN_TARGET_CPU:
             warn(f"{'there is no CUDA device' if precision else 'that target is not supported'}, so the CPU is used")
 
     def getPerfProfile(self) -> tuple[int, NDArray[np.float64]]:

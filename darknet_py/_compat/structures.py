@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._errors import DarknetError
 from .._formats.weights import Floats
 from .._results import Candidates
 
@@ -50,6 +51,8 @@ def image_of(planes: Floats) -> IMAGE:
 
 
 def planes_of(image: IMAGE) -> Floats:
+    if not isinstance(image, IMAGE):
+        raise DarknetError(f"expected an IMAGE from load_image or make_image, not {type(image).__name__}")
     return np.ctypeslib.as_array(image.data, (image.c, image.h, image.w))
 
 

@@ -53,7 +53,7 @@ class TorchEngine(Engine):
         return torch.from_numpy(x).to(self.device).permute(0, 3, 1, 2)
 
     def forward(self, x: Tensor, memory: Memory | None = None) -> tuple[Tensor, ...]:
-        with self._inferring(), exactly(x):
+        with self._inferring(), exactly():
             x = x.contiguous(memory_format=torch.channels_last)
             return self._run(x, memory) if self.graph.recurrent else self._forward(x)
 
@@ -121,7 +121,7 @@ def _compiled(forward: Forward, example: Tensor) -> Forward:
     whole.__code__ = whole.__code__.replace()
     compiled = torch.compile(whole, fullgraph=True, options={"freezing": True})
     try:
-        with torch.inference_mode(), exactly(example):
+        with torch.inference_mode(), exactly():
             compiled(example)
     except RuntimeError as error:
         needs = "Triton" if example.is_cuda else "a C++ compiler, such as g++"

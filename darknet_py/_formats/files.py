@@ -18,7 +18,7 @@ import chardet
 
 from .. import _limits
 from .._errors import DarknetError
-from .sniff import SNIFF_BYTES, Kind, refuse_impostor
+from .sniff import MODEL_SUFFIXES, PICTURE_SUFFIXES, SNIFF_BYTES, VIDEO_SUFFIXES, Kind, refuse_impostor
 
 StrPath = str | os.PathLike[str]
 
@@ -97,6 +97,15 @@ def require_not_input(path: Path, inputs: Iterable[object], option: str) -> None
     paths = (as_path(given) for given in inputs if isinstance(given, str | os.PathLike))
     if os.path.exists(path) and any(os.path.exists(given) and os.path.samefile(path, given) for given in paths):
         raise DarknetError(f"{path} is an input, and would be overwritten; choose another {option}")
+
+
+def report_path(given: StrPath, inputs: Iterable[object], option: str) -> Path:
+    """Where a report goes. `--json *.jpg`, with the option taken for a switch, must not cost a picture."""
+    require_not_input(path := as_path(given), inputs, option)
+    suffix = path.suffix.lower()
+    if os.path.isfile(path) and (suffix in PICTURE_SUFFIXES | VIDEO_SUFFIXES | MODEL_SUFFIXES or suffix[1:].isdigit()):
+        raise DarknetError(f"{option} would overwrite {path}, which is no report; give it a name for a new file")
+    return path
 
 
 @contextmanager

@@ -16,6 +16,8 @@ VIDEO_SUFFIXES = {
     ".h264", ".h265", ".mjpg", ".mjpeg", ".gif",
 }  # fmt: skip
 
+MODEL_SUFFIXES = {".cfg", ".weights", ".backup", ".safetensors", ".data", ".names", ".tree"}
+
 
 class Kind(Enum):
     CFG = "a cfg"

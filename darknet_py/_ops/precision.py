@@ -1,42 +1,56 @@
-"""Keeping float32 at full precision on CUDA, where torch uses TF32 for convolutions by default."""
+"""Keeping float32 at full precision. By default torch uses TF32 on CUDA, and a program may ask for bf16 on a CPU."""
 
 import threading
 from contextlib import AbstractContextManager, nullcontext
+from operator import attrgetter
 
 import torch
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
+_SWITCHES = {
+    name: attrgetter(name)(torch.backends)
+    for name in ("cudnn.conv", "cudnn.rnn", "cuda.matmul", "mkldnn.conv", "mkldnn.matmul")
+}
+
+
 class _FullPrecision:
     """The switches are process-wide, so the first thread in sets them and the last one out restores them."""
-
-    _SWITCHES = (torch.backends.cudnn.conv, torch.backends.cuda.matmul)  # type: ignore[attr-defined]
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
-        self._saved: list[str] = []
+        self._saved: dict[str, str] = {}
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._saved = [switch.fp32_precision for switch in self._SWITCHES]
-                for switch in self._SWITCHES:
-                    switch.fp32_precision = "ieee"
+                self._saved = {name: switch.fp32_precision for name, switch in _SWITCHES.items()}
+                _set(dict.fromkeys(_SWITCHES, "ieee"))
             self._users += 1
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
-                for switch, saved in zip(self._SWITCHES, self._saved, strict=True):
-                    switch.fp32_precision = saved
+                _set(self._saved)
+
+
+def _set(precisions: dict[str, str]) -> None:
+    # The older flags go along, since torch raises on reading one that disagrees with its switches.
+    torch.backends.cudnn.allow_tf32 = precisions["cudnn.conv"] == "tf32"
+    lowered = "medium" if precisions["mkldnn.matmul"] == "bf16" else "high"
+    torch.set_float32_matmul_precision(lowered if precisions["cuda.matmul"] == "tf32" else "highest")
+    for name, switch in _SWITCHES.items():
+        switch.fp32_precision = "none"  # which follows any wider setting, as it may have before
+        if switch.fp32_precision != precisions[name]:
+            switch.fp32_precision = precisions[name]
 
 
 full_precision = _FullPrecision()
 
 
-def exactly(x: torch.Tensor) -> AbstractContextManager[None]:
-    """A context for computing on `x` without TF32."""
-    return full_precision if x.is_cuda and not torch.compiler.is_compiling() else nullcontext()
+def exactly() -> AbstractContextManager[None]:
+    """`full_precision`, for code that may be compiled. There the caller has entered it."""
+    return nullcontext() if torch.compiler.is_compiling() else full_precision

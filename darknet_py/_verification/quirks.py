@@ -13,6 +13,7 @@ from .._sections.base import Fit
 from .._sections.convolutional.module import Convolutional
 from .._sections.layer import BATCH_NORM_EPSILON, Layer
 from .._sections.pooling.module import Maxpool
+from .._sections.region.module import Region
 from .._sections.shortcut.module import Shortcut
 
 _AVX_LANES = 8
@@ -102,6 +103,18 @@ def _unstrided_pointwise(layer: AnyLayer) -> AnyLayer | None:
     return _computing(layer, forward)
 
 
+def _planar_region(layer: AnyLayer) -> AnyLayer | None:
+    """Its buffer keeps the input's order, with x and y activated."""
+    if not isinstance(layer, Region):
+        return None
+
+    def forward(x: Tensor) -> Tensor:
+        activated = layer.activated(layer.predictions(x))
+        return layer.as_map(torch.cat([activated[..., :2].sigmoid(), activated[..., 2:]], dim=-1), x)
+
+    return _computing(layer, forward)
+
+
 QUIRKS = (
     Quirk("the AVX build's wrong stride-1 maxpool", ("AlexeyAB", "hank-ai"), _avx_maxpool),
     Quirk("relu6 gives zeros on the CPU", ("AlexeyAB",), _dead_relu6),
@@ -115,5 +128,6 @@ QUIRKS = (
         ("pjreddie",),
         lambda layer: _respecified(layer, scale_x_y=1, new_coords=False),
     ),
+    Quirk("pjreddie's [region] stores its output in another order", ("pjreddie",), _planar_region),
     Quirk("pjreddie's NMS ignores nms_kind", ("pjreddie",), lambda layer: _respecified(layer, nms_kind="default")),
 )

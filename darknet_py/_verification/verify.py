@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import DarknetError, warn
-from .._formats.files import StrPath, as_path, atomic, require_not_input, sha256_of
+from .._formats.files import StrPath, as_path, atomic, report_path, sha256_of
 from .._load import Device, network_of
 from .._media.pictures import Pixels, seeded_picture
 from .._media.sources import Source, expand, frames
@@ -51,8 +51,11 @@ def verify(
         raise DarknetError("give either --darknet, your own build of C Darknet, or --against, a recording of one")
     for option, path in (("--save", save), ("--json", json)):
         if path is not None:
-            require_not_input(as_path(path), [model, weights, darknet, against, *_listed(images)], option)
+            report_path(path, [model, weights, darknet, against, *_listed(images)], option)
     about, recorded = read_recording(as_path(against)) if against is not None else ({}, [])
+    for option, given in (("size", size and list(size)), ("letterbox", letterbox)):
+        if about and given is not None and given != about[option]:
+            raise DarknetError(f"{against} was recorded with {option} {about[option]}, and holds that; give none")
     opened = as_model(model, weights, size or about.get("size"))
     graph, network = opened.graph, network_of(model, opened)
     fit = graph.fit(about.get("letterbox") if letterbox is None else letterbox)

@@ -1,11 +1,12 @@
 """The table of C's commands."""
 
+import re
 from importlib import import_module
 from typing import NamedTuple
 
 import click
 
-from .flags import Arguments, is_c_flag, parse
+from .flags import Arguments, is_c_flag, parse, require_c_flag
 
 
 class _Verb(NamedTuple):
@@ -75,6 +76,9 @@ class WithCFlags(click.Command):
     """`detect`, which also takes C's spellings of its flags."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for word in args:
+            if re.fullmatch(r"-[a-z_]{2,}", word):
+                require_c_flag(word)
         if not any(map(is_c_flag, args)):
             return super().parse_args(ctx, args)
         valued = {"thresh": "--thresh", "out": "--json", "hier": "--hier"}

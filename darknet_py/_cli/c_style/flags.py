@@ -65,6 +65,11 @@ def is_c_flag(word: str) -> bool:
     return word[1:] in (*_VALUES, *_HARMLESS, *_REFUSED) and word.startswith("-")
 
 
+def require_c_flag(word: str) -> None:
+    if not is_c_flag(word):
+        raise click.UsageError(f"there is no flag {word}{suggest(word[1:], _VALUES)}")
+
+
 def parse(words: Sequence[str], used: Iterable[str], *, others_are_positions: bool = False) -> Arguments:
     """`used` are the flags that have an effect on this command."""
     positions: list[str] = []
@@ -74,7 +79,7 @@ def parse(words: Sequence[str], used: Iterable[str], *, others_are_positions: bo
         name = word[1:]
         if not is_c_flag(word):
             if word.startswith("-") and not others_are_positions:
-                raise click.UsageError(f"there is no flag {word}{suggest(word[1:], _VALUES)}")
+                require_c_flag(word)
             positions.append(word)
             continue
         if name in _REFUSED:

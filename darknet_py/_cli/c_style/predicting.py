@@ -13,7 +13,7 @@ from typing import Any
 from ..._class_names import VOC_NAMES
 from ..._errors import DarknetError, Report
 from ..._formats.data import read_data
-from ..._formats.files import as_path, atomic, explaining, require_not_input
+from ..._formats.files import as_path, atomic, explaining, report_path, require_not_input
 from ..._formats.labels import c_label_path
 from ..._media.pictures import Frame, as_frame, resized_by_opencv, write_picture
 from ..._media.sources import frames_of
@@ -36,7 +36,7 @@ _PREDICTIONS = Path("predictions.jpg")
 def test(arguments: Arguments, data: str, cfg: str, weights: str, picture: str | None = None) -> None:
     detector = start_predictor(Detector, cfg, weights, _settings(arguments, data, 0.25), 1 if picture else None)
     if "out" in arguments:
-        require_not_input(as_path(arguments.get("out")), arguments.positions, "-out")
+        report_path(arguments.get("out"), arguments.positions, "-out")
     with _json_list(arguments.get("out")) as add_entry:
         for path, found, seconds in _answered(detector, picture):
             console.say(
@@ -80,9 +80,10 @@ def predict(arguments: Arguments, data: str, cfg: str, weights: str, picture: st
 def demo(arguments: Arguments, data: str, cfg: str, weights: str, video: str | None = None) -> None:
     detector = Detector(cfg, weights, **_settings(arguments, data, 0.25))
     saved, prefix = arguments.get("out_filename"), arguments.get("prefix")
-    for flag in ("out_filename", "json_file_output"):
-        if flag in arguments:
-            require_not_input(as_path(arguments.get(flag)), arguments.positions, f"-{flag}")
+    if saved:
+        require_not_input(as_path(saved), arguments.positions, "-out_filename")
+    if "json_file_output" in arguments:
+        report_path(arguments.get("json_file_output"), arguments.positions, "-json_file_output")
     window = None if "dont_show" in arguments or prefix else Window.open("Demo")
     if not (window or prefix or "dont_show" in arguments):
         console.note(

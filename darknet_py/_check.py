@@ -153,6 +153,9 @@ def check_recipe(graph: Graph, report: Report) -> None:
     faults = {
         "batch": net.batch_size == 1 and "batch=1 is for testing; to train, write batch=64 and subdivisions=16",
         "max_batches": net.max_batches < 1 and "max_batches must be set, to 2000 for each class and at least 6000",
+        "label_smooth_eps": net.label_smooth_eps
+        and getattr(graph.last.spec, "tree", None)
+        and "darknet-py cannot train a tree with label_smooth_eps; delete it",
         "steps": net.policy == "steps"
         and not 0 < len(net.steps) <= len(net.scales)
         and "policy=steps needs steps, and a scale for each",
@@ -166,3 +169,7 @@ def check_recipe(graph: Graph, report: Report) -> None:
     for node in graph.nodes:
         if why := node.spec.why_untrainable():
             report.add(why, graph.file, node.section.line)
+        has_batch_norm = node.index >= graph.frozen_layers and any(param.is_statistic for param in node.params)
+        if has_batch_norm and net.mini_batch == 1 < net.batch_size and node.shape.grid == (1, 1):
+            message = "batch norm on one value has nothing to normalise; lower subdivisions to below batch"
+            report.add(message, graph.file, node.section.line)

@@ -63,6 +63,9 @@ def read_training(data: DataFile, graph: Graph, report: Report) -> Dataset:
         return read_classified(data, "train", graph.classes, report, decode=True)
     head = graph.box_heads[-1].spec
     dataset = read_dataset(data, "train", graph.classes, report, may_be_whole=head.learns_from_classes_alone)
+    if "map" in data.entries and not head.map:
+        message = "as in C, this map applies to scoring alone; to train with it, write map= in the cfg's head too"
+        report.warn(message, data.path, data.entries["map"].line)
     if head.map:
         for row in np.flatnonzero(dataset.rows[:, 1:].any(1) & (dataset.rows[:, 0] >= len(head.map.classes))):
             picture = dataset.pictures[int(np.searchsorted(dataset.ends, row, side="right")) - 1]
@@ -91,8 +94,8 @@ def read_classified(data: DataFile, key: str, classes: int, report: Report, *, d
     pattern = re.compile("|".join(map(re.escape, sorted(labels, key=len, reverse=True))))  # bobcat before cat
     rows = np.zeros((len(pictures), 1, 5), np.float32)
     for row, picture in zip(rows, pictures, strict=True):
-        nearby = f"{picture.parent.name}/{picture.stem}"
-        found = {picture.parent.name} & numbers.keys() or set(pattern.findall(nearby) or pattern.findall(str(picture)))
+        nearby = {*pattern.findall(f"{picture.parent.name}/{picture.stem}"), *(numbers.keys() & picture.parts)}
+        found = {picture.parent.name} & numbers.keys() or nearby or set(pattern.findall(str(picture)))
         if len(found) == 1:
             row[0, 0] = numbers[found.pop()]
         else:

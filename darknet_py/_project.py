@@ -5,9 +5,11 @@ import random
 import re
 import shutil
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from ._catalogue import find_cfg
+from ._check import check_recipe
 from ._dataset import Dataset, labelled, report_unreadable
 from ._errors import DarknetError, Report, warn
 from ._formats.cfg import Edits, edited
@@ -36,6 +38,9 @@ def create_project(
     classes = read_names(names_file(as_path(names), report), report)
     if not classes or "" in classes:
         raise DarknetError(f"{names}: it is empty or has a blank line; write one class name a line")
+    check_recipe(
+        replace(graph, net=replace(graph.net, batch=_BATCH, subdivisions=1, max_batches=1, policy="constant")), report
+    )
     dataset = _read_folder(as_path(folder), len(classes), report)
     report.deliver()
 

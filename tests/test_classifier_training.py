@@ -56,16 +56,18 @@ def test_the_loss_worked_by_hand(net, tail, delta, cost, device):
 
 
 def test_labels_come_from_paths():
-    paths = ["cat/dog_and_me.jpg", "x/bobcat_1.jpg", "cat/all/1_dog.jpg", "dog/2020/may/1.jpg"]
+    paths = ["cat/dog_and_me.jpg", "x/bobcat_1.jpg", "cat_or_dog/all/1_dog.jpg", "dog/2020/may/1.jpg"]
     data = read_data(data_of(paths, ["cat", "dog", "bobcat"]), report := Report())
     assert read_classified(data, "train", 3, report, decode=False).rows[:, 0].tolist() == [0, 2, 1, 1]
     assert not report.problems
 
 
 def test_a_path_with_no_label_or_two_is_named():
-    read_classified(read_data(data_of(["red_blue.jpg", "x.jpg"]), report := Report()), "train", 3, report, decode=False)
+    read_classified(
+        read_data(data_of(["red/more/blue.jpg", "x.jpg"]), report := Report()), "train", 3, report, decode=False
+    )
     assert [problem.message.partition(";")[0] for problem in report.problems] == [
-        "the path red_blue.jpg holds blue and red",
+        "the path red/more/blue.jpg holds blue and red",
         "the path x.jpg holds none of the labels in a.labels",
     ]
 

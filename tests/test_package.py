@@ -10,8 +10,8 @@ import darknet_py as dn
 # A module imports only from its own part of the package and from earlier ones.
 ORDER = [
     "_errors", "_limits", "_machine", "_extras", "_formats", "_nms", "_ops", "_sections", "_graph", "_weights",
-    "_safetensors", "_catalogue", "_class_names", "_model", "_dataset", "_anchors", "_project", "_metrics", "_accuracy",
-    "_check", "_info", "_download", "_media", "_results", "_network", "_load", "_export", "_engines", "_predict",
+    "_safetensors", "_catalogue", "_class_names", "_model", "_dataset", "_anchors", "_metrics", "_accuracy", "_check",
+    "_project", "_info", "_download", "_media", "_results", "_network", "_load", "_export", "_engines", "_predict",
     "_scoring", "_evaluate", "_training", "_convert", "_verification", "_bench", "_compat", "darknet", "dnn", "_cli",
     "__main__",
 ]  # fmt: skip

@@ -1,15 +1,18 @@
-import random
+import math
+import re
 from pathlib import Path
 
 import check_gpu
 import evolve
 import make_key_table
 import make_tree
+import numpy as np
 import pytest
 from experiments import EXPERIMENTS, Lab
-from support import DEMO, tolerates_warnings, write
+from support import DEMO, ROOT, tolerates_warnings, write
 
 import darknet_py as dn
+from darknet_py._graph import open_graph
 
 
 def test_the_table_of_keys_is_current():
@@ -45,24 +48,26 @@ def test_a_cycle_makes_no_tree():
 
 def test_evolution_climbs_and_is_seeded():
     def fitness(genes):
-        return -abs(genes["net.learning_rate"] - 0.01) / 0.01 - abs(genes["net.momentum"] - 0.95) / 0.05
+        return -abs(math.log(genes["a"] / 10)) - abs(math.log(genes["b"] / 0.2))
 
-    start = {"net.learning_rate": 0.001, "net.momentum": 0.8}
-    _, best = evolve.evolve(start, fitness, 40, 4, seed=1)
-    assert best == pytest.approx({"net.learning_rate": 0.01, "net.momentum": 0.95}, rel=0.2)
-    assert best == evolve.evolve(start, fitness, 40, 4, seed=1)[1]
-    assert all(0 < evolve.mutated("net.momentum", 0.99, random.Random(seed)) < 1 for seed in range(100))
+    _, best = evolve.evolve("ab", fitness, 40, 4, seed=1)
+    assert best == pytest.approx({"a": 10, "b": 0.2}, rel=0.2)
+    assert best == evolve.evolve("ab", fitness, 40, 4, seed=1)[1]
+
+
+def test_a_gene_scales_each_sections_own_value():
+    text = evolve.cfg_with(open_graph(ROOT / "cfg" / "yolov4-csp.cfg"), {"yolo.obj_normalizer": 2, "net.momentum": 2})
+    assert re.findall(r"obj_normalizer=(.*)", text) == ["8", "2", "0.8"]
+    assert f"momentum={2 * 0.949 / (1 + 0.949):.6g}" in text
 
 
 def test_evolve_writes_the_best_cfg(data, recipe, capsys):
     cfg = recipe("learning_rate=0.001")
     evolve.main([str(data), str(cfg), "--keys", "net.learning_rate", "--generations", "1", "--children", "2"])
-    *trials, _ = (line.split() for line in capsys.readouterr().out.splitlines())
-    assert len({gene for _, gene in trials}) == 3
-    best = max(score for score, _ in trials)
-    assert any(
-        gene.removeprefix("net.") in Path("evolved/best.cfg").read_text() for score, gene in trials if score == best
-    )
+    trials = np.array(re.findall(r"(\S+) net.learning_rate\*(\S+)", capsys.readouterr().out), float)
+    assert len(set(trials[:, 1])) == 3
+    winners = trials[trials[:, 0] == trials[:, 0].max(), 1]
+    assert np.isclose(open_graph(Path("evolved/best.cfg")).net.learning_rate, 0.001 * winners, rtol=1e-3).any()
 
 
 @tolerates_warnings

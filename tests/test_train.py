@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -121,6 +122,46 @@ def test_finished_weights_need_clear_and_are_kept(data, recipe):
     assert final.with_name("toy_final.old1.weights").read_bytes() == before != final.read_bytes()
 
 
+def test_an_unfinished_run_is_kept_when_another_starts(data, recipe):
+    saving_every(data, 2)
+    dn.train(data, recipe(), backup="backup", seed=1).weights.unlink()
+    with pytest.warns(dn.DarknetWarning, match="unfinished run|is kept as"):
+        dn.train(data, recipe(), backup="backup", seed=2)
+    assert read_state(Path("backup/toy_last.old1.weights")).counters.seed == 1
+
+
+@tolerates_warnings
+def test_a_best_that_the_state_does_not_know_is_kept(data, recipe):
+    first = dn.train(data, recipe(), backup="backup", map=True)
+    dn.train(data, recipe(), first.weights, backup="backup", map=True, max_batches=5)
+    assert not Path("backup/toy_best.old1.weights").exists()
+    write(first.best, b"a later and better model")
+    dn.train(data, recipe(), first.weights, backup="backup", map=True, max_batches=6)
+    assert Path("backup/toy_best.old1.weights").read_bytes() == b"a later and better model"
+    assert dn.train(data, recipe(), first.weights, backup="other", map=True, max_batches=7).best.exists()
+
+
+def test_a_state_serves_only_the_same_network_and_batch(data, recipe):
+    final = dn.train(data, cfg := recipe()).weights
+    with pytest.warns(dn.DarknetWarning, match="was trained with --batch 4 --subdivisions 2 --size 32x32"):
+        dn.train(data, cfg, final, batch=8, backup="larger")
+    write(cfg, cfg.read_text().replace("classes=3", "classes=4").replace("filters=16", "filters=18"))
+    write(data.parent / "shapes.names", "a\nb\nc\nd")
+    with pytest.warns(dn.DarknetWarning, match="trained for 3 classes"):
+        assert dn.train(data, cfg, final, backup="wider").network.seen == 16
+
+
+def test_a_lack_of_gpu_memory_names_the_options(data, recipe, monkeypatch):
+    monkeypatch.setattr(dn.Network, "forward", Mock(side_effect=torch.OutOfMemoryError))
+    with pytest.raises(dn.DarknetError, match="--subdivisions"):
+        dn.train(data, recipe())
+
+
+def test_init_refuses_a_base_that_cannot_be_trained(data, recipe, cli):
+    arguments = data.parent / "pictures", "--names", data.parent / "shapes.names"
+    assert "cannot train with track" in cli("init", recipe("track=1"), *arguments, status=1).stderr
+
+
 def test_a_backbone_or_another_class_count_is_a_start(data, recipe, model, tmp_path):
     cfg, old = recipe("learning_rate=0"), dn.load(*model, device="cpu")
     with pytest.warns(dn.DarknetWarning, match="trained for 2 classes, not 3"):
@@ -143,6 +184,7 @@ def test_a_backbone_or_another_class_count_is_a_start(data, recipe, model, tmp_p
         ("", "[lstm]", r"runs \[lstm\] but does not train"),
         ("", "[contrastive]", r"runs \[contrastive\] but does not train"),
         ("", "[conv]\nxnor=1\nsize=3\npad=1", "runs xnor layers but does not train"),
+        ("subdivisions=4", "[connected]\nbatch_normalize=1", "nothing to normalise"),
         ("", "counters_per_class=1,2", "2 numbers for 3 classes"),
     ],
 )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
-from .._formats.keys import Between, Count, Inert, NotTrained, Pixels, Training
+from .._formats.keys import Between, Count, Inert, NotTrained, Padding, Pixels, Training
 from .base import Shape
 
 Policy = Literal["constant", "steps", "step", "exp", "poly", "sigmoid", "sgdr", "random"]
@@ -54,8 +54,8 @@ class Net:
     hue: Training[float] = 0
     saturation: Training[Factor] = 1
     exposure: Training[Factor] = 1
-    blur: Training[int] = 0
-    gaussian_noise: Training[int] = 0
+    blur: Training[Padding] = 0
+    gaussian_noise: Training[Padding] = 0
     mixup: Training[int] = 0
     cutmix: Training[bool] = False
     mosaic: Training[bool] = False

@@ -30,6 +30,8 @@ class Counters:
     best_score: float | None = None
     last_scored: int = 0
     fp16_scale: float | None = None
+    best_sha256: str | None = None
+    options: str | None = None  # the batch and the size, as flags
 
 
 @dataclass(frozen=True)
@@ -60,14 +62,14 @@ def read_state(weights: Path) -> State | None:
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, cfg: str, is_continued: bool) -> None:
+    def __init__(self, folder: Path, cfg: str) -> None:
         self.folder, self.name = folder, Path(cfg).name.partition(".")[0]  # up to the first dot (basecfg)
-        self._precious = {"final"} if is_continued else {"final", "best"}
+        self._precious = {"final", "best"}
 
     def path(self, label: str | int) -> Path:
         return self.folder / f"{self.name}_{label}.weights"
 
-    def prepare(self) -> None:
+    def prepare(self, start: Path | None, counters: Counters) -> None:
         """Finds out now, not hours on, whether the folder can be written."""
         with explaining(self.folder, "write"):
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -78,6 +80,15 @@ class Checkpoints:
                 f"{self.path('final')} is from a finished run. It will be kept under another name, but that run's "
                 "other checkpoints will be overwritten; use --backup for a new folder"
             )
+        last, final, best = map(self.path, ("last", "final", "best"))
+        is_unfinished = last.exists() and not (final.exists() and final.stat().st_mtime >= last.stat().st_mtime)
+        if is_unfinished and not (start and start.samefile(last)):
+            warn(f"{last} is from an unfinished run, which this one does not continue; to do so, train from that file")
+            self._set_aside("last")
+        if best.exists() and sha256_of(best) == counters.best_sha256:
+            self._precious.remove("best")
+        else:  # the score to beat is not that of this folder's file
+            counters.best_score = None
 
     def save(
         self, label: str | int, network: Network, state: State | None = None, instead: Mapping[str, Tensor] = {}
@@ -101,8 +112,12 @@ class Checkpoints:
 
     def _set_aside(self, label: str | int) -> None:
         kept = next(path for number in count(1) if not (path := self.path(f"{label}.old{number}")).exists())
-        with atomic(kept) as scratch:
-            shutil.copyfile(self.path(label), scratch)
+        for old, new in zip(
+            (self.path(label), *_state_paths(self.path(label))), (kept, *_state_paths(kept)), strict=True
+        ):
+            if old.exists():
+                with atomic(new) as scratch:
+                    shutil.copyfile(old, scratch)
         warn(f"the earlier {self.path(label).name} is kept as {kept}")
 
 

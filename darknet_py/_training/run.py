@@ -11,7 +11,8 @@ from pathlib import Path
 
 import torch
 
-from .._errors import warn
+from .._errors import DarknetError, warn
+from .._formats.files import sha256_of
 from .._predict.predictor import NetworkOverflowError
 from .checkpoints import Checkpoints, Counters, State
 from .journal import Journal, Update
@@ -48,7 +49,13 @@ class Run:
         with _deferring_signals() as signals:
             for iteration in range(first + 1, self._net.max_batches + 1):
                 started = time.perf_counter()
-                loss = self.stepper(iteration - 1, mini_batches)
+                try:
+                    loss = self.stepper(iteration - 1, mini_batches)
+                except torch.OutOfMemoryError as error:
+                    raise DarknetError(
+                        f"the GPU has too little memory for {self._net.mini_batch} pictures at a time; "
+                        "raise --subdivisions, lower --size, or use --precision bf16"
+                    ) from error
                 if self.journal:
                     self._record(self.journal, iteration, loss, time.perf_counter() - started)
                 if self._is_told_to_stop(bool(signals)) and iteration < self._net.max_batches:
@@ -90,7 +97,7 @@ class Run:
             score = 0
         if counters.best_score is None or score >= counters.best_score:
             counters.best_score = score
-            self.checkpoints.save("best", self._network)
+            counters.best_sha256 = sha256_of(self.checkpoints.save("best", self._network))
         return score
 
     def _save(self, label: str | int) -> Path:

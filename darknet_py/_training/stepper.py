@@ -57,7 +57,8 @@ class Stepper:
         else:
             if self._dtype == torch.float16 and gradients:
                 torch._foreach_div_(gradients, self.scale)
-                self.scale *= 2 if (iteration + 1) % _FP16_GROWTH_EVERY == 0 else 1
+                if (iteration + 1) % _FP16_GROWTH_EVERY == 0 and not self._net.try_fix_nan:  # which hides overflows
+                    self.scale *= 2
             self.optimizer.step(iteration + 1, learning_rate(self._net, iteration + 1, self._seed))
         self.network.seen = (iteration + 1) * self._net.batch_size
         return loss

@@ -10,9 +10,10 @@ from pathlib import Path
 import torch
 
 from .._check import check_recipe
-from .._errors import DarknetError, Report
+from .._errors import DarknetError, Report, warn
 from .._formats.data import DataFile, read_data
 from .._formats.files import StrPath, as_path
+from .._graph import Graph
 from .._load import Device, pick_device
 from .._machine import allowed_cpus
 from .._model import open_model
@@ -20,6 +21,7 @@ from .._network import Network
 from .._ops.precision import DTYPES
 from .._predict.detector import fraction
 from .._sections.base import Size
+from .._weights import WeightsFile
 from .checkpoints import Checkpoints, Counters, State, read_state
 from .journal import Journal, Update
 from .loader import MiniBatches
@@ -90,8 +92,9 @@ def train(
         joined(pick_device(device)) as team,
         torch.random.fork_rng([team.device] if team.device.type == "cuda" else []),
     ):
+        is_whole = not isinstance(file, WeightsFile) or file.layers_covered(graph) == len(graph.nodes)
+        state = _starting_state(opened.origin if is_whole and not clear else None, graph, seed, team)
         graph = replace(graph, net=team.dividing(graph.net))
-        state = _starting_state(opened.origin, clear, seed, team)
         counters, net = state.counters, graph.net
         sizes = Sizes(graph, counters.seed)
         sizes.require_all_fit()
@@ -102,13 +105,11 @@ def train(
         report = Report()
         data_file = read_data(as_path(data), report)
         task = read_task(data_file, graph, map, fraction("iou_thresh", iou_thresh), report)
-        checkpoints = Checkpoints(
-            _backup_folder(backup, data_file), graph.file, is_continued=counters.best_score is not None
-        )
+        checkpoints = Checkpoints(_backup_folder(backup, data_file), graph.file)
         report.deliver()
         mini_batches, journal = MiniBatches(task.samples, sizes), None
         if team.leads:
-            checkpoints.prepare()
+            checkpoints.prepare(opened.origin, counters)
             _log.info(
                 "training from iteration %d to %d on %s, with seed %d",
                 first,
@@ -166,12 +167,16 @@ def _require_counts(least: int, **options: int | None) -> None:
             raise DarknetError(f"{name} must be a whole number from {least} up, not {value!r}")
 
 
-def _starting_state(weights: Path | None, clear: bool, seed: int | None, team: Team) -> State:
-    state = read_state(weights) if weights and not clear else None
-    if state is None:
-        return State(Counters(team.leaders(secrets.randbelow(2**31)) if seed is None else seed))
-    _log.info("continuing exactly, from the training state beside the weights")
-    return state if seed is None else replace(state, counters=replace(state.counters, seed=seed))
+def _starting_state(weights: Path | None, graph: Graph, seed: int | None, team: Team) -> State:
+    options = "--batch {} --subdivisions {} --size {}x{}".format(graph.net.batch, graph.net.subdivisions, *graph.size)
+    if (state := read_state(weights) if weights else None) is None:
+        return State(Counters(team.leaders(secrets.randbelow(2**31)) if seed is None else seed, options=options))
+    if state.counters.options in (options, None):
+        _log.info("continuing exactly, from the training state beside the weights")
+    else:
+        warn(f"{weights} was trained with {state.counters.options}, and goes on with {options}")
+    seed = state.counters.seed if seed is None else seed
+    return replace(state, counters=replace(state.counters, seed=seed, options=options))
 
 
 def _first_iteration(network: Network, clear: bool, weights: StrPath | None) -> int:

@@ -42,9 +42,13 @@ class Cost(Spec):
     example = "[softmax]\n[cost]"
     is_silent = True
 
-    type: NotTrained[Literal["sse", "masked", "smooth"]] = "sse"
+    type: Training[Literal["sse", "masked", "smooth"]] = "sse"
     scale: Training[float] = 1
     ratio: NotTrained[float] = 0
+
+    def why_untrainable(self) -> str:
+        """masked is sse without the groups of a tree that have no label, which [softmax] leaves out anyway."""
+        return "darknet-py cannot train with type=smooth; use sse" if self.type == "smooth" else ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -38,9 +38,8 @@ class Recurrent(Layer[RecurrentT_co]):
 
     def _gate(self, letter: str, **sources: Tensor) -> Any:
         """The sum of this gate's inner layers, for those of the sources that it has one for."""
-        first, *others = (
-            getattr(self, name)(x) for source, x in sources.items() if hasattr(self, name := f"{source}_{letter}")
-        )
+        named = {f"{source}_{letter}": x for source, x in sources.items()}
+        first, *others = (getattr(self, name)(x) for name, x in named.items() if hasattr(self, name))
         return sum(others, start=first)
 
 

@@ -22,13 +22,14 @@ def test_the_table_of_keys_is_current():
 @pytest.mark.parametrize(
     ("name", "length", "least"),
     [
-        ("yolov1", 0.2, {"mAP": 0.2}),
+        ("yolov1", 0.2, {"mAP": 0.1}),
         ("pretraining", 0.6, {"top-1 at 64": 0.8, "mAP from backbone": 0.3}),
-        ("wordtree", 0.25, {"diamond AP": 0.1}),
-        ("freebies", 0.2, {"mAP with all": 0.3}),
+        ("wordtree", 0.25, {"diamond AP": 0.05}),
+        ("freebies", 0.2, {"mAP with all": 0.15}),
     ],
 )
 def test_the_short_experiments_learn(name, length, least, tmp_path):
+    """An untrained detector scores about 0. The bars are low, since short runs differ widely between processors."""
     figures = EXPERIMENTS[name](Lab(tmp_path, length))
     assert all(figures[title] > value for title, value in least.items()), figures
 

@@ -131,7 +131,8 @@ def _examined(
     graph = network._graph
     for name, pixels in _pictures(images, graph.input_shape.channels):
         with tempfile.TemporaryDirectory(dir=weights.parent, ignore_cleanup_errors=True) as folder:
-            graph.write_cfg(Path(folder, "model.cfg"), batch=1, subdivisions=1)
+            # contrastive only changes how C loads training pictures, but it refuses a batch of 1 with it.
+            graph.write_cfg(Path(folder, "model.cfg"), batch=1, subdivisions=1, contrastive=None)
             Path(folder, "model.weights").hardlink_to(weights)
             yield darknet.examine(Path(folder), graph, name, pixels, fit, workable_thresh(network, pixels, fit))
 

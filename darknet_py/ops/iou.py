@@ -27,8 +27,9 @@ def iou(a: Array, b: Array) -> Array:
 
 def shape_iou(a: Array, b: Array) -> Array:
     """The IoU of two (..., 2) widths and heights, as if the boxes had one centre. Anchors are compared so."""
-    xp = _library(a)
-    return iou(xp.concatenate([xp.zeros_like(a), a], -1), xp.concatenate([xp.zeros_like(b), b], -1))
+    smaller = _library(a).minimum(a, b)
+    shared = smaller[..., 0] * smaller[..., 1]
+    return shared / (a[..., 0] * a[..., 1] + b[..., 0] * b[..., 1] - shared).clip(min=_TINY)
 
 
 def intersection_and_union(a: Array, b: Array) -> tuple[Array, Array]:

@@ -15,6 +15,7 @@ from ..base.types import Size
 from ..formats.outputs import require_not_input
 from ..media.drawing import draw_boxes
 from ..media.pictures import as_rgb, with_channels, write_picture
+from ..ops.transfer import upload
 from .augmentation.detection import Sample
 from .schedule import RandomStream, SizeSchedule, random_for
 
@@ -35,7 +36,7 @@ class MiniBatch(NamedTuple):
 
     def input(self, device: torch.device) -> Tensor:
         """The network's input: RGB in [0, 1], as (N, C, H, W)."""
-        return self.pixels.to(device, non_blocking=device.type == "cuda").permute(0, 3, 1, 2).float().div_(255)
+        return upload(self.pixels, device).permute(0, 3, 1, 2).float().div_(255)
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,14 @@ A *truth* is one labelled object. Its box is centre x, centre y, width and heigh
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ...base.errors import DarknetError
+from ...base.types import Floats
 from ...ops.iou import iou
+from ...ops.transfer import upload
 from .classes import one_hot
 from .spec import Head
 
@@ -32,7 +35,7 @@ class Truth:
         table = _checked(rows, pictures, classes, head)
         has_box = table[:, 2:].any(1)
         if head and head.map:
-            table[has_box, 1] = table.new_tensor(head.map.classes)[table[has_box, 1].long()]
+            table[has_box, 1] = np.take(head.map.classes, table[has_box, 1].astype(int))
         boxed = cls._padded(table[has_box], pictures, device)
         if has_box.all():
             return boxed
@@ -40,17 +43,16 @@ class Truth:
         return replace(boxed, class_only=Truth(whole.boxes[:, :1], whole.classes[:, :1], whole.is_real[:, :1]))
 
     @classmethod
-    def _padded(cls, table: Tensor, pictures: int, device: torch.device) -> Self:
-        """Group the rows by picture on the host, and send them to the device in one copy that does not block."""
-        table = table[table[:, 0].argsort(stable=True)]
-        counts = table[:, 0].long().bincount(minlength=pictures)
-        is_real = torch.arange(max(int(counts.max()), 1), device="cpu") < counts[:, None]
-        padded = table.new_zeros(*is_real.shape, 6)  # is_real, class and box
+    def _padded(cls, table: Floats, pictures: int, device: torch.device) -> Self:
+        """Group the rows by picture on the host, and send them to the device in one copy."""
+        table = table[table[:, 0].argsort(kind="stable")]
+        counts = np.bincount(table[:, 0].astype(int), minlength=pictures)
+        is_real = np.arange(max(counts.max(), 1)) < counts[:, None]
+        padded = np.zeros((*is_real.shape, 6), np.float32)  # is_real, class and box
         padded[..., 2:] = 0.5  # padding is a valid box, so that its logarithms stay finite
-        padded[is_real] = torch.cat([table.new_ones(len(table), 1), table[:, 1:]], dim=1)
-        is_cuda = device.type == "cuda"
-        padded = (padded.pin_memory() if is_cuda else padded).to(device, non_blocking=is_cuda)
-        return cls(padded[..., 2:], padded[..., 1].long(), padded[..., 0] > 0)
+        padded[is_real, 0], padded[is_real, 1:] = 1, table[:, 1:]
+        sent = upload(torch.from_numpy(padded), device)
+        return cls(sent[..., 2:], sent[..., 1].long(), sent[..., 0] > 0)
 
     def nearest(self, boxes: Tensor) -> tuple[Tensor, "Truth"]:
         """For (N, K, 4) boxes, each one's highest IoU with a truth of its picture, and that truth.
@@ -85,22 +87,22 @@ def class_targets(truth: object, pictures: int, classes: int, device: torch.devi
     """A classifier's (N, classes) target probabilities, from `truth` in that form or as (N,) class numbers."""
     given = torch.as_tensor(truth).detach()
     if given.shape == (pictures, classes):
-        return given.to(device, torch.float32, non_blocking=device.type == "cuda")
+        return upload(given.float(), device)
     if given.shape != (pictures,) or ((given < 0) | (given >= classes) | (given % 1 != 0)).any():
         raise DarknetError(f"a classifier's truth must be {pictures} class numbers, each from 0 to {classes - 1}")
-    return one_hot(given.to(device), classes).float()
+    return one_hot(upload(given, device), classes).float()
 
 
-def _checked(rows: object, pictures: int, classes: int, head: Head | None) -> Tensor:
+def _checked(rows: object, pictures: int, classes: int, head: Head | None) -> Floats:
     """The rows as an (n, 6) float table on the host. A row that no loss could use is an error."""
-    table = torch.as_tensor(rows).detach().to("cpu", torch.float32, copy=True)
-    if not table.numel():
+    table = torch.as_tensor(rows).detach().to("cpu", torch.float32, copy=True).numpy()
+    if not table.size:
         return table.reshape(0, 6)
-    if table.dim() != 2 or table.shape[1] != 6:
-        raise DarknetError(f"truth must be (n, 6): image, class, x, y, width and height, not {tuple(table.shape)}")
+    if table.ndim != 2 or table.shape[1] != 6:
+        raise DarknetError(f"truth must be (n, 6): image, class, x, y, width and height, not {table.shape}")
     for column, (name, count) in enumerate([("image", pictures), ("class", classes)]):
         numbers = table[:, column]
-        if len(wrong := numbers[(numbers < 0) | (numbers >= count) | (numbers % 1 != 0)]):
+        if len(wrong := numbers[(numbers < 0) | (numbers >= count) | (numbers != numbers.round())]):
             raise DarknetError(f"truth has {name} {wrong[0]:g}, but they are numbered from 0 to {count - 1}")
     is_inside = ((table[:, 2:4] >= 0) & (table[:, 2:4] <= 1) & (table[:, 4:] > 0) & (table[:, 4:] <= 2)).all(1)
     if head and head.map and len(wrong := table[is_inside & (table[:, 1] >= len(head.map.classes)), 1]):

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import groupby
 from numbers import Integral
 from operator import attrgetter
 from pathlib import Path
@@ -130,11 +131,8 @@ class Network(nn.Module):
         pictures = len(outputs[0])
         device = outputs[0].device
         with torch.no_grad(), torch.autocast("cpu" if device.type == "meta" else device.type, enabled=False):
-            deltas = list(self._deltas(outputs, truth, size))
-        shares = [
-            inject(output, delta, cost / len(outputs)) for output, (delta, cost) in zip(outputs, deltas, strict=True)
-        ]
-        return torch.stack(shares).sum() / (pictures if reduction == "mean" else 1)
+            deltas, cost = self._deltas(outputs, truth, size)
+        return inject(outputs, deltas, cost / len(outputs)) / (pictures if reduction == "mean" else 1)
 
     def __getstate__(self) -> dict[str, Any]:
         """A network pickles as its cfg and its tensors, whatever the layout of this package."""
@@ -170,18 +168,25 @@ class Network(nn.Module):
         vars(twin).update(copy.deepcopy(vars(copy.copy(self)), memo))
         return twin
 
-    def _deltas(self, outputs: Sequence[Tensor], truth: Tensor, size: Size) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield each head's delta, in the shape of the output that it belongs to, and its cost."""
+    def _deltas(self, outputs: Sequence[Tensor], truth: Tensor, size: Size) -> tuple[list[Tensor], Tensor]:
+        """Each head's delta, in the shape of the output that it belongs to, and the sum of the heads' costs."""
         graph = self.graph
         batch = len(outputs[0]), graph.classes, outputs[0].device
         if not graph.box_heads:
             softmax: Any = self.layers[graph.heads[0].index]
             cost_scale = next((node.spec.cost_scale for node in graph.nodes if node.spec.cost_scale is not None), None)
-            yield softmax.delta(outputs[0], class_targets(truth, *batch), graph.net.label_smooth_eps, cost_scale)
-            return
+            targets = class_targets(truth, *batch)
+            delta, cost = softmax.delta(outputs[0], targets, graph.net.label_smooth_eps, cost_scale)
+            return [delta], cost
         labels = Truth.from_rows(truth, *batch, graph.box_heads[-1].spec)
-        for head, output in zip(cast("list[HeadLayer[Head]]", head_layers(self)), outputs, strict=True):
-            yield head.delta(output, labels, size, self.seen)
+        deltas, costs = [], []
+        pairs = zip(cast("list[HeadLayer[Head]]", head_layers(self)), outputs, strict=True)
+        for _, group in groupby(pairs, lambda pair: pair[0].loss_group):
+            heads, maps = zip(*group, strict=True)
+            own, cost = heads[0].deltas(heads, maps, labels, size, self.seen)
+            deltas += own
+            costs.append(cost)
+        return deltas, torch.stack(costs).sum()
 
     def save_weights(self, path: StrPath) -> None:
         """Write a .weights file that C Darknet loads with the same cfg."""

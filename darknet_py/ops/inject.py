@@ -4,6 +4,7 @@ A head writes its delta, which stands for minus a gradient, by hand. There is no
 makes a scalar that behaves like one.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,15 +13,15 @@ from torch import Tensor
 
 class _Injection(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, delta: Tensor, cost: Tensor) -> Tensor:
-        ctx.save_for_backward(delta)
+    def forward(ctx: Any, cost: Tensor, deltas: Sequence[Tensor], *maps: Tensor) -> Tensor:
+        ctx.save_for_backward(*deltas)
         return cost.clone()
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.saved_tensors[0] * -upstream, None, None
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *(delta * -upstream for delta in ctx.saved_tensors)
 
 
-def inject(x: Tensor, delta: Tensor, cost: Tensor) -> Tensor:
-    """A scalar that holds `cost`, and whose gradient with respect to `x` is minus `delta`."""
-    return _Injection.apply(x, delta, cost)  # type: ignore[no-untyped-call]
+def inject(maps: Sequence[Tensor], deltas: Sequence[Tensor], cost: Tensor) -> Tensor:
+    """A scalar that holds `cost`, and whose gradient with respect to each of `maps` is minus its delta."""
+    return _Injection.apply(cost, deltas, *maps)  # type: ignore[no-untyped-call]

@@ -29,7 +29,7 @@ def predictions(size=(16, 16), anchor=8.0, entries=(0.5, 0.5, 0, 0), classes=(0.
     """Four predictions with an objectness of 0.8, whose boxes are their cells."""
     activated = torch.tensor([*entries, 0.8, *classes]).expand(1, 4, 7)
     boxes = torch.tensor([[[x, y, 0.5, 0.5] for x, y in CENTRES]])
-    return Predictions.split(activated, boxes, Grid((2, 2), torch.full((1, 2), anchor)), size, classes=2)
+    return Predictions.split(activated, boxes, [Grid((2, 2), torch.full((1, 2), anchor))], size, classes=2)
 
 
 def truths(*rows):

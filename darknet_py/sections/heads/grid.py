@@ -18,6 +18,11 @@ class Grid:
     size: Size  # columns and rows
     anchors: Tensor  # (A, 2): widths and heights
 
+    @property
+    def count(self) -> int:
+        """K, the number of predictions."""
+        return self.size[0] * self.size[1] * len(self.anchors)
+
     def place(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
         """For (...) prediction numbers, their (..., 2) columns and rows, and their (..., 2) anchors."""
         cell, anchor = numbers // len(self.anchors), numbers % len(self.anchors)
@@ -29,6 +34,11 @@ class Grid:
         blank = rows.new_zeros((self.size[1], self.size[0], len(self.anchors), 1))
         cells = torch.cat([blank + columns[:, None, None], blank + rows[:, None, None, None]], dim=-1)
         return cells.reshape(1, -1, 2), (blank + self.anchors).reshape(1, -1, 2)
+
+    def seen_from(self, numbers: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The offsets of (..., 2) points within the cells of the predictions with these numbers, and their anchors."""
+        cells, anchors = self.place(numbers)
+        return points * constant(self.size, points.device) - cells, anchors
 
     def in_cell_of(self, points: Tensor) -> Tensor:
         """For (..., 2) points as shares of the input, the (..., A) numbers of the predictions in each one's cell."""
@@ -43,6 +53,6 @@ def relative(xy: Tensor, size: Size) -> Tensor:
 
 
 @lru_cache(maxsize=256)
-def constant(values: tuple[Any, ...], device: torch.device) -> Tensor:
-    """The values as a float tensor. It is cached, because a copy to a GPU makes the host wait, however small."""
-    return torch.tensor(values, dtype=torch.float32, device=device)
+def constant(values: tuple[Any, ...], device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
+    """The values as a tensor. It is cached, because a copy to a GPU makes the host wait, however small."""
+    return torch.tensor(values, dtype=dtype, device=device)

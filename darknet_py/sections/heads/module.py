@@ -1,7 +1,7 @@
 """The base of the heads' torch modules: from a raw map to boxes and scores."""
 
-from collections.abc import Mapping
-from typing import Protocol, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Protocol, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -77,6 +77,23 @@ class HeadLayer(Layer[HeadT_co]):
         number of pictures trained on so far.
         """
         raise NotImplementedError
+
+    @property
+    def loss_group(self) -> object:
+        """Heads for which this is equal go through `deltas` together. By default each is alone."""
+        return self
+
+    @classmethod
+    def deltas(
+        cls, heads: Sequence[Self], maps: Sequence[Tensor], truth: Truth, size: Size, seen: int
+    ) -> tuple[list[Tensor], Tensor]:
+        """The delta of each head of a `loss_group`, and the sum of their costs. A head provides this or `delta`.
+
+        A loss is hundreds of small operations, and a GPU takes longer to launch each than to compute it.
+        """
+        [head], [x] = heads, maps
+        delta, cost = head.delta(x, truth, size, seen)
+        return [delta], cost
 
     def adversarial_delta(self, x: Tensor, size: Size, seen: int) -> Tensor:
         """The direction in which to move `x` so that it shows no objects: the delta for pictures with no truths."""

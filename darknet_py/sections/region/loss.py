@@ -49,7 +49,7 @@ def assign(spec: Region, predictions: Predictions, truth: Truth) -> Pairs:
 
     With bias_match the size is that of the prediction's anchor, and without it that of the predicted box.
     """
-    grid = predictions.grid
+    [grid] = predictions.grids
     in_cell = grid.in_cell_of(truth.boxes[..., :2])  # (N, T, A)
     if spec.bias_match:
         sizes = relative(grid.anchors, grid.size)

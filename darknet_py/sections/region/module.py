@@ -92,7 +92,7 @@ class Region(HeadLayer[spec.Region]):
 
     def delta(self, x: Tensor, truth: Truth, size: Size, seen: int) -> tuple[Tensor, Tensor]:
         grid = self.grid(x)
-        predictions = Predictions.split(*self.every_box(x, size), grid, grid.size, self.spec.classes)
+        predictions = Predictions.split(*self.every_box(x, size), [grid], grid.size, self.spec.classes)
         delta, cost = region_loss(self.spec, predictions, truth, self.tree, seen)
         return self.as_map(delta, x), cost
 

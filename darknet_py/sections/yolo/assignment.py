@@ -6,6 +6,7 @@ same, and a negative if not. Boxes are centre x, centre y, width and height, as 
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from ...ops.boxes import centred, overlap
@@ -53,16 +54,16 @@ def assign_anchors(spec: MaskedHead, predictions: Predictions, truth: Truth, poi
         YOLOv3:  the anchor with the highest shape_iou(anchor, truth), of all the heads' anchors
         YOLOv4:  also each anchor with shape_iou(anchor, truth) > iou_thresh
 
-    `points` is (N, T, 2), usually the truths' centres. The head has only the A anchors in its `mask`, so a truth whose
-    best anchor belongs to another head may get no pair here. The result has T * A pairs, of which the matches are real.
+    `points` is (N, T, 2), usually the truths' centres. The predictions have only the A anchors in `mask`, so a truth
+    whose best anchor is another gets no pair for it. The result has T * A pairs, of which the matches are real.
     """
     all_anchors = constant(tuple(spec.anchor(index) for index in range(spec.num)), points.device)
     anchors = relative(all_anchors, predictions.size)  # (num, 2)
-    mask = constant(tuple(spec.anchor_indices), points.device).long()  # (A,)
+    mask = constant(tuple(spec.anchor_indices), points.device, torch.long)  # (A,)
     sizes = truth.boxes[..., None, 2:]  # (N, T, 1, 2)
 
     is_match = shape_iou(anchors, sizes).argmax(-1, keepdim=True) == mask  # (N, T, A)
     if spec.iou_thresh < 1:
         is_match |= overlap(centred(anchors[mask]), centred(sizes), spec.iou_thresh_kind) > spec.iou_thresh
-    numbers = predictions.grid.in_cell_of(points)  # (N, T, A)
+    numbers = predictions.in_cell_of(points)  # (N, T, A)
     return Pairs(truth.repeated(len(mask)).where(is_match.flatten(1)), numbers.flatten(1), predictions.boxes.shape[1])

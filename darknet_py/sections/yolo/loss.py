@@ -4,7 +4,8 @@ Darknet differentiates no loss. It writes a *delta* for each value that the head
 value should move, which stands for minus the gradient. docs/how-yolo-works.md derives the equations below.
 
 There are N pictures, K predictions in each, and C classes. Boxes are centre x, centre y, width and height, as shares
-of the input. The C source is forward_yolo_layer and process_batch.
+of the input. A network's heads come as one wherever their keys allow: K then counts the predictions of them all, and
+`spec.mask` has all their anchors. The C source is forward_yolo_layer and process_batch.
 """
 
 import torch
@@ -126,11 +127,13 @@ def cost(spec: Yolo, predictions: Predictions, pairs: Pairs, delta: Tensor) -> T
         mse:       sum(delta^2)
         IoU loss:  obj_normalizer * sum(delta^2 of objectness and classes) + iou_normalizer * mean(1 - IoU of a pair)
 
-    C takes GIoU here for iou_loss=giou, but plain IoU for diou and ciou (forward_yolo_layer).
+    Each head adds a mean of its own. C takes GIoU here for iou_loss=giou, but plain IoU for diou and ciou
+    (forward_yolo_layer).
     """
     if spec.iou_loss == "mse" or not spec.show_details:
         return delta.square().sum()
     truth = pairs.truth
     overlaps = overlap(pairs.gather(predictions.boxes), truth.boxes, "giou" if spec.iou_loss == "giou" else "iou")
-    iou_loss = (1 - overlaps).where(truth.is_real, 0).sum() / truth.is_real.sum().clamp(min=1)
+    is_counted = predictions.head_of(pairs.numbers) & truth.is_real[..., None]  # (N, P, heads)
+    iou_loss = ((1 - overlaps[..., None]).where(is_counted, 0).sum((0, 1)) / is_counted.sum((0, 1)).clamp(min=1)).sum()
     return spec.obj_normalizer * delta[..., 4:].square().sum() + spec.iou_normalizer * iou_loss

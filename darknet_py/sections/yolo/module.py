@@ -4,7 +4,9 @@ A prediction is the entries of one anchor in one cell. Most methods take any num
 are centre x, centre y, width and height, as shares of the input. The losses are in loss.py and gaussian.py.
 """
 
-from typing import ClassVar, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import ClassVar, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -26,6 +28,9 @@ class MaskedHead(HeadLayer[MaskedT_co]):
     """What the two heads share. Each predicts with the anchors in its `mask`, which are in pixels of the input."""
 
     misleads: ClassVar[bool]  # see adversarial_delta
+    loss: ClassVar[
+        Callable[..., tuple[Tensor, Tensor]]
+    ]  # from a spec, predictions and truths to the delta and the cost
 
     def forward(self, x: Tensor) -> Tensor:
         """C's output buffer: the map (N, anchors * entries, H, W) with each entry activated."""
@@ -35,19 +40,30 @@ class MaskedHead(HeadLayer[MaskedT_co]):
     def objectness(self, predictions: Tensor) -> Tensor:
         return self.logistic(predictions[..., self.spec.box_entries : self.spec.box_entries + 1])
 
-    def delta(self, x: Tensor, truth: Truth, size: Size, seen: int) -> tuple[Tensor, Tensor]:
-        delta, cost = self.loss(self._split(x, size), truth)
-        return self._normalized_map(delta, x), cost
+    @property
+    def loss_group(self) -> object:
+        return self.spec.without_own_keys()
+
+    @classmethod
+    def deltas(
+        cls, heads: Sequence[Self], maps: Sequence[Tensor], truth: Truth, size: Size, seen: int
+    ) -> tuple[list[Tensor], Tensor]:
+        """Take the heads as one head with all their anchors and predictions. C goes through them one by one."""
+        as_one = replace(heads[0].spec, mask=tuple(index for head in heads for index in head.spec.anchor_indices))
+        predictions = cls._split(heads, maps, size)
+        delta, cost = cls.loss(as_one, predictions, truth)
+        by_head = delta.split([grid.count for grid in predictions.grids], dim=1)
+        return [head._normalized_map(own, x) for head, own, x in zip(heads, by_head, maps, strict=True)], cost
 
     def adversarial_delta(self, x: Tensor, size: Size, seen: int) -> Tensor:
-        return self._normalized_map(adversarial_delta(self.spec, self._split(x, size), self.misleads), x)
+        return self._normalized_map(adversarial_delta(self.spec, self._split([self], [x], size), self.misleads), x)
 
-    def loss(self, predictions: Predictions, truth: Truth) -> tuple[Tensor, Tensor]:
-        """The (N, K, entries) delta and the cost."""
-        raise NotImplementedError
-
-    def _split(self, x: Tensor, size: Size) -> Predictions:
-        return Predictions.split(*self.every_box(x, size), self.grid(x), size, self.spec.classes)
+    @classmethod
+    def _split(cls, heads: Sequence[Self], maps: Sequence[Tensor], size: Size) -> Predictions:
+        decoded = [head.every_box(x, size) for head, x in zip(heads, maps, strict=True)]
+        activated, boxes = (torch.cat(parts, dim=1) for parts in zip(*decoded, strict=True))
+        grids = [head.grid(x) for head, x in zip(heads, maps, strict=True)]
+        return Predictions.split(activated, boxes, grids, size, heads[0].spec.classes)
 
     def _normalized_map(self, delta: Tensor, x: Tensor) -> Tensor:
         """The delta in the shape of `x`, times delta_normalizer, which the cost does not include."""
@@ -71,9 +87,7 @@ class Yolo(MaskedHead[spec.Yolo]):
     """The head of YOLOv3 and later. A prediction's entries are tx, ty, tw, th, the objectness and the classes."""
 
     misleads = True
-
-    def loss(self, predictions: Predictions, truth: Truth) -> tuple[Tensor, Tensor]:
-        return yolo_loss(self.spec, predictions, truth)
+    loss = staticmethod(yolo_loss)
 
     def logistic(self, logits: Tensor) -> Tensor:
         """With new_coords, the convolution before the head has applied it already (forward_yolo_layer)."""
@@ -103,9 +117,7 @@ class GaussianYolo(MaskedHead[spec.GaussianYolo]):
     """As [yolo], but each of tx, ty, tw and th is a mean, and is followed by its uncertainty."""
 
     misleads = False
-
-    def loss(self, predictions: Predictions, truth: Truth) -> tuple[Tensor, Tensor]:
-        return gaussian_loss(self.spec, predictions, truth)
+    loss = staticmethod(gaussian_loss)
 
     def activated(self, predictions: Tensor) -> Tensor:
         """The means are activated as [yolo]'s box entries are. Every other entry goes through the logistic."""

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 from ...formats.keys import Inert, Lenient, TrainingOnly
 from ..convolutional.spec import Convolutional
@@ -52,6 +52,10 @@ class MaskedHead(AnchorHead):
         counts = [max(count, 1) for count in self.counters_per_class]
         most = max(counts, default=0)
         return tuple(min(most / count, self.max_delta) for count in counts) or (1,) * self.classes
+
+    def without_own_keys(self) -> Self:
+        """Blank the keys of decoding and of loading pictures, in which heads may differ and still share a loss."""
+        return replace(self, mask=(), scale_x_y=1, max=1, jitter=0, resize=1, random=0)
 
     def faults(self, earlier: Sequence[Spec | None]) -> Iterable[Fault]:
         yield from super().faults(earlier)

@@ -9,7 +9,7 @@ from support import DETECTOR, DETECTOR_FLOATS, weights_bytes, write
 
 from darknet_py.cli.main import main
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+REAL_GPUS = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers have a core each
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -23,9 +23,23 @@ def in_scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, needs_cuda])])
+def real(kind):
+    skipping = pytest.mark.skipif(not REAL_GPUS[kind], reason=f"needs a device of the type {kind}")
+    return pytest.param(kind, marks=[getattr(pytest.mark, kind), skipping])
+
+
+@pytest.fixture
+def gpu(request):
+    """A simulated GPU: CUDA, unless the test's parameter names another kind."""
+    from simulated_gpu import SimulatedGpu  # it takes seconds to import
+
+    with SimulatedGpu(getattr(request, "param", "cuda")) as simulated:
+        yield simulated
+
+
+@pytest.fixture(params=["cpu", *map(real, REAL_GPUS), pytest.param("simulated", marks=pytest.mark.long)])
 def device(request):
-    return request.param
+    return request.getfixturevalue("gpu").kind if request.param == "simulated" else request.param
 
 
 @pytest.fixture

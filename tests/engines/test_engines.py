@@ -155,7 +155,9 @@ def test_every_section_is_one_graph_and_stays_on_its_device(spec, tmp_path):
 
 
 @pytest.mark.long
-def test_the_compile_engine(model, device):
+def test_the_compile_engine(model, device, request):
+    if request.node.callspec.params["device"] == "simulated":
+        pytest.skip("torch compiles nothing under the simulation's dispatch mode")
     detector = dn.Detector(*model, engine="compile", device=device)
     for seed in range(3):
         assert_same(detector(noise(seed=seed)), dn.Detector(*model, engine="torch", device="cpu")(noise(seed=seed)))

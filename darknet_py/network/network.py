@@ -23,7 +23,7 @@ from ..model.sizes import checked_size
 from ..model.weights import Arrays, require_valid_values
 from ..model.weights_file import write_weights
 from ..ops.inject import inject
-from ..ops.precision import full_precision
+from ..ops.precision import computing_in
 from ..sections.heads.module import AnyHead, HeadLayer
 from ..sections.heads.spec import Head
 from ..sections.heads.truth import Truth, class_targets
@@ -281,7 +281,7 @@ def run(
     An activation is freed after its last reader. No gradient flows back through the layers in `detached`.
     """
     activations = {-1: x}
-    with full_precision():
+    with computing_in("fp32", x.device):
         for layer, sources, last_reads, has_state in steps:
             if has_state and state is not None:
                 activations[layer] = _run_recurrent(layers[layer], activations[sources[0]], state, layer)

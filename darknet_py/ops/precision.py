@@ -1,59 +1,68 @@
-"""Keeping float32 at full precision. By default torch uses TF32 on CUDA, and a program may ask for bf16 on a CPU."""
+"""Computing in the precision that was asked for, whatever torch's switches say.
 
-import threading
-from contextlib import AbstractContextManager, nullcontext
+By default cuDNN does float32 convolutions in TF32, which keeps 10 of a number's 23 bits, and a program may have asked
+for bf16 on a CPU. Those switches belong to the whole process, so they are set for our calls alone and then restored.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from operator import attrgetter
+from typing import Any
 
 import torch
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+from ..base.shared_setting import SharedSetting
+
+DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-_SWITCHES = {
-    name: attrgetter(name)(torch.backends)
-    for name in ("cudnn.conv", "cudnn.rnn", "cuda.matmul", "mkldnn.conv", "mkldnn.matmul")
-}
+def computing_in(precision: str, device: torch.device) -> AbstractContextManager[None]:
+    """Within the block, float32 tensors have their full precision, except in CUDA's convolutions with "tf32".
 
-
-class _FullPrecision:
-    """A context manager that turns off TF32 and bf16 arithmetic on float32 tensors.
-
-    Torch's switches are process-wide, so the first thread to enter sets them and the last one to leave restores them.
+    An outer block takes precedence. In code that is being compiled, the switches are the caller's to set.
     """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._saved: dict[str, str] = {}
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._saved = {name: switch.fp32_precision for name, switch in _SWITCHES.items()}
-                _set_switches(dict.fromkeys(_SWITCHES, "ieee"))
-            self._users += 1
-
-    def __exit__(self, *exception: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                _set_switches(self._saved)
+    return nullcontext() if torch.compiler.is_compiling() else _computing_in(precision, device)
 
 
-def _set_switches(precisions: dict[str, str]) -> None:
-    # Torch's older flags are set too, since it raises on reading one that disagrees with these switches.
-    torch.backends.cudnn.allow_tf32 = precisions["cudnn.conv"] == "tf32"
-    lowered = "medium" if precisions["mkldnn.matmul"] == "bf16" else "high"
-    torch.set_float32_matmul_precision(lowered if precisions["cuda.matmul"] == "tf32" else "highest")
-    for name, switch in _SWITCHES.items():
-        switch.fp32_precision = "none"  # inherit the backend's setting, if that gives the precision wanted
-        if switch.fp32_precision != precisions[name]:
-            switch.fp32_precision = precisions[name]
+@contextmanager
+def _computing_in(precision: str, device: torch.device) -> Iterator[None]:
+    with _others("ieee"), _cudnn("tf32" if precision == "tf32" else "ieee") if device.type == "cuda" else nullcontext():
+        yield
 
 
-_full_precision = _FullPrecision()
+@SharedSetting
+@contextmanager
+def _others(value: str) -> Iterator[None]:
+    """Set all but cuDNN. torch's older flag is set too, since it raises on reading one that disagrees with these."""
+    switches = attrgetter("cuda.matmul", "mkldnn.matmul", "mkldnn.conv")(torch.backends)
+    on_cuda, on_cpu, _ = saved = [switch.fp32_precision for switch in switches]
+    torch.set_float32_matmul_precision("highest")
+    for switch in switches:
+        switch.fp32_precision = value
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision("highest" if on_cuda != "tf32" else "medium" if on_cpu == "bf16" else "high")
+        for switch, before in zip(switches, saved, strict=True):
+            _restore(switch, before)
 
 
-def full_precision() -> AbstractContextManager[None]:
-    """Keep float32 at full precision within the block. In code that is being compiled, the caller has done so."""
-    return nullcontext() if torch.compiler.is_compiling() else _full_precision
+@SharedSetting
+def _cudnn(value: str) -> ExitStack:
+    """Set cuDNN's convolutions, through the switch above theirs if they follow it.
+
+    Theirs starts in a state of its own, TF32 unless the program chooses otherwise, which nothing can set it back to.
+    """
+    cudnn: Any = torch.backends.cudnn
+    restoring = ExitStack()
+    for switch in (cudnn, cudnn.conv):
+        if cudnn.conv.fp32_precision != value:
+            restoring.callback(_restore, switch, switch.fp32_precision)
+            switch.fp32_precision = value
+    return restoring
+
+
+def _restore(switch: Any, value: str) -> None:
+    switch.fp32_precision = "none"  # follow the switch above it, if that gives this value
+    if switch.fp32_precision != value:
+        switch.fp32_precision = value

@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..base.errors import DarknetError
 from ..network.network import Network
-from ..ops.precision import DTYPES, full_precision
+from ..ops.precision import DTYPES, computing_in
 from .adversary import attacked
 from .distributed import ProcessGroup
 from .loader import MiniBatch
@@ -37,7 +37,7 @@ class Updater:
         network.to(group.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.network, self.optimizer = network, Optimizer(network)
         self._group, self._seed = group, seed
-        self._dtype = DTYPES[precision]
+        self._precision, self._dtype = precision, DTYPES[precision]
         self._net = network.graph.net
         # In fp16 the loss is scaled up, so that small gradients do not become 0. try_fix_nan hides the overflows that
         # would bring the scale down again, so with it the scale never grows.
@@ -94,7 +94,11 @@ class Updater:
         self._freeze_layers(iteration)
         self.network.zero_grad()
         costs, pictures = [], []
-        with full_precision(), self._group.merging_statistics(self._statistics, self._per_process), self._fixing_nan():
+        with (
+            computing_in(self._precision, self._group.device),
+            self._group.merging_statistics(self._statistics, self._per_process),
+            self._fixing_nan(),
+        ):
             for mini_batch in islice(mini_batches, self._per_process):
                 costs.append(self._forward_and_backward(mini_batch))
                 pictures += mini_batch.pictures

@@ -10,7 +10,7 @@ from support import RECORDINGS, ROOT, SPECS, example_cfg, recorded, recording, t
 import darknet_py as dn
 from darknet_py.engines.builtin.pytorch.host import TorchEngine
 from darknet_py.media.resize import fitted
-from darknet_py.ops.precision import full_precision
+from darknet_py.ops.precision import computing_in
 
 LAYERS = recorded("layers")
 
@@ -107,15 +107,15 @@ def test_an_activation_is_freed_after_its_last_reader(tmp_path):
 @pytest.mark.parametrize("users", ["highest", "high", "medium"])
 def test_tf32_and_bf16_are_off_inside_our_calls_alone(users, model):
     def settings():
-        newer = torch.backends.cudnn.conv.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision
-        return torch.backends.cudnn.allow_tf32, torch.get_float32_matmul_precision(), *newer
+        newer = torch.backends.mkldnn.conv.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision
+        return torch.backends.cuda.matmul.allow_tf32, torch.get_float32_matmul_precision(), *newer
 
     net, inside = dn.load(*model, device="cpu"), []
     net.layers[0].register_forward_hook(lambda *_: inside.append(settings()))
     torch.set_float32_matmul_precision(users)
     try:
         before = settings()
-        with full_precision():  # as in training, where the calls nest
+        with computing_in("fp32", torch.device("cpu")):  # as in training, where the calls nest
             net(torch.rand(1, 3, 32, 32))
             inside.append(settings())
         net(torch.rand(1, 3, 32, 32))

@@ -13,7 +13,7 @@ from ....base.types import Floats, RecurrentState
 from ....network.network import Network, decode, run
 from ....ops.candidates import Candidates
 from ....ops.fused_conv import FusedConv
-from ....ops.precision import DTYPES, full_precision
+from ....ops.precision import DTYPES, computing_in
 from ...engine import Engine
 
 Forward = Callable[[Tensor], tuple[Tensor, ...]]
@@ -30,7 +30,7 @@ class TorchEngine(Engine):
     def __init__(self, network: Network, device: torch.device, precision: str = "fp32", compiled: bool = False) -> None:
         graph = network.graph
         super().__init__("compile" if compiled else "torch", graph)
-        self.device, self._dtype = device, DTYPES[precision]
+        self.device, self._precision, self._dtype = device, precision, DTYPES[precision]
         if device.type == "cpu" and not _has_instructions_for(self._dtype):
             warn(f"this processor has no {precision} instructions, so that is emulated, and far slower than fp32")
         self._layers: list[Callable[..., Tensor]] = [nn.Identity()] * len(graph.nodes)
@@ -46,13 +46,13 @@ class TorchEngine(Engine):
             self._layers[index] = layer.forward if dtype == self._dtype else partial(_in_float32, layer.forward)
         self._forward: Forward = self._run
         if compiled:
-            self._forward = _compiled(self._run, self._example_input())
+            self._forward = _compiled(self._run, self._example_input(), precision)
 
     def as_input(self, x: Floats) -> Tensor:
         return torch.from_numpy(x).to(self.device).permute(0, 3, 1, 2)
 
     def forward(self, x: Tensor, state: RecurrentState | None = None) -> tuple[Tensor, ...]:
-        with self._inferring(), full_precision():
+        with self._inferring(), computing_in(self._precision, self.device):
             x = x.contiguous(memory_format=torch.channels_last)
             return self._run(x, state) if self.graph.recurrent else self._forward(x)
 
@@ -111,7 +111,7 @@ def _in_float32(forward: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
     return forward(*(x.float() for x in inputs))
 
 
-def _compiled(forward: Forward, example: Tensor) -> Forward:
+def _compiled(forward: Forward, example: Tensor, precision: str) -> Forward:
     """Compile `forward` as one graph. It is run once on `example`, so that a failure shows at the start."""
 
     def whole(x: Tensor) -> tuple[Tensor, ...]:
@@ -121,7 +121,7 @@ def _compiled(forward: Forward, example: Tensor) -> Forward:
     whole.__code__ = whole.__code__.replace()
     compiled = torch.compile(whole, fullgraph=True, options={"freezing": True})
     try:
-        with torch.inference_mode(), full_precision():
+        with torch.inference_mode(), computing_in(precision, example.device):
             compiled(example)
     except RuntimeError as error:
         needs = "Triton" if example.is_cuda else "a C++ compiler, such as g++"

@@ -34,7 +34,7 @@ def device_type(device: Device | None) -> str:
     """Such as "cpu" or "cuda", with None for the default device. torch is imported only if there may be a GPU."""
     if str(device) == "cpu" or (device is None and not may_have_gpu()):
         return "cpu"
-    from ..network.load import pick_device
+    from ..network.devices import pick_device
 
     return pick_device(device).type
 

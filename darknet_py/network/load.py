@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from ..base.errors import DarknetError, warn
+from ..base.errors import warn
 from ..base.types import Device, Size
 from ..formats.files import StrPath
 from ..formats.weights import Param
@@ -13,6 +13,7 @@ from ..model.graph import Graph
 from ..model.model import Model, open_model
 from ..model.weights import Arrays, Weights, require_valid_values
 from ..sections.spec import Node, Spec
+from .devices import pick_device
 from .in_memory import NetworkWeights
 from .network import Network
 
@@ -37,22 +38,6 @@ def build(model: Model, device: Device = "cpu") -> Network:
         weights.require_match(graph)
         network = Network(graph, _checked_tensors(weights, graph), weights.header, weights.path)
     return network.to(device).eval()
-
-
-def pick_device(device: Device | None) -> torch.device:
-    """The device that was named, if torch has it. With none named, CUDA, then MPS, then the CPU."""
-    available = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
-    if device is None:
-        return torch.device(next(kind for kind, count in available.items() if count))
-    try:
-        chosen = torch.device(f"cuda:{device}" if str(device).isdigit() else device)
-    except (RuntimeError, TypeError) as error:
-        raise DarknetError(f"{device!r} is not a device; use cpu, cuda, cuda:N or mps") from error
-    if (chosen.index or 0) >= available.get(chosen.type, 0):
-        usable = [f"cuda:{index}" for index in range(available["cuda"])]
-        usable += [kind for kind in ("mps", "cpu") if available[kind]]
-        raise DarknetError(f"device {chosen} is not available to torch {torch.__version__}; use {' or '.join(usable)}")
-    return chosen
 
 
 def _checked_tensors(weights: Weights, graph: Graph) -> Iterator[dict[str, Tensor]]:

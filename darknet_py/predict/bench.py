@@ -25,7 +25,8 @@ from ..media.sources import Source
 from ..model.graph import prediction_layers
 from ..model.model import Model
 from ..model.weights_file import WeightsFile
-from ..network.load import build, pick_device
+from ..network.devices import pick_device
+from ..network.load import build
 from ..network.network import decode, head_layers
 from .pipeline import Pipeline, unnamed_pipeline
 

@@ -19,7 +19,7 @@ from ..formats.files import StrPath, as_path
 from ..formats.inputs import recording_inputs
 from ..model.graph import Graph
 from ..model.model import Model, open_model
-from ..network.load import pick_device
+from ..network.devices import pick_device
 from ..network.network import Network
 from .chart import checked_chart
 from .checkpoints import Checkpoints

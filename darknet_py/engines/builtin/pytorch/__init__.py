@@ -35,7 +35,8 @@ class Compile(EngineSpec):
 
 
 def _start(model: Model, options: InferenceOptions, compiled: bool) -> "Engine":
-    from ....network.load import build, pick_device
+    from ....network.devices import pick_device
+    from ....network.load import build
     from .cuda import CudaEngine
     from .host import OwnHeadsEngine, TorchEngine
 

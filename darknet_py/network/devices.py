@@ -1,0 +1,78 @@
+"""Choosing the device to compute on, and making sure that this build of torch can use it."""
+
+import torch
+
+from ..base.errors import DarknetError, warn
+from ..base.types import Device
+
+# The last release that has a wheel for CUDA 12.6 is 2.14 (pytorch#190385).
+_OLDER_WHEEL = "install torch's wheel for CUDA 12.6 (cu126, up to torch 2.14), as pytorch.org shows"
+_OLDEST_IN_THE_OLDER_WHEEL, _OLDEST_IN_THE_USUAL_WHEEL = (5, 0), (7, 5)  # compute capabilities: Maxwell and Turing
+
+
+class UnfitDeviceError(DarknetError):
+    """The device is there, but does not compute, or not rightly."""
+
+
+def pick_device(device: Device | None) -> torch.device:
+    """The device that was named, if torch can use it. With none named, CUDA, then MPS, then the CPU."""
+    if device is not None:
+        return _working(named_device(device))
+    try:
+        return _working(torch.device(next(kind for kind, count in _available().items() if count)))
+    except UnfitDeviceError as error:
+        give_way(error)
+        return torch.device("cpu")
+
+
+def named_device(device: Device) -> torch.device:
+    """The device of that name or number, if the machine has it. Nothing is started on it."""
+    try:
+        chosen = torch.device(f"cuda:{device}" if str(device).isdigit() else device)
+    except (RuntimeError, TypeError) as error:
+        raise DarknetError(f"{device!r} is not a device; use cpu, cuda, cuda:N or mps") from error
+    available = _available()
+    if (chosen.index or 0) >= available.get(chosen.type, 0):
+        usable = [f"cuda:{index}" for index in range(available["cuda"])]
+        usable += [kind for kind in ("mps", "cpu") if available[kind]]
+        raise DarknetError(f"device {chosen} is not available to torch {torch.__version__}; use {' or '.join(usable)}")
+    return chosen
+
+
+def give_way(error: UnfitDeviceError, precision: str = "fp32") -> None:
+    """Warn that the CPU takes the place of a device that we picked. It computes in fp32, as it emulates the rest."""
+    warn(f"the CPU is used{'' if precision == 'fp32' else ', in fp32'}, since {error}")
+
+
+def first_line(error: Exception) -> str:
+    """torch's errors go on for several lines of advice on debugging."""
+    return str(error).strip().partition("\n")[0].rstrip(".")
+
+
+def _available() -> dict[str, int]:
+    return {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+
+
+def _working(device: torch.device) -> torch.device:
+    """Run one kernel on a GPU. torch counts cards that it has no code for, or whose driver is too old."""
+    if device.type != "cpu":
+        try:
+            torch.ones(1, device=device).add(1).item()
+        except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+            reason = f"{first_line(error)}{_advice(device, str(error))}"
+            raise UnfitDeviceError(f"torch {torch.__version__} cannot run on {device}: {reason}") from error
+    return device
+
+
+def _advice(device: torch.device, failure: str) -> str:
+    """Which wheel would serve, if the wheel is to blame."""
+    if "too old" in failure or "driver version is insufficient" in failure:
+        return f". Update NVIDIA's driver, or {_OLDER_WHEEL}"
+    if "no kernel image" not in failure:
+        return ""
+    name, capability = torch.cuda.get_device_name(device), torch.cuda.get_device_capability(device)
+    if capability < _OLDEST_IN_THE_OLDER_WHEEL:
+        return f". The {name} is too old for any wheel of torch"
+    if capability < _OLDEST_IN_THE_USUAL_WHEEL:
+        return f". The {name} is older than this wheel: {_OLDER_WHEEL}"
+    return f". This wheel has no code for the {name}: install the one for the newest CUDA, as pytorch.org shows"

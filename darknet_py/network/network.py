@@ -23,6 +23,7 @@ from ..model.sizes import checked_size
 from ..model.weights import Arrays, require_valid_values
 from ..model.weights_file import write_weights
 from ..ops.inject import inject
+from ..ops.layout import safely_laid_out
 from ..ops.precision import computing_in
 from ..sections.heads.module import AnyHead, HeadLayer
 from ..sections.heads.spec import Head
@@ -132,6 +133,7 @@ class Network(nn.Module):
         device = outputs[0].device
         with torch.no_grad(), torch.autocast("cpu" if device.type == "meta" else device.type, enabled=False):
             deltas, cost = self._deltas(outputs, truth, size)
+        deltas = [safely_laid_out(delta) for delta in deltas]
         return inject(outputs, deltas, cost / len(outputs)) / (pictures if reduction == "mean" else 1)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -280,13 +282,13 @@ def run(
 
     An activation is freed after its last reader. No gradient flows back through the layers in `detached`.
     """
-    activations = {-1: x}
+    activations = {-1: safely_laid_out(x)}
     with computing_in("fp32", x.device):
         for layer, sources, last_reads, has_state in steps:
             if has_state and state is not None:
                 activations[layer] = _run_recurrent(layers[layer], activations[sources[0]], state, layer)
             else:
-                activations[layer] = layers[layer](*[activations[source] for source in sources])
+                activations[layer] = safely_laid_out(layers[layer](*[activations[source] for source in sources]))
             if layer in detached:
                 activations[layer] = activations[layer].detach()
             for source in last_reads:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..network.network import Network, head_layers
+from ..ops.layout import safely_laid_out
 
 
 def attacked(network: Network, x: Tensor, rate: float) -> Tensor:
@@ -23,6 +24,6 @@ def attacked(network: Network, x: Tensor, rate: float) -> Tensor:
         network.train()
     with torch.no_grad():
         pairs = zip(head_layers(network), outputs, strict=True)
-        deltas = [head.adversarial_delta(output, size, network.seen) for head, output in pairs]
+        deltas = [safely_laid_out(head.adversarial_delta(output, size, network.seen)) for head, output in pairs]
     [delta] = torch.autograd.grad(outputs, x, deltas)
     return (x.detach() + rate * delta.nan_to_num(0, 0, 0)).clamp(0, 1)

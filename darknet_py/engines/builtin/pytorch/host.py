@@ -1,4 +1,4 @@
-"""The torch engine on any device. Batch norm is folded into the convolutions, and activations are channels-last."""
+"""The torch engine on any device. Batch norm is folded into the convolutions."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -13,6 +13,7 @@ from ....base.types import Floats, RecurrentState
 from ....network.network import Network, decode, run
 from ....ops.candidates import Candidates
 from ....ops.fused_conv import FusedConv
+from ....ops.layout import layout_for
 from ....ops.precision import DTYPES, computing_in
 from ...engine import Engine
 
@@ -31,6 +32,7 @@ class TorchEngine(Engine):
         graph = network.graph
         super().__init__("compile" if compiled else "torch", graph)
         self.device, self._precision, self._dtype = device, precision, DTYPES[precision]
+        self._layout = layout_for(device, precision)
         if device.type == "cpu" and not _has_instructions_for(self._dtype):
             warn(f"this processor has no {precision} instructions, so that is emulated, and far slower than fp32")
         self._layers: list[Callable[..., Tensor]] = [nn.Identity()] * len(graph.nodes)
@@ -42,7 +44,7 @@ class TorchEngine(Engine):
                 self._layers[index] = layer.to(dtype=self._dtype)
                 continue
             if isinstance(layer, FusedConv):
-                layer.weight = layer.weight.contiguous(memory_format=torch.channels_last)
+                layer.weight = layer.weight.contiguous(memory_format=self._layout)
             self._layers[index] = layer.forward if dtype == self._dtype else partial(_in_float32, layer.forward)
         self._forward: Forward = self._run
         if compiled:
@@ -53,7 +55,7 @@ class TorchEngine(Engine):
 
     def forward(self, x: Tensor, state: RecurrentState | None = None) -> tuple[Tensor, ...]:
         with self._inferring(), computing_in(self._precision, self.device):
-            x = x.contiguous(memory_format=torch.channels_last)
+            x = x.contiguous(memory_format=self._layout)
             return self._run(x, state) if self.graph.recurrent else self._forward(x)
 
     def head_inputs(self, outputs: Sequence[Tensor]) -> list[Floats]:
@@ -63,9 +65,7 @@ class TorchEngine(Engine):
         return run(self._layers, self.graph.steps, self.graph.outputs, x.to(self._dtype), state)
 
     def _example_input(self, batch: int = 1) -> Tensor:
-        return torch.zeros(batch, *self.graph.input_shape, device=self.device).contiguous(
-            memory_format=torch.channels_last
-        )
+        return torch.zeros(batch, *self.graph.input_shape, device=self.device).contiguous(memory_format=self._layout)
 
     def _inferring(self) -> AbstractContextManager[object]:
         """A context with no autograd, and without any autocast that the caller has turned on."""

@@ -101,7 +101,6 @@ class SimulatedGpu:
             "torch.cuda.device_count": lambda: int(self.kind == "cuda"),
             "torch.cuda.get_device_name": lambda *_: self.name,
             "torch.cuda.get_device_capability": lambda *_: self.capability,
-            "torch.cuda.is_bf16_supported": lambda including_emulation: self.capability >= (8, 0),
             "torch.cuda.get_rng_state": lambda *_: None,
             "torch.cuda.set_rng_state": nothing,
             "torch.cuda.set_device": nothing,

@@ -12,6 +12,7 @@ class Tolerance(NamedTuple):
 
 PRECISIONS = {
     "fp32": Tolerance(detections=1e-3, outputs=1e-3),
+    "tf32": Tolerance(detections=0.02, outputs=None),
     "fp16": Tolerance(detections=0.02, outputs=0.05),
     "bf16": Tolerance(detections=0.08, outputs=None),
     "int8": Tolerance(detections=0.25, outputs=0.4),

@@ -49,7 +49,7 @@ def init(base_cfg: str, pictures: str, names: str, out: str, valid: float, seed:
 @click.option("--backup", metavar="DIR", help="Where checkpoints go, in place of the .data file's folder.")
 @click.option("--chart", metavar="FILE", help="A PNG, JPEG, SVG or PDF.  [default: chart.png in the backup folder]")
 @click.option("--show-images", metavar="DIR", help="Write the first update's augmented pictures, with their boxes.")
-@click.option("--precision", default="fp32", show_default=True, help="fp32, or bf16 or fp16 for mixed precision.")
+@click.option("--precision", default="fp32", show_default=True, help="fp32, tf32 on CUDA, or mixed bf16 or fp16.")
 @click.option("--workers", type=click.IntRange(min=0), metavar="N", help="Processes that load pictures.")
 @options.device
 @options.size

@@ -11,9 +11,27 @@ from typing import Any
 
 import torch
 
+from ..base.errors import DarknetError, warn
 from ..base.shared_setting import SharedSetting
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_CPU_INSTRUCTIONS = {  # by torch's names for those of x86 and of Arm
+    "bf16": ("avx512_bf16", "avx_ne_convert", "bf16"),
+    "fp16": ("avx512_fp16", "avx_ne_convert", "fp16_arith"),
+}
+
+
+def require_precision(precision: str, device: torch.device) -> None:
+    """Refuse a precision that the device lacks, and warn of one that a GPU only emulates."""
+    if precision == "tf32" and device.type != "cuda":
+        raise DarknetError(f"tf32 is for CUDA, and the device is {device}; use fp32")
+    if precision in ("tf32", "bf16") and device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0):
+        warn(f"the {torch.cuda.get_device_name(device)} has no {precision}, so that is emulated; fp16 is faster")
+
+
+def warn_if_a_cpu_emulates(precision: str) -> None:
+    if precision in _CPU_INSTRUCTIONS and not any(map(torch.cpu.get_capabilities().get, _CPU_INSTRUCTIONS[precision])):
+        warn(f"this processor has no {precision} instructions, so that is emulated, and far slower than fp32")
 
 
 def computing_in(precision: str, device: torch.device) -> AbstractContextManager[None]:

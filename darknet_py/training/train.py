@@ -21,6 +21,7 @@ from ..model.graph import Graph
 from ..model.model import Model, open_model
 from ..network.devices import pick_device
 from ..network.network import Network
+from ..ops.precision import require_precision
 from .chart import checked_chart
 from .checkpoints import Checkpoints
 from .continuing import flags_of, say_how_it_continues, setup_of
@@ -94,6 +95,7 @@ def train(
     check_trainable(opened.graph, report)
     report.raise_or_warn()
     with process_group(pick_device(device)) as group:
+        require_precision(precision, group.device)
         gpus = [group.device] if group.device.type == "cuda" else []
         # The run seeds torch, which must not change the caller's random state.
         with (

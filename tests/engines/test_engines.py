@@ -44,8 +44,8 @@ def test_a_detector_is_safe_to_share_between_threads(engine):
     [(name, precision) for name in USUAL_ENGINES for precision in registered_engines()[name].precisions[1:]],
 )
 def test_lower_precisions_find_the_same_shapes(engine, precision, device):
-    if device not in registered_engines()[engine].devices:
-        pytest.skip(f"{engine} does not run on {device}")
+    if device not in registered_engines()[engine].devices or (precision == "tf32" and device != "cuda"):
+        pytest.skip(f"{engine} does not run on {device} in {precision}")
     if (engine, precision) == ("openvino", "bf16") and not OpenVino().has_bf16():
         pytest.skip("needs a processor with bf16 instructions")
     options = {"calibrate": shapes(20) if precision == "int8" else None, "device": device}
@@ -67,6 +67,7 @@ def test_convert_writes_int8():
         ({"precision": "int8"}, "--calibrate"),
         ({"precision": "int8", "engine": "torch", "calibrate": [noise()]}, "needs the engine"),
         ({"precision": "fp16", "engine": "onnxruntime"}, "has no fp16"),
+        ({"precision": "tf32", "device": "cpu"}, "tf32 is for CUDA"),
         ({"precision": "fp8"}, "no precision 'fp8'"),
         ({"engine": "openvino"}, "pip install openvino"),
     ],

@@ -15,7 +15,7 @@ class Torch(EngineSpec):
 
     name = "torch"
     devices = ("cpu", "cuda", "mps")
-    precisions = ("fp32", "fp16", "bf16")
+    precisions = ("fp32", "tf32", "fp16", "bf16")
     supports_state = True
     priority = 10
 

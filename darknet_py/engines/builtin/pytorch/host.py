@@ -8,21 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ....base.errors import DarknetError, warn
+from ....base.errors import DarknetError
 from ....base.types import Floats, RecurrentState
 from ....network.network import Network, decode, run
 from ....ops.candidates import Candidates
 from ....ops.fused_conv import FusedConv
 from ....ops.layout import layout_for
-from ....ops.precision import DTYPES, computing_in
+from ....ops.precision import DTYPES, computing_in, require_precision, warn_if_a_cpu_emulates
 from ...engine import Engine
 
 Forward = Callable[[Tensor], tuple[Tensor, ...]]
-
-_INSTRUCTIONS = {  # by torch's names for those of x86 and of Arm
-    torch.bfloat16: ("avx512_bf16", "avx_ne_convert", "bf16"),
-    torch.float16: ("avx512_fp16", "avx_ne_convert", "fp16_arith"),
-}
 
 
 class TorchEngine(Engine):
@@ -33,8 +28,9 @@ class TorchEngine(Engine):
         super().__init__("compile" if compiled else "torch", graph)
         self.device, self._precision, self._dtype = device, precision, DTYPES[precision]
         self._layout = layout_for(device, precision)
-        if device.type == "cpu" and not _has_instructions_for(self._dtype):
-            warn(f"this processor has no {precision} instructions, so that is emulated, and far slower than fp32")
+        require_precision(precision, device)
+        if device.type == "cpu":
+            warn_if_a_cpu_emulates(precision)
         self._layers: list[Callable[..., Tensor]] = [nn.Identity()] * len(graph.nodes)
         for index, *_ in graph.steps:
             # The layers that feed the heads stay in float32: bf16 cannot place a box to the pixel.
@@ -100,11 +96,6 @@ class OwnHeadsEngine(TorchEngine):
                 head.decode_candidates(x, self.graph.size, thresh) for head, x in zip(self._heads, outputs, strict=True)
             ]
             return [torch.cat(parts) for parts in zip(*found, strict=True)]
-
-
-def _has_instructions_for(dtype: torch.dtype) -> bool:
-    """Whether this CPU need not emulate the type."""
-    return dtype == torch.float32 or any(map(torch.cpu.get_capabilities().get, _INSTRUCTIONS[dtype]))
 
 
 def _in_float32(forward: Callable[..., Tensor], *inputs: Tensor) -> Tensor:

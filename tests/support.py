@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from draw_shapes import NAMES, draw
 
 from darknet_py.sections.registry import registered
 
@@ -126,3 +127,15 @@ def example_cfg(spec, folder):
 def fault(name):
     """The cfg, the weights and the picture of one folder of tests/faults."""
     return [FAULTS / name / file for file in ("m.cfg", "m.weights", "p.png")]
+
+
+def shapes(count):
+    return [draw(np.random.default_rng(seed), NAMES)[0] for seed in range(count)]
+
+
+def assert_same(found, expected, score=1e-4, pixels=0.01):
+    ours, theirs = (each[np.argsort(each.class_id, kind="stable")] for each in (found, expected))
+    assert len(theirs)
+    np.testing.assert_array_equal(ours.class_id, theirs.class_id)
+    np.testing.assert_allclose(ours.score, theirs.score, atol=score)
+    np.testing.assert_allclose(ours.xyxy, theirs.xyxy, atol=pixels)

@@ -8,26 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from draw_shapes import NAMES, draw
 from engine_names import USUAL_ENGINES
-from support import DEMO, SPECS, example_cfg, noise, python, tolerates_warnings, write
+from support import DEMO, SPECS, assert_same, example_cfg, noise, python, shapes, tolerates_warnings, write
 
 import darknet_py as dn
 from darknet_py.engines.builtin.openvino import OpenVino
-from darknet_py.engines.builtin.pytorch.cuda import CudaEngine
 from darknet_py.engines.registry import registered_engines
-
-
-def shapes(count):
-    return [draw(np.random.default_rng(seed), NAMES)[0] for seed in range(count)]
-
-
-def assert_same(found, expected, score=1e-4, pixels=0.01):
-    ours, theirs = (each[np.argsort(each.class_id, kind="stable")] for each in (found, expected))
-    assert len(theirs)
-    np.testing.assert_array_equal(ours.class_id, theirs.class_id)
-    np.testing.assert_allclose(ours.score, theirs.score, atol=score)
-    np.testing.assert_allclose(ours.xyxy, theirs.xyxy, atol=pixels)
 
 
 @pytest.mark.parametrize("engine", USUAL_ENGINES)
@@ -133,10 +119,11 @@ def test_bf16_in_openvino_is_real_or_refused():
 
 @pytest.mark.parametrize("letterbox", [False, True])
 @pytest.mark.parametrize("nms_kind", ["default", "greedynms"])
-def test_resizing_and_nms_on_the_device_match_the_hosts(letterbox, nms_kind, model, device):
+def test_batches_on_a_device_match_single_pictures_on_the_host(letterbox, nms_kind, model, device):
     write(model[0], f"{model[0].read_text()}nms_kind={nms_kind}")
-    host, other = (dn.Detector(*model, engine="torch", device="cpu", letterbox=letterbox, nms=0.1) for _ in range(2))
-    other._pipeline.engine = CudaEngine(dn.load(*model, device="cpu"), torch.device(device))
+    host, other = (
+        dn.Detector(*model, engine="torch", device=on, letterbox=letterbox, nms=0.1) for on in ("cpu", device)
+    )
     pictures = [noise(seed=seed) for seed in range(9)] + [noise(240, 50), noise(9, 70), noise()]
     for picture, found in zip(pictures, other.stream(pictures, batch=3), strict=True):
         assert_same(found, host(picture))

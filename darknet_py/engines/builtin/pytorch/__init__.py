@@ -44,4 +44,4 @@ def _start(model: Model, options: InferenceOptions, compiled: bool) -> "Engine":
     kind: type[TorchEngine] = CudaEngine if device.type == "cuda" else OwnHeadsEngine
     if device.type == "cpu" and not model.weights.alteration:
         kind = TorchEngine
-    return kind(build(model), device, options.precision, compiled)
+    return kind(build(model), device, options, compiled)

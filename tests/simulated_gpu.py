@@ -9,6 +9,7 @@ the package calls are replaced. What it cannot show is speed, and whatever real 
 import threading
 import uuid
 import warnings
+import weakref
 from collections import Counter
 from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
@@ -40,7 +41,7 @@ class SimulatedGpu:
     def __init__(self, kind="cuda"):
         self.kind, self.name = kind, f"Simulated {uuid.uuid4()}"  # no proof of another one counts for it
         self.device = torch.device(kind, 0)
-        self.counts, self.graphs = Counter(), []
+        self.counts, self.graphs = Counter(), weakref.WeakSet()
         self.kernel = lambda name, args, result: result
         self.most_pictures, self.can_capture, self.capability = float("inf"), True, (9, 0)
         self.capturing = None  # the graph that is being recorded, of which a process may have one
@@ -259,7 +260,7 @@ class _Graph:
             self.gpu.capturing = None
         if not self.gpu.can_capture:
             raise RuntimeError("CUDA error: operation failed due to a previous error during capture")
-        self.gpu.graphs.append(self)
+        self.gpu.graphs.add(self)
         self._spoil()
 
     def pool(self):
@@ -267,7 +268,7 @@ class _Graph:
 
     def replay(self):
         self.gpu.counts["replays"] += 1
-        for other in self.gpu.graphs:
+        for other in list(self.gpu.graphs):
             if other.pool() is self._pool:
                 other._spoil()
         for operation, args, kwargs, result in self.steps:

@@ -135,7 +135,8 @@ class Net:
         picture its own, so from then on the torch engine runs them, which starts at once.
         """
         is_one_of_many = self._engine_for.cache_info().currsize == _KEPT_ENGINES and find_spec("torch")
-        options = InferenceOptions(engine="torch" if is_one_of_many else AUTO, precision=precision, device=device)
+        engine = "torch" if is_one_of_many else AUTO
+        options = InferenceOptions(engine=engine, precision=precision, device=device, is_size_fixed=not is_one_of_many)
         return start_engine(self._model.resized(size), options)
 
 

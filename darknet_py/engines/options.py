@@ -15,13 +15,14 @@ AUTO = "auto"
 
 @dataclass(frozen=True, kw_only=True)
 class InferenceOptions:
-    """These are the arguments of `Detector` with the same names."""
+    """All but the last are the arguments of `Detector` with the same names."""
 
     engine: str = AUTO
     precision: str = "fp32"
     device: Device | None = None
     letterbox: bool | None = None
     calibrate: "Source | None" = None
+    is_size_fixed: bool = True  # false if the engine is one of many, for a size each, and must be quick to start
 
     def __post_init__(self) -> None:
         if self.precision not in list(PRECISIONS):

@@ -91,9 +91,13 @@ class SizeSchedule:
     graph: Graph
     seed: int
 
+    @property
+    def is_fixed(self) -> bool:
+        return not self._max_scale
+
     def at(self, iteration: int) -> Size:
         """The input's size once `iteration` updates are done."""
-        if not self._max_scale:
+        if self.is_fixed:
             return self.graph.size
         block = iteration // _RESIZE_EVERY
         if block == 0 or block * _RESIZE_EVERY > self.graph.net.max_batches - _LAST_AT_LARGEST_SIZE:
@@ -102,7 +106,7 @@ class SizeSchedule:
 
     def require_all_fit(self) -> None:
         """Raise now if the network cannot take some size that may be drawn later."""
-        if not self._max_scale:
+        if self.is_fixed:
             return
         for size in {self._scaled(self._max_scale**power) for power in np.linspace(-1, 1, 200)}:
             try:

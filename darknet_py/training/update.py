@@ -14,11 +14,12 @@ from ..base.errors import DarknetError
 from ..network.network import Network
 from ..ops.layout import layout_for
 from ..ops.precision import DTYPES, computing_in
+from ..ops.tuning import tuning_cudnn
 from .adversary import attacked
 from .distributed import ProcessGroup
 from .loader import MiniBatch
 from .optimizer import Optimizer
-from .schedule import RandomStream, learning_rate, random_for
+from .schedule import RandomStream, SizeSchedule, learning_rate, random_for
 from .state import Counters, TrainingState
 
 _FIRST_FP16_SCALE = 1024.0
@@ -41,6 +42,7 @@ class Updater:
         self._group, self._seed = group, seed
         self._precision, self._dtype = precision, DTYPES[precision]
         self._net = network.graph.net
+        self._tunes = group.device.type == "cuda" and SizeSchedule(network.graph, seed).is_fixed
         # In fp16 the loss is scaled up, so that small gradients do not become 0. try_fix_nan hides the overflows that
         # would bring the scale down again, so with it the scale never grows.
         self._scaler = torch.amp.GradScaler(
@@ -98,6 +100,7 @@ class Updater:
         costs, pictures = [], []
         with (
             computing_in(self._precision, self._group.device),
+            tuning_cudnn(self._tunes),
             self._group.merging_statistics(self._statistics, self._per_process),
             self._fixing_nan(),
         ):

@@ -14,8 +14,10 @@ from .errors import DarknetError
 
 SMALLER_SIZE = "use a smaller size"
 
-# What torch, OpenCV, ONNX Runtime, OpenVINO and C++ say. Their errors have no class of their own.
-_FAILED_ALLOCATION = re.compile("can't allocate memory|not enough memory|failed to allocate|bad_alloc", re.IGNORECASE)
+# What torch, CUDA, MPS, OpenCV, ONNX Runtime, OpenVINO and C++ say. Few of their errors have a class of their own.
+_FAILED_ALLOCATION = re.compile(
+    "can't allocate memory|not enough memory|out of memory|failed to allocate|alloc_failed|bad_alloc", re.IGNORECASE
+)
 
 
 class LackOfMemoryError(DarknetError, MemoryError):

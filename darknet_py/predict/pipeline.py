@@ -1,13 +1,14 @@
 """A pipeline is a model with its started engine. `Detector`, `Classifier` and the commands all predict through one."""
 
 import copy
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Generic, Self, TypeVar
 
 from ..base.errors import DarknetError, warn
-from ..base.memory import SMALLER_SIZE, explaining_lack_of_memory
+from ..base.memory import SMALLER_SIZE, LackOfMemoryError, explaining_lack_of_memory
 from ..base.types import RecurrentState
 from ..engines.choice import start_engine
 from ..engines.engine import Engine, NmsOptions
@@ -22,9 +23,13 @@ from .results import Classifications, Detections, classifications_from, detectio
 
 Result = TypeVar("Result")
 
+_log = logging.getLogger("darknet_py")
+
 
 class Pipeline(Generic[Result]):
     """Feeds frames to an engine in batches. A subclass turns the engine's outputs into results."""
+
+    _largest_batch: int | None = None  # known once a larger one has run out of memory
 
     def __init__(self, model: Model, names: Names | None, inference: InferenceOptions) -> None:
         self.graph, self.fit = model.graph, model.graph.fit(inference.letterbox)
@@ -56,7 +61,19 @@ class Pipeline(Generic[Result]):
         return self.predict([as_frame(picture, self.channels)])[0]
 
     def predict(self, batch: Sequence[Frame], state: RecurrentState | None = None) -> list[Result]:
-        """Run the engine's three stages on one batch, and return a result for each frame."""
+        """Return a result for each frame of a batch. If memory runs out, the batch is halved, now and from now on."""
+        if (most := self._largest_batch) and len(batch) > most:
+            return [result for at in range(0, len(batch), most) for result in self.predict(batch[at : at + most])]
+        try:
+            return self._run_stages(batch, state)
+        except LackOfMemoryError:
+            if len(batch) == 1:
+                raise
+        self._largest_batch = half = len(batch) // 2  # outside `except`, whose traceback holds on to the memory
+        _log.info("there is too little memory for %d pictures at a time, so %d are taken", len(batch), half)
+        return self.predict(batch)
+
+    def _run_stages(self, batch: Sequence[Frame], state: RecurrentState | None) -> list[Result]:
         with explaining_lack_of_memory(self.graph.at_its_size, SMALLER_SIZE):
             x = self.engine.prepare([frame.pixels for frame in batch], self.fit)
             return self.results(self.engine.forward(x, state), batch)

@@ -9,9 +9,11 @@ from pathlib import Path
 import torch
 
 from ..base.errors import DarknetError, warn
+from ..base.memory import LackOfMemoryError, explaining_lack_of_memory
 from ..formats.files import sha256_of
 from ..model.model import Model
 from ..network.in_memory import NetworkWeights
+from ..ops.precision import DTYPES
 from ..predict.results import NetworkOverflowError
 from .checkpoints import Checkpoints
 from .distributed import ProcessGroup
@@ -24,6 +26,7 @@ from .state import Counters
 from .task import Task
 from .update import Updater
 
+TO_SAVE_MEMORY = "raise --subdivisions, or use a smaller size"
 _MIN_UPDATES_BETWEEN_SCORES = 100
 
 _log = logging.getLogger("darknet_py")
@@ -72,16 +75,17 @@ class TrainingLoop:
 
     def _update(self, iteration: int, mini_batches: Iterator[MiniBatch]) -> None:
         started = time.perf_counter()
-        try:
+        with explaining_lack_of_memory(f"{self._net.mini_batch} pictures at a time", self._advice_on_memory):
             loss = self.updater(iteration - 1, mini_batches)
-        except torch.OutOfMemoryError as error:
-            raise DarknetError(
-                f"the GPU has too little memory for {self._net.mini_batch} pictures at a time; "
-                "raise --subdivisions, lower --size, or use --precision bf16"
-            ) from error
         self._has_updated = True
         if self.logger:
             self._record(self.logger, iteration, loss, time.perf_counter() - started)
+
+    @property
+    def _advice_on_memory(self) -> str:
+        """It names fp16, since cards before Ampere, such as the T4, only emulate bf16."""
+        can_halve = self.group.device.type != "cpu" and DTYPES[self.options.precision] == torch.float32
+        return TO_SAVE_MEMORY + (", or --precision fp16" if can_halve else "")
 
     def _record(self, logger: TrainingLogger, iteration: int, loss: float, seconds: float) -> None:
         """Log a finished update, with the score and the checkpoints that are due. The average loss is C's."""
@@ -116,6 +120,9 @@ class TrainingLoop:
         except NetworkOverflowError:
             warn(f"the score at iteration {iteration} is 0, as batch norm's running statistics have not settled yet")
             score = 0
+        except LackOfMemoryError as error:
+            warn(f"iteration {iteration} is not scored, since {error}")
+            return None
         if counters.best_score is None or score >= counters.best_score:
             counters.best_score = score
             counters.best_sha256 = sha256_of(self.checkpoints.save("best", self._network))

@@ -29,7 +29,7 @@ from .distributed import ProcessGroup, process_group
 from .initial_network import starting_network
 from .loader import MiniBatches
 from .logger import TrainingLogger, Update
-from .loop import TrainingLoop
+from .loop import TO_SAVE_MEMORY, TrainingLoop
 from .options import TrainingOptions
 from .schedule import RandomStream, SizeSchedule, random_for
 from .state import Counters, TrainingState, read_state
@@ -38,7 +38,6 @@ from .update import Updater
 from .workers import load, refuse_to_train_while_starting, require_workers_to_start
 
 _MAX_WORKERS = 12
-_TO_SAVE_MEMORY = "raise --subdivisions, or use a smaller size"
 
 _log = logging.getLogger("darknet_py")
 
@@ -100,7 +99,7 @@ def train(
         # The run seeds torch, which must not change the caller's random state.
         with (
             torch.random.fork_rng(gpus),
-            explaining_lack_of_memory(f"training {opened.graph.at_its_size}", _TO_SAVE_MEMORY),
+            explaining_lack_of_memory(f"training {opened.graph.at_its_size}", TO_SAVE_MEMORY),
         ):
             return _train(data, opened, options, group)
 
@@ -182,7 +181,7 @@ def _require_room_for_a_mini_batch(graph: Graph) -> None:
     }
     pictures = graph.net.mini_batch
     job = f"training {graph.at_its_size} on {pictures:,} pictures at a time"
-    require_memory(4 * pictures * sum(kept.values()), job, _TO_SAVE_MEMORY)
+    require_memory(4 * pictures * sum(kept.values()), job, TO_SAVE_MEMORY)
 
 
 def _saved_state(model: Model, options: TrainingOptions) -> TrainingState | None:

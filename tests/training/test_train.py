@@ -182,7 +182,7 @@ def test_a_state_serves_only_the_same_network_and_batch(data, recipe):
 
 
 def test_a_lack_of_gpu_memory_names_the_options(data, recipe, monkeypatch):
-    monkeypatch.setattr(dn.Network, "forward", Mock(side_effect=torch.OutOfMemoryError))
+    monkeypatch.setattr(dn.Network, "forward", Mock(side_effect=torch.OutOfMemoryError("CUDA out of memory")))
     with pytest.raises(dn.DarknetError, match="--subdivisions"):
         dn.train(data, recipe())
 

@@ -7,7 +7,7 @@ does both.
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,6 +43,13 @@ def _handing_errors_to(on_error: OnError | None) -> Iterator[None]:
 
 def is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def is_at_hand(source: Source) -> bool:
+    """Whether reading ahead in a source is free of waiting. A generator may take any time over its next picture."""
+    if isinstance(source, list | tuple):
+        return all(map(is_at_hand, source))
+    return isinstance(source, Sized) or not isinstance(source, Iterable)
 
 
 def expand(source: Source, on_error: OnError | None) -> Iterator[Item]:

@@ -15,7 +15,7 @@ from ..engines.engine import Engine, NmsOptions
 from ..engines.options import InferenceOptions
 from ..formats.files import StrPath
 from ..media.pictures import CHANNEL_COUNTS, Frame, Picture, as_frame
-from ..media.sources import OnError, Source, frames_of, frames_of_pictures
+from ..media.sources import OnError, Source, frames_of, frames_of_pictures, is_at_hand
 from ..model.class_names import Names
 from ..model.model import Model
 from .options import DetectionOptions
@@ -83,7 +83,8 @@ class Pipeline(Generic[Result]):
         raise NotImplementedError
 
     def stream(self, source: Source, batch: int | None = None, on_error: OnError | None = None) -> Iterator[Result]:
-        """A result for each picture or frame of `source`, lazily and in order."""
+        """A result for each picture or frame of `source`, lazily and in order. A generator's come one by one."""
+        batch = batch or (None if is_at_hand(source) else 1)
         return self.stream_frames(frames_of(source, self.channels, on_error), batch)
 
     def stream_pictures(self, paths: Iterable[StrPath]) -> Iterator[Result]:

@@ -78,3 +78,10 @@ def test_an_update_waits_once(keys, precision, gpu, data, recipe):
     dn.train(data, recipe(keys, head="iou_loss=ciou"), precision=precision, workers=0, on_update=take_counts)
     # Each of the two mini-batches sends its pixels and its truths. The first update also sends the constants.
     assert counts[1:] == [{"uploads": 4, "downloads": 1, "waits": 1}] * 3
+
+
+@pytest.mark.parametrize(("wrap", "batch", "taken"), [(iter, None, 1), (lambda each: [each], None, 1), (iter, 4, 4)])
+def test_a_generators_first_result_comes_at_once(wrap, batch, taken, gpu, model):
+    pictures = iter([noise()] * 20)
+    next(dn.Detector(*model).stream(wrap(pictures), batch))
+    assert len(list(pictures)) == 20 - taken

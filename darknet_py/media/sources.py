@@ -1,15 +1,15 @@
 """Turns what a user names as a source into frames.
 
 A source is a picture, folder, glob, .txt list, video, camera index or stream URL, or an iterable of those. `expand`
-opens it up into items, each of which is one picture, video, camera or stream. `frames` decodes an item, and `frames_of`
-does both.
+opens it up into items, each of which is one picture, video, camera or stream. `frames_of` does that and decodes
+them.
 """
 
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,10 +22,11 @@ from ..formats.folders import files_matching, files_under, with_suffixes
 from ..formats.lists import URL, read_list
 from ..formats.sniff import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from .pictures import Frame, Picture, as_frame
+from .reading_ahead import done_ahead
 from .video import Live, read_video
 
 T = TypeVar("T")
-Source = Picture | int | Iterable["Source"]
+Source = Picture | int | Live | Iterable["Source"]
 Item = Picture | Live  # with any path as a Path
 OnError = Callable[[DarknetError], object]
 
@@ -64,17 +65,15 @@ def expand(source: Source, on_error: OnError | None) -> Iterator[Item]:
             yield from _expand_name(source)
 
 
-def frames_of(source: Source, channels: int, on_error: OnError | None) -> Iterator[Frame]:
+def frames_of(source: Source, channels: int, on_error: OnError | None, ahead: int = 1) -> Iterator[Frame]:
     """Every frame of a source, in order. An unreadable item raises, unless there is an `on_error` to take the error.
 
-    If the source is files or folders, the next frame is decoded while the caller works on this one.
+    If the source is files or folders, the next `ahead` frames are decoded while the caller works on this one.
     """
-    outcomes = _frames_and_errors(source, channels)
+    jobs = _decoding_jobs(source, channels)
     names = source if isinstance(source, list | tuple) else [source]
     are_files = all(isinstance(name, str | os.PathLike) and os.path.exists(name) for name in names)
-    if are_files:
-        outcomes = _prefetched(outcomes)
-    for outcome in outcomes:
+    for outcome in done_ahead(jobs, ahead) if are_files else (job() for job in jobs):
         if isinstance(outcome, Frame):
             yield outcome
         else:
@@ -82,42 +81,39 @@ def frames_of(source: Source, channels: int, on_error: OnError | None) -> Iterat
                 raise outcome
 
 
-def frames_of_pictures(paths: Iterable[StrPath], channels: int) -> Iterator[Frame]:
+def frames_of_pictures(paths: Iterable[StrPath], channels: int, ahead: int = 1) -> Iterator[Frame]:
     """One frame for each file, as a data set needs. An animated GIF gives its first, and a video is an error."""
-    return _prefetched(as_frame(path, channels) for path in paths)
+    return done_ahead((partial(as_frame, path, channels) for path in paths), ahead)
 
 
-def _frames_and_errors(source: Source, channels: int) -> Iterator[Frame | DarknetError]:
-    """The frames, with errors yielded among them, so that the caller meets those in order and in its own thread."""
+def _decoding_jobs(source: Source, channels: int) -> Iterator[Callable[[], Frame | DarknetError]]:
+    """A function for each frame. An error is a result too, so that the caller meets it in order and in its own thread.
+
+    Pictures can be decoded in any order, so the function does that. A video's frames are decoded here.
+    """
     errors: list[DarknetError] = []
     for item in expand(source, errors.append):
-        yield from errors
+        yield from map(_giving, errors)
         errors.clear()
-        with _handing_errors_to(errors.append):
-            yield from frames(item, channels)
-        yield from errors
+        if isinstance(item, Live) or (isinstance(item, Path) and is_video(item)):
+            with _handing_errors_to(errors.append):
+                yield from map(_giving, read_video(item, channels))
+        else:
+            yield partial(_frame_or_error, item, channels)
+        yield from map(_giving, errors)
         errors.clear()
-    yield from errors
+    yield from map(_giving, errors)
 
 
-def _prefetched(items: Iterator[T]) -> Iterator[T]:
-    """The same items, while another thread fetches the next one."""
-    process = os.getpid()
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = thread.submit(next, items, None)
-            yield item
-            if os.getpid() != process:  # the thread did not come along
-                raise DarknetError("a stream cannot go on in a forked process; start a new one there")
+def _giving(value: T) -> Callable[[], T]:
+    return lambda: value
 
 
-def frames(item: Item, channels: int) -> Iterator[Frame]:
-    """The frames of one item: all those of a video, camera or stream, or the single one of a picture."""
-    if isinstance(item, Live) or (isinstance(item, Path) and is_video(item)):
-        yield from read_video(item, channels)
-    else:
-        yield as_frame(item, channels)
+def _frame_or_error(picture: Picture, channels: int) -> Frame | DarknetError:
+    try:
+        return as_frame(picture, channels)
+    except DarknetError as error:
+        return error
 
 
 def _expand_name(source: object) -> Iterable[Item]:

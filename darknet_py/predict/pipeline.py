@@ -85,11 +85,11 @@ class Pipeline(Generic[Result]):
     def stream(self, source: Source, batch: int | None = None, on_error: OnError | None = None) -> Iterator[Result]:
         """A result for each picture or frame of `source`, lazily and in order. A generator's come one by one."""
         batch = batch or (None if is_at_hand(source) else 1)
-        return self.stream_frames(frames_of(source, self.channels, on_error), batch)
+        return self.stream_frames(frames_of(source, self.channels, on_error, batch or self.engine.batch), batch)
 
     def stream_pictures(self, paths: Iterable[StrPath]) -> Iterator[Result]:
         """Exactly one result for each picture file, in order."""
-        return self.stream_frames(frames_of_pictures(paths, self.channels))
+        return self.stream_frames(frames_of_pictures(paths, self.channels, self.engine.batch))
 
     def stream_frames(self, frames: Iterable[Frame], batch: int | None = None) -> Iterator[Result]:
         """Like `stream`, for frames that are decoded already. A recurrent network takes them one at a time."""

@@ -18,7 +18,7 @@ from ..formats.files import StrPath, as_path, sha256_of
 from ..formats.inputs import recording_inputs
 from ..formats.outputs import report_path
 from ..media.pictures import seeded_picture
-from ..media.sources import Source, expand, frames
+from ..media.sources import Source, expand, frames_of
 from ..network.load import build
 from ..network.network import Network
 from ..network.resolve import ModelArgument, resolve_model
@@ -150,5 +150,5 @@ def _pictures(images: Source | None, channels: int) -> Iterator[tuple[str, Pixel
     if not (items := list(expand(images, None))):
         raise DarknetError("there are no pictures to compare; give some, or None for a seeded one")
     for item in items:
-        frame = next(frames(item, channels))  # of a video, the first
+        frame = next(frames_of(item, channels, None))  # of a video, the first
         yield frame.source or "a picture", frame.pixels

@@ -1,5 +1,6 @@
 """Which files a folder, a glob or a list stands for."""
 
+import threading
 from pathlib import Path
 
 import cv2
@@ -8,6 +9,8 @@ import pytest
 from support import noise, write
 
 import darknet_py as dn
+from darknet_py.media.pictures import as_frame
+from darknet_py.media.sources import frames_of
 
 
 @pytest.fixture
@@ -57,3 +60,18 @@ def test_an_animated_gif_in_a_data_set_counts_as_its_first_frame(model):
         data = write(Path("one.data"), "classes=2\nnames=two.names\nvalid=list.txt\n")
         scores.append(dn.evaluate(data, *model).map)
     assert scores == [0.5, 0.5]  # one class is found at once, and the other has no labels
+
+
+def test_a_batch_of_pictures_is_decoded_on_several_threads_and_comes_in_order(monkeypatch):
+    def meet_another_thread(path, channels):
+        both.wait(timeout=30)
+        return as_frame(path, channels)
+
+    names, both, errors = [f"{index}.png" for index in range(6)], threading.Barrier(2), []
+    for name in names:
+        cv2.imwrite(name, noise())
+    write(Path(names[2]), "no picture")
+    monkeypatch.setattr("darknet_py.media.reading_ahead.allowed_cpus", lambda: 2)
+    monkeypatch.setattr("darknet_py.media.sources.as_frame", meet_another_thread)
+    assert [frame.source for frame in frames_of(names, 3, errors.append, ahead=4)] == names[:2] + names[3:]
+    assert [str(error)[:5] for error in errors] == [names[2]]

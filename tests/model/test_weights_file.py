@@ -9,8 +9,7 @@ from support import DEMO, DETECTOR, DETECTOR_FLOATS, fault, weights_bytes, write
 
 import darknet_py as dn
 from darknet_py import dnn
-from darknet_py.engines import cache
-from darknet_py.formats import snapshot
+from darknet_py.formats import cache, snapshot
 
 
 @pytest.mark.parametrize("engine", USUAL_ENGINES)

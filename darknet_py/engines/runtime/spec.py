@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from ...base.extras import quietly_import
 from ...base.types import Floats
+from ...formats import cache
 from ...model.model import Model
-from .. import cache
 from ..options import InferenceOptions
 from ..spec import EngineSpec
 

@@ -13,8 +13,8 @@ import torch
 from support import DEMO, noise, python, write
 
 import darknet_py as dn
-from darknet_py.engines import cache
 from darknet_py.engines.builtin.native import library, program, self_test
+from darknet_py.formats import cache
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork, signals or file modes")
 

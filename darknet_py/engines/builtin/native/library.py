@@ -5,7 +5,7 @@ from collections.abc import Callable
 import llvmlite
 import llvmlite.binding as llvm
 
-from ... import cache
+from ....formats import cache
 from .codegen import machine_code, target_machine
 from .targets import Target
 

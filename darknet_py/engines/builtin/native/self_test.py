@@ -15,7 +15,7 @@ from pathlib import Path
 import llvmlite
 import llvmlite.binding as llvm
 
-from ... import cache
+from ....formats import cache
 from ...spec import BrokenEngineError
 from .targets import Target
 

@@ -1,4 +1,4 @@
-"""A cache on disk for what engines build, so that the next start is quick.
+"""A cache on disk for what engines build and devices prove, so that the next start is quick.
 
 An entry is a list of byte strings, named by a hash of everything that they depend on. Entries hold machine code, so
 one is used only if it is whole and nobody but the user could have written it. One that is not, or that cannot be
@@ -19,7 +19,7 @@ import platformdirs
 
 from .. import __version__
 from ..base.errors import DarknetError
-from ..formats.atomic import atomic
+from .atomic import atomic
 
 _MOST_BYTES = 4_000_000_000
 _LENGTH = struct.Struct("<Q")  # stands in front of each part, and a checksum in front of them all
@@ -65,7 +65,7 @@ def store(key: str, parts: Sequence[bytes]) -> None:
             file.writelines([_checksum(key, pieces), *pieces])
         _forget_the_oldest(path.parent)
     except (DarknetError, OSError) as error:
-        _log.info("the compiled model is not cached: %s", error)
+        _log.info("the cache is not written: %s", error)
 
 
 def _path(key: str) -> Path:

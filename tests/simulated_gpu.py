@@ -93,6 +93,7 @@ class SimulatedGpu:
             "threading.Thread._bootstrap_inner": in_the_modes,
             "darknet_py.engines.choice.may_have_gpu": lambda: True,
             "darknet_py.base.machine.may_have_gpu": lambda: True,
+            "platform.platform": lambda: self.name if self.kind == "mps" else "Simulated",
             "torch.autocast": Autocast,
             "torch.accelerator.synchronize": synchronize,
             "torch.backends.mps.is_available": lambda: self.kind == "mps",

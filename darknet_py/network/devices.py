@@ -1,5 +1,9 @@
 """Choosing the device to compute on, and making sure that this build of torch can use it."""
 
+import platform
+import subprocess
+from functools import cache
+
 import torch
 
 from ..base.errors import DarknetError, warn
@@ -39,6 +43,15 @@ def named_device(device: Device) -> torch.device:
     return chosen
 
 
+def describe(device: torch.device) -> str:
+    """All that decides which kernels a device runs. On MPS and ROCm, the driver is part of the system."""
+    parts = [f"torch {torch.__version__}", platform.platform()]
+    if device.type == "cuda":
+        libraries = f"driver {_nvidia_driver()}, cuDNN {torch.backends.cudnn.version()}"
+        return ", ".join([torch.cuda.get_device_name(device), libraries, *parts])
+    return ", ".join([device.type, *parts])
+
+
 def give_way(error: UnfitDeviceError, precision: str = "fp32") -> None:
     """Warn that the CPU takes the place of a device that we picked. It computes in fp32, as it emulates the rest."""
     warn(f"the CPU is used{'' if precision == 'fp32' else ', in fp32'}, since {error}")
@@ -47,6 +60,16 @@ def give_way(error: UnfitDeviceError, precision: str = "fp32") -> None:
 def first_line(error: Exception) -> str:
     """torch's errors go on for several lines of advice on debugging."""
     return str(error).strip().partition("\n")[0].rstrip(".")
+
+
+@cache
+def _nvidia_driver() -> str:
+    """Its version, which torch does not tell."""
+    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=20, check=True).stdout.partition("\n")[0]
+    except (OSError, subprocess.SubprocessError):
+        return "unknown"
 
 
 def _available() -> dict[str, int]:

@@ -13,9 +13,10 @@ from ..model.graph import Graph
 from ..model.model import Model, open_model
 from ..model.weights import Arrays, Weights, require_valid_values
 from ..sections.spec import Node, Spec
-from .devices import pick_device
+from .devices import UnfitDeviceError, give_way, pick_device
 from .in_memory import NetworkWeights
 from .network import Network
+from .proof import prove_network
 
 
 def load(
@@ -26,18 +27,27 @@ def load(
     Without `weights` it has Darknet's initial values. `device` defaults to CUDA, then MPS, then the CPU,
     and `size`, as (width, height), to the cfg's.
     """
-    return build(open_model(model, weights, size), pick_device(device))
+    opened, chosen = open_model(model, weights, size), pick_device(device)
+    network = build(opened)
+    try:
+        prove_network(opened, network, chosen)
+    except UnfitDeviceError as error:
+        if device is not None:
+            raise
+        give_way(error)
+        return network
+    return network.to(chosen)
 
 
-def build(model: Model, device: Device = "cpu") -> Network:
-    """Build the model as a new network in float32 and eval mode. It shares nothing, so the caller may change it."""
+def build(model: Model) -> Network:
+    """Build the model as a new network on the CPU, in float32 and eval mode. It shares nothing with the model."""
     graph, weights = model.graph, model.weights
     if isinstance(weights, NetworkWeights):
         network = weights.copy_for(graph)
     else:
         weights.require_match(graph)
         network = Network(graph, _checked_tensors(weights, graph), weights.header, weights.path)
-    return network.to(device).eval()
+    return network.cpu().eval()
 
 
 def _checked_tensors(weights: Weights, graph: Graph) -> Iterator[dict[str, Tensor]]:

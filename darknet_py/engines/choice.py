@@ -1,10 +1,15 @@
-"""Picking an engine and starting it. An engine or a precision that was asked for by name never falls back."""
+"""Picking an engine and starting it. An engine or a precision that was named never gives way to another.
+
+The one exception is a GPU that we picked and that proves unfit: the CPU takes over, in fp32.
+"""
 
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..base.errors import DarknetError, warn
 from ..base.extras import explaining_a_slim_install, require
+from ..base.fallback import UnfitDeviceError, give_way
 from ..base.machine import may_have_gpu
 from ..base.memory import SMALLER_SIZE, explaining_lack_of_memory
 from ..base.types import Device
@@ -21,6 +26,14 @@ _log = logging.getLogger("darknet_py")
 def start_engine(model: Model, options: InferenceOptions) -> Engine:
     """The engine that the options name or, for `auto`, the first one that can run the model and suits it."""
     model.weights.require_match(model.graph)
+    try:
+        return _start(model, options)
+    except UnfitDeviceError as error:
+        give_way(error, options.device is not None, options.precision)
+    return _start(model, replace(options, device="cpu", precision="fp32"))
+
+
+def _start(model: Model, options: InferenceOptions) -> Engine:
     with explaining_lack_of_memory(model.graph.at_its_size, SMALLER_SIZE):
         if options.engine == AUTO:
             return _start_automatically(model, options)

@@ -6,16 +6,13 @@ from functools import cache
 
 import torch
 
-from ..base.errors import DarknetError, warn
+from ..base.errors import DarknetError
+from ..base.fallback import UnfitDeviceError, give_way
 from ..base.types import Device
 
 # The last release that has a wheel for CUDA 12.6 is 2.14 (pytorch#190385).
 _OLDER_WHEEL = "install torch's wheel for CUDA 12.6 (cu126, up to torch 2.14), as pytorch.org shows"
 _OLDEST_IN_THE_OLDER_WHEEL, _OLDEST_IN_THE_USUAL_WHEEL = (5, 0), (7, 5)  # compute capabilities: Maxwell and Turing
-
-
-class UnfitDeviceError(DarknetError):
-    """The device is there, but does not compute, or not rightly."""
 
 
 def pick_device(device: Device | None) -> torch.device:
@@ -50,11 +47,6 @@ def describe(device: torch.device) -> str:
         libraries = f"driver {_nvidia_driver()}, cuDNN {torch.backends.cudnn.version()}"
         return ", ".join([torch.cuda.get_device_name(device), libraries, *parts])
     return ", ".join([device.type, *parts])
-
-
-def give_way(error: UnfitDeviceError, precision: str = "fp32") -> None:
-    """Warn that the CPU takes the place of a device that we picked. It computes in fp32, as it emulates the rest."""
-    warn(f"the CPU is used{'' if precision == 'fp32' else ', in fp32'}, since {error}")
 
 
 def first_line(error: Exception) -> str:

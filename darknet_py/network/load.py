@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..base.errors import warn
+from ..base.fallback import UnfitDeviceError, give_way
 from ..base.types import Device, Size
 from ..formats.files import StrPath
 from ..formats.weights import Param
@@ -13,7 +14,7 @@ from ..model.graph import Graph
 from ..model.model import Model, open_model
 from ..model.weights import Arrays, Weights, require_valid_values
 from ..sections.spec import Node, Spec
-from .devices import UnfitDeviceError, give_way, pick_device
+from .devices import pick_device
 from .in_memory import NetworkWeights
 from .network import Network
 from .proof import prove_network
@@ -32,9 +33,7 @@ def load(
     try:
         prove_network(opened, network, chosen)
     except UnfitDeviceError as error:
-        if device is not None:
-            raise
-        give_way(error)
+        give_way(error, is_named=device is not None)
         return network
     return network.to(chosen)
 

@@ -14,11 +14,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..base.fallback import UnfitDeviceError
 from ..base.precisions import PRECISIONS
 from ..formats import cache
 from ..model.graph import Graph
 from ..model.model import Model
-from .devices import UnfitDeviceError, describe, first_line
+from .devices import describe, first_line
 from .network import Network
 
 _TRUST = "DARKNET_PY_TRUST_DEVICE"

@@ -1,11 +1,12 @@
 """A device proves itself against the CPU."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
-from support import DEMO, write
+from support import DEMO, assert_same, write
 
 import darknet_py as dn
 from darknet_py.network import devices, proof
@@ -22,6 +23,12 @@ def wrong(*names, factor=1.5):
         return result
 
     return kernel
+
+
+def without_convolutions(name, args, result):
+    if name == "conv2d":
+        raise RuntimeError("no engine\nand advice on debugging")
+    return result
 
 
 def is_checked(caplog, job):
@@ -70,3 +77,40 @@ def test_a_pass_is_remembered_for_the_model_the_device_the_driver_and_torch(gpu,
         devices._nvidia_driver.cache_clear()
         assert [is_checked(caplog, load) for _ in range(2)] == [True, False]
     devices._nvidia_driver.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "precision", "message"),
+    [
+        (wrong("conv2d"), "fp32", "the output of layer 7 .* differs"),
+        (wrong("conv2d"), "bf16", "the output of layer 7 .* differs.*Try fp32"),
+        (wrong("conv2d", factor=1e9), "fp16", "the output of layer 7 .* is not finite"),
+        (wrong("flip"), "tf32", "the resized picture differs"),
+        (wrong("exp"), "fp32", "the decoding of the boxes differs"),
+        (without_convolutions, "fp32", "fails on cuda in fp32: no engine$"),
+    ],
+)
+def test_a_detector_gives_way_or_says_what_differed(kernel, precision, message, gpu):
+    gpu.kernel = kernel
+    with pytest.warns(dn.DarknetWarning, match=f"^the CPU is used.*{message}"):
+        detector = dn.Detector(*DEMO[:2], precision=precision)
+    assert detector.engine == "native"
+    assert_same(detector(DEMO[2]), dn.Detector(*DEMO[:2], device="cpu")(DEMO[2]))
+    with pytest.raises(dn.DarknetError, match=message):
+        dn.Detector(*DEMO[:2], precision=precision, device="cuda")
+
+
+def test_a_replay_that_reads_a_stale_input_is_noticed(gpu):
+    gpu.kernel = lambda name, args, result: (
+        result.zero_() if name == "copy_" and result.is_contiguous() and gpu.graphs else result
+    )
+    with pytest.raises(dn.DarknetError, match="the output of layer 7"):
+        dn.Detector(*DEMO[:2], device="cuda")
+
+
+def test_each_precision_is_proven_once_even_with_no_cache(gpu, caplog, monkeypatch):
+    monkeypatch.setenv("DARKNET_PY_CACHE", str(DEMO[0] / "unwritable"))
+    state = torch.get_rng_state()
+    checked = [is_checked(caplog, partial(dn.Detector, *DEMO[:2], precision=name)) for name in ("fp32", "fp16") * 2]
+    assert checked == [True, True, False, False]
+    assert torch.equal(state, torch.get_rng_state())

@@ -37,11 +37,16 @@ class Compile(EngineSpec):
 def _start(model: Model, options: InferenceOptions, compiled: bool) -> "Engine":
     from ....network.devices import pick_device
     from ....network.load import build
+    from ....network.proof import prove
     from .cuda import CudaEngine
     from .host import OwnHeadsEngine, TorchEngine
+    from .proof import trial
 
     device = pick_device(model.weights.device if options.device is None else options.device)
     kind: type[TorchEngine] = CudaEngine if device.type == "cuda" else OwnHeadsEngine
     if device.type == "cpu" and not model.weights.alteration:
         kind = TorchEngine
-    return kind(build(model), device, options, compiled)
+    engine = kind(network := build(model), device, options, compiled)
+    job = "compiled inference" if compiled else "inference"
+    prove(job, model, device, options.precision, lambda: trial(engine, network, options.precision))
+    return engine

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from ..base.errors import DarknetError, Report
+from ..base.fallback import UnfitDeviceError, give_way
 from ..base.machine import allowed_cpus
 from ..base.memory import explaining_lack_of_memory, require_memory
 from ..base.types import Device, Size
@@ -31,6 +32,7 @@ from .loader import MiniBatches
 from .logger import TrainingLogger, Update
 from .loop import TO_SAVE_MEMORY, TrainingLoop
 from .options import TrainingOptions
+from .proof import prove_training
 from .schedule import RandomStream, SizeSchedule, random_for
 from .state import Counters, TrainingState, read_state
 from .task import read_task
@@ -95,10 +97,15 @@ def train(
     report.raise_or_warn()
     with process_group(pick_device(device)) as group:
         require_precision(precision, group.device)
-        gpus = [group.device] if group.device.type == "cuda" else []
+        try:
+            prove_training(opened.graph, group.device, precision)
+        except UnfitDeviceError as error:
+            give_way(error, device is not None or group.world_size > 1, precision)
+            group, options = ProcessGroup(torch.device("cpu")), replace(options, precision="fp32")
+        gpus = [] if group.device.type == "cpu" else [group.device]
         # The run seeds torch, which must not change the caller's random state.
         with (
-            torch.random.fork_rng(gpus),
+            torch.random.fork_rng(gpus, device_type=gpus[0].type if gpus else "cuda"),
             explaining_lack_of_memory(f"training {opened.graph.at_its_size}", TO_SAVE_MEMORY),
         ):
             return _train(data, opened, options, group)

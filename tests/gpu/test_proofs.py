@@ -114,3 +114,34 @@ def test_each_precision_is_proven_once_even_with_no_cache(gpu, caplog, monkeypat
     checked = [is_checked(caplog, partial(dn.Detector, *DEMO[:2], precision=name)) for name in ("fp32", "fp16") * 2]
     assert checked == [True, True, False, False]
     assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(
+    ("operation", "precision", "message"),
+    [
+        ("native_batch_norm", "fp32", "the output of layer 0"),
+        ("native_batch_norm_backward", "fp32", "the gradient of layer 0"),
+        ("native_batch_norm_backward", "bf16", "the gradient of layer 0"),
+        ("convolution_backward", "fp16", "the gradient of layer 1"),
+        ("sigmoid", "fp32", "the loss"),
+    ],
+)
+def test_training_gives_way_or_says_what_differed(operation, precision, message, gpu, data, recipe):
+    gpu.kernel, options = wrong(operation, factor=2), {"seed": 0, "workers": 0}
+    with pytest.raises(dn.DarknetError, match=f"training of .*toy.cfg is wrong on cuda in {precision}: {message}"):
+        dn.train(data, recipe(), device="cuda", precision=precision, backup="named", **options)
+    assert not Path("named").exists()
+    with pytest.warns(dn.DarknetWarning, match=f"^the CPU is used.*{message}"):
+        run = dn.train(data, recipe(), precision=precision, backup="picked", **options)
+    assert run.weights.read_bytes() == dn.train(data, recipe(), device="cpu", **options).weights.read_bytes()
+
+
+def test_the_proof_changes_nothing_in_the_run(gpu, data, recipe, caplog):
+    def train():
+        runs.append(dn.train(data, cfg, seed=0, workers=0, backup=f"run{len(runs)}").weights.read_bytes())
+
+    cfg, runs, state = recipe(), [], torch.get_rng_state()
+    write(cfg, cfg.read_text().replace("leaky\n", "leaky\n[dropout]\n"))
+    assert [is_checked(caplog, train) for _ in range(2)] == [True, False]
+    assert runs[0] == runs[1]
+    assert torch.equal(state, torch.get_rng_state())

@@ -139,3 +139,12 @@ def assert_same(found, expected, score=1e-4, pixels=0.01):
     np.testing.assert_array_equal(ours.class_id, theirs.class_id)
     np.testing.assert_allclose(ours.score, theirs.score, atol=score)
     np.testing.assert_allclose(ours.xyxy, theirs.xyxy, atol=pixels)
+
+
+def torchrun(*arguments):
+    """Run Python with these arguments in two processes that talk over loopback."""
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *rendezvous, *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=200, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    )

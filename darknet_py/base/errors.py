@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Literal
@@ -11,6 +12,8 @@ from typing import Literal
 Stops = Literal["loading", "decoding", "detection", "training", "nothing"]
 
 _ERRORS_SHOWN = _WARNINGS_SHOWN = 20
+
+_is_muted = ContextVar("is_muted", default=False)
 
 
 class DarknetError(Exception):
@@ -23,7 +26,18 @@ class DarknetWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Issue a DarknetWarning through Python's `warnings`."""
-    warnings.warn(message, DarknetWarning, stacklevel=2)
+    if not _is_muted.get():
+        warnings.warn(message, DarknetWarning, stacklevel=2)
+
+
+@contextmanager
+def muting_warnings(is_muted: bool) -> Iterator[None]:
+    """Drop this thread's warnings within the block, as a process does when another gives the same ones."""
+    token = _is_muted.set(is_muted)
+    try:
+        yield
+    finally:
+        _is_muted.reset(token)
 
 
 def checked_fraction(name: str, value: float) -> float:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 from ..base.errors import DarknetWarning
+from ..base.ranks import rank
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -31,10 +32,10 @@ def _write(text: str, stream: TextIO) -> None:
 
 
 def progress_bar(**options: Any) -> "tqdm[NoReturn]":
-    """A tqdm bar on stderr, which shows only on a terminal."""
+    """A tqdm bar on stderr, which shows only on a terminal, and only in the first of torchrun's processes."""
     from tqdm import tqdm
 
-    return tqdm(file=sys.stderr, disable=None, leave=False, dynamic_ncols=True, **options)
+    return tqdm(file=sys.stderr, disable=True if rank() else None, leave=False, dynamic_ncols=True, **options)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..base.machine import keep_freed_memory
+from ..base.ranks import rank
 from ..base.shell import command_line
 from ..base.types import Size
 from . import console, options
@@ -60,6 +61,8 @@ def train(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
     keep_freed_memory()
     with _showing_updates() as show:
         result = train(data, cfg, weights, on_update=show, **settings)
+    if rank():
+        return
     if result.best:
         console.say(f"best score {result.best_score:.2%}: {result.best}")
     console.say(str(result.weights))

@@ -8,6 +8,7 @@ import torch
 
 from ..base.errors import DarknetError
 from ..base.fallback import UnfitDeviceError, give_way
+from ..base.ranks import local_rank
 from ..base.types import Device
 
 # The last release that has a wheel for CUDA 12.6 is 2.14 (pytorch#190385).
@@ -18,7 +19,7 @@ _OLDEST_IN_THE_OLDER_WHEEL, _OLDEST_IN_THE_USUAL_WHEEL = (5, 0), (7, 5)  # compu
 def pick_device(device: Device | None) -> torch.device:
     """The device that was named, if torch can use it. With none named, CUDA, then MPS, then the CPU."""
     if device is not None:
-        return _working(named_device(device))
+        return _working(_named(device))
     try:
         return _working(torch.device(next(kind for kind, count in _available().items() if count)))
     except UnfitDeviceError as error:
@@ -26,18 +27,15 @@ def pick_device(device: Device | None) -> torch.device:
         return torch.device("cpu")
 
 
-def named_device(device: Device) -> torch.device:
-    """The device of that name or number, if the machine has it. Nothing is started on it."""
-    try:
-        chosen = torch.device(f"cuda:{device}" if str(device).isdigit() else device)
-    except (RuntimeError, TypeError) as error:
-        raise DarknetError(f"{device!r} is not a device; use cpu, cuda, cuda:N or mps") from error
-    available = _available()
-    if (chosen.index or 0) >= available.get(chosen.type, 0):
-        usable = [f"cuda:{index}" for index in range(available["cuda"])]
-        usable += [kind for kind in ("mps", "cpu") if available[kind]]
-        raise DarknetError(f"device {chosen} is not available to torch {torch.__version__}; use {' or '.join(usable)}")
-    return chosen
+def device_of_this_rank(device: Device | None) -> torch.device:
+    """Under torchrun, each process of a machine takes a CUDA device of its own, or else all use the CPU.
+
+    An unfit GPU is an error even if it was not named, since one process cannot leave the others for the CPU.
+    """
+    kind = ("cuda" if _available()["cuda"] else "cpu") if device is None else _named(device).type
+    if kind == "mps":
+        raise DarknetError("processes cannot share out work on MPS; run without torchrun, or with --device cpu")
+    return pick_device(local_rank() if kind == "cuda" else "cpu")
 
 
 def describe(device: torch.device) -> str:
@@ -62,6 +60,20 @@ def _nvidia_driver() -> str:
         return subprocess.run(command, capture_output=True, text=True, timeout=20, check=True).stdout.partition("\n")[0]
     except (OSError, subprocess.SubprocessError):
         return "unknown"
+
+
+def _named(device: Device) -> torch.device:
+    """The device of that name or number, if the machine has it. Nothing is started on it."""
+    try:
+        chosen = torch.device(f"cuda:{device}" if str(device).isdigit() else device)
+    except (RuntimeError, TypeError) as error:
+        raise DarknetError(f"{device!r} is not a device; use cpu, cuda, cuda:N or mps") from error
+    available = _available()
+    if (chosen.index or 0) >= available.get(chosen.type, 0):
+        usable = [f"cuda:{index}" for index in range(available["cuda"])]
+        usable += [kind for kind in ("mps", "cpu") if available[kind]]
+        raise DarknetError(f"device {chosen} is not available to torch {torch.__version__}; use {' or '.join(usable)}")
+    return chosen
 
 
 def _available() -> dict[str, int]:

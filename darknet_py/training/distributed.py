@@ -3,21 +3,28 @@
 The processes share out the mini-batches of each update, so the batch and the learning rate stay those of the cfg.
 """
 
-import os
+import inspect
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
+from ..base import ranks
 from ..base.errors import DarknetError, warn
+from ..base.types import Device
+from ..network.devices import device_of_this_rank, first_line, pick_device
 from ..sections.layer import BATCH_NORM_MOMENTUM
 from ..sections.net import NetOptions
 
 _TIMEOUT = timedelta(hours=2)  # the others wait while the main process scores the validation set
+_LOST_PEER = re.compile("Connection (closed|reset) by peer|Broken pipe")  # gloo's errors have no class of their own
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,7 @@ class ProcessGroup:
             raise DarknetError(
                 f"batch={net.batch_size} cannot be shared by {self.world_size} processes; make it a multiple"
             )
-        if subdivisions != net.subdivisions and self.is_main:
+        if subdivisions != net.subdivisions:
             warn(f"subdivisions={subdivisions} is used, so that each of the {self.world_size} processes has a share")
         return replace(net, batch=net.batch_size, subdivisions=subdivisions)
 
@@ -78,19 +85,32 @@ class ProcessGroup:
 
 
 @contextmanager
-def process_group(device: torch.device) -> Iterator[ProcessGroup]:
-    """Join the processes that torchrun started, if any. A group that the caller had set up is used and left open."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield ProcessGroup(device)
+def process_group(device: Device | None) -> Iterator[ProcessGroup]:
+    """Pick a device, and join the processes that torchrun started, if any. A group of the caller's is left open."""
+    if ranks.world_size() == 1:
+        yield ProcessGroup(pick_device(device))
         return
-    if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-        torch.cuda.set_device(device)
-    is_ours = not dist.is_initialized()
-    if is_ours:
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
+    if not dist.is_available():
+        raise DarknetError(f"torch {torch.__version__} was built without torch.distributed; train without torchrun")
+    own = device_of_this_rank(device)
+    if own.type == "cuda":
+        torch.cuda.set_device(own)
+    if is_ours := not dist.is_initialized():
+        backend = "nccl" if own.type == "cuda" and dist.is_nccl_available() else "gloo"  # Windows has no NCCL
+        dist.init_process_group(backend, timeout=_TIMEOUT)
     try:
-        yield ProcessGroup(device, dist.get_rank(), dist.get_world_size())
-    finally:
-        if is_ours:
-            dist.destroy_process_group()
+        yield ProcessGroup(own, dist.get_rank(), dist.get_world_size())
+    except RuntimeError as error:
+        if isinstance(error, dist.DistError) or _LOST_PEER.search(str(error)):
+            raise DarknetError(f"process {dist.get_rank()} stops, as another has: {first_line(error)}") from error
+        raise
+    # Not after an error: this waits for the others, who wait for this process, and the message would never be printed.
+    if is_ours:
+        dist.destroy_process_group()
+
+
+def with_shared_gradients(network: nn.Module) -> DistributedDataParallel:
+    """Wrap the network, and leave its statistics to `merging_statistics`. torch 2.13 renamed the option for that."""
+    is_renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+    options: dict[str, Any] = {"forward_sync_buffers" if is_renamed else "broadcast_buffers": False}
+    return DistributedDataParallel(network, **options)

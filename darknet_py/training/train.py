@@ -9,7 +9,8 @@ from pathlib import Path
 
 import torch
 
-from ..base.errors import DarknetError, Report
+from ..base import ranks
+from ..base.errors import DarknetError, Report, muting_warnings
 from ..base.fallback import UnfitDeviceError, give_way
 from ..base.machine import allowed_cpus
 from ..base.memory import explaining_lack_of_memory, require_memory
@@ -20,7 +21,6 @@ from ..formats.files import StrPath, as_path
 from ..formats.inputs import recording_inputs
 from ..model.graph import Graph
 from ..model.model import Model, open_model
-from ..network.devices import pick_device
 from ..network.network import Network
 from ..ops.precision import require_precision
 from .chart import checked_chart
@@ -90,25 +90,32 @@ def train(
         batch=batch, subdivisions=subdivisions, backup=backup, chart=chart, show_images=show_images, device=device,
         precision=precision, workers=workers, on_update=on_update,
     )  # fmt: skip
-    opened = open_model(model, weights, size)
-    opened = replace(opened, graph=options.applied_to(opened.graph))
-    report = Report()
-    check_trainable(opened.graph, report)
-    report.raise_or_warn()
-    with process_group(pick_device(device)) as group:
-        require_precision(precision, group.device)
-        try:
-            prove_training(opened.graph, group.device, precision)
-        except UnfitDeviceError as error:
-            give_way(error, device is not None or group.world_size > 1, precision)
-            group, options = ProcessGroup(torch.device("cpu")), replace(options, precision="fp32")
-        gpus = [] if group.device.type == "cpu" else [group.device]
-        # The run seeds torch, which must not change the caller's random state.
-        with (
-            torch.random.fork_rng(gpus, device_type=gpus[0].type if gpus else "cuda"),
-            explaining_lack_of_memory(f"training {opened.graph.at_its_size}", TO_SAVE_MEMORY),
-        ):
-            return _train(data, opened, options, group)
+    with muting_warnings(ranks.rank() > 0):
+        opened = open_model(model, weights, size)
+        opened = replace(opened, graph=options.applied_to(opened.graph))
+        report = Report()
+        check_trainable(opened.graph, report)
+        report.raise_or_warn()
+        with process_group(device) as group:
+            group, options = _proven(opened.graph, group, options)
+            gpus = [] if group.device.type == "cpu" else [group.device]
+            # The run seeds torch, which must not change the caller's random state.
+            with (
+                torch.random.fork_rng(gpus, device_type=gpus[0].type if gpus else "cuda"),
+                explaining_lack_of_memory(f"training {opened.graph.at_its_size}", TO_SAVE_MEMORY),
+            ):
+                return _train(data, opened, options, group)
+
+
+def _proven(graph: Graph, group: ProcessGroup, options: TrainingOptions) -> tuple[ProcessGroup, TrainingOptions]:
+    """The same group and options if their device proves itself, and else those for the CPU, if that may take over."""
+    require_precision(options.precision, group.device)
+    try:
+        prove_training(graph, group.device, options.precision)
+    except UnfitDeviceError as error:
+        give_way(error, options.device is not None or group.world_size > 1, options.precision)
+        return ProcessGroup(torch.device("cpu")), replace(options, precision="fp32")
+    return group, options
 
 
 def _train(data: StrPath, model: Model, options: TrainingOptions, group: ProcessGroup) -> Training:
@@ -141,6 +148,7 @@ def _train(data: StrPath, model: Model, options: TrainingOptions, group: Process
     counters.setup = setup_of(model.graph, task.train, options.precision, counters.seed)
     if saved:
         updater.restore(saved)
+    if saved and group.is_main:
         say_how_it_continues(model.weights.path, saved.counters, counters)
     mini_batches = MiniBatches(task.samples, sizes)
     numbers = (

@@ -16,7 +16,7 @@ from ..ops.layout import layout_for
 from ..ops.precision import DTYPES, computing_in
 from ..ops.tuning import tuning_cudnn
 from .adversary import attacked
-from .distributed import ProcessGroup
+from .distributed import ProcessGroup, with_shared_gradients
 from .loader import MiniBatch
 from .optimizer import Optimizer
 from .schedule import RandomStream, SizeSchedule, learning_rate, random_for
@@ -210,7 +210,7 @@ class Updater:
             tensor.requires_grad_(tensor in learning)
         if self._group.world_size > 1 and learning:
             self._model = self.network  # drop the old wrapper first, which removes its hooks
-            self._model = DistributedDataParallel(self.network, broadcast_buffers=False)
+            self._model = with_shared_gradients(self.network)
 
 
 def _diverged(iteration: int, what: str, pictures: list[str]) -> str:

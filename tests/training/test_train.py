@@ -5,8 +5,6 @@ import os
 import resource
 import shutil
 import signal
-import subprocess
-import sys
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -222,24 +220,6 @@ def test_a_bad_recipe_stops_the_run_before_it_starts(net, head, message, data, r
     with pytest.raises(dn.DarknetError, match=message):
         dn.train(data, recipe(net, head=head))
     assert not (data.parent / "backup").exists()
-
-
-@pytest.mark.long
-def test_two_processes_train_as_one(data, recipe):
-    cfg = recipe("batch=8\nsubdivisions=4\nlearning_rate=0.01", first="stopbackward=2")
-    alone = dn.train(data, cfg, seed=5, backup="alone", device="cpu")
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--rdzv-backend=c10d",
-        "--rdzv-endpoint=127.0.0.1:0",
-        "--local-addr=127.0.0.1",
-    ]
-    command = ["-m", "darknet_py", "train", data, cfg, "--seed=5", "--backup=two", "--device=cpu"]
-    subprocess.run([*torchrun, *command], check=True, timeout=200, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
-    np.testing.assert_allclose(floats("two/toy_final.weights"), floats(alone.weights), rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])

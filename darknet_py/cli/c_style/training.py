@@ -11,6 +11,7 @@ import click
 
 from ...base.errors import DarknetError, Report, warn
 from ...base.machine import keep_freed_memory
+from ...base.ranks import rank
 from ...data.dataset import open_dataset
 from ...export.convert import convert
 from ...formats.atomic import atomic
@@ -65,7 +66,7 @@ def _train(
         iou_thresh=arguments.get("iou_thresh", 0.5), map_epochs=map_epochs, chart=_CHART, on_update=show,
         show_images="." if "show_imgs" in arguments else None, device="cuda" if len(gpus) > 1 else arguments.device,
     )  # fmt: skip
-    if os.environ.get("RANK", "0") == "0":
+    if not rank():
         try:
             with atomic(Path(f"chart_{Path(cfg).name.partition('.')[0]}.png")) as scratch:
                 shutil.copyfile(_CHART, scratch)

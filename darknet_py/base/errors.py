@@ -1,5 +1,6 @@
 """What users are told about their files: errors, warnings, and the report that collects both."""
 
+import logging
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ Stops = Literal["loading", "decoding", "detection", "training", "nothing"]
 _ERRORS_SHOWN = _WARNINGS_SHOWN = 20
 
 _is_muted = ContextVar("is_muted", default=False)
+logging.getLogger("darknet_py").addFilter(lambda _: not _is_muted.get())
 
 
 class DarknetError(Exception):
@@ -31,8 +33,8 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def muting_warnings(is_muted: bool) -> Iterator[None]:
-    """Drop this thread's warnings within the block, as a process does when another gives the same ones."""
+def muting(is_muted: bool) -> Iterator[None]:
+    """Drop this thread's warnings and log records within the block, for when another process gives the same."""
     token = _is_muted.set(is_muted)
     try:
         yield

@@ -16,7 +16,6 @@ from torch import Tensor
 
 from ..base.fallback import UnfitDeviceError
 from ..base.precisions import PRECISIONS
-from ..base.ranks import rank
 from ..formats import cache
 from ..model.graph import Graph
 from ..model.model import Model
@@ -60,8 +59,7 @@ def prove(
     key = cache.cache_key(job, str(graph.source.text), content and content.sha256, precision, describe(device))
     if key in _passed or cache.fetch(key) is not None:
         return
-    if not rank():
-        _log.info("checking %s on %s against the CPU, which is done once", job, device)
+    _log.info("checking %s on %s against the CPU, which is done once", job, device)
     try:
         with torch.autocast("cpu", enabled=False), torch.autocast(device.type, enabled=False):
             fault = next(filter(None, map(Comparison.fault, trial())), None)

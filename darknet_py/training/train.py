@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from ..base import ranks
-from ..base.errors import DarknetError, Report, muting_warnings
+from ..base.errors import DarknetError, Report, muting
 from ..base.fallback import UnfitDeviceError, give_way
 from ..base.machine import allowed_cpus
 from ..base.memory import explaining_lack_of_memory, require_memory
@@ -90,7 +90,7 @@ def train(
         batch=batch, subdivisions=subdivisions, backup=backup, chart=chart, show_images=show_images, device=device,
         precision=precision, workers=workers, on_update=on_update,
     )  # fmt: skip
-    with muting_warnings(ranks.rank() > 0):
+    with muting(ranks.rank() > 0):
         opened = open_model(model, weights, size)
         opened = replace(opened, graph=options.applied_to(opened.graph))
         report = Report()
@@ -148,7 +148,6 @@ def _train(data: StrPath, model: Model, options: TrainingOptions, group: Process
     counters.setup = setup_of(model.graph, task.train, options.precision, counters.seed)
     if saved:
         updater.restore(saved)
-    if saved and group.is_main:
         say_how_it_continues(model.weights.path, saved.counters, counters)
     mini_batches = MiniBatches(task.samples, sizes)
     numbers = (

@@ -42,7 +42,7 @@ def test_two_processes_train_as_one_and_only_the_first_prints(data, recipe):
     two, one = (np.fromfile(path, "<f4", offset=20) for path in ("two/toy_final.weights", alone.weights))
     np.testing.assert_allclose(two, one, rtol=0, atol=1e-5)
     assert run.stdout == "two/toy_final.weights\n"
-    assert [run.stderr.count(text) for text in ("unheard_of", "4/4", "deprecated")] == [1, 1, 0]
+    assert [run.stderr.count(text) for text in ("unheard_of", "class names", "4/4", "deprecated")] == [1, 1, 1, 0]
 
 
 @pytest.mark.long

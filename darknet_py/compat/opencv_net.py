@@ -82,8 +82,7 @@ class Net:
             raise DarknetError(
                 f"{unknown[0]!r} is not one of the outputs {self._output_names}; darknet_py.load shows any layer"
             )
-        engine, outputs = self._run()
-        decoded = engine.decode(outputs)
+        engine, decoded = self._run()
         require_finite(decoded[-1], None)
         heads = engine.graph.box_heads
         results = _rows(heads, self._does_region_nms, *decoded) if heads else [decoded[0][..., None, None]]
@@ -119,14 +118,15 @@ class Net:
     def empty(self) -> bool:
         return False
 
-    def _run(self) -> tuple[Engine, Any]:
+    def _run(self) -> tuple[Engine, Sequence[Floats]]:
+        """The time includes decoding, as OpenCV's does. Before that, a GPU has only been handed its work."""
         if self._blob is None:
             raise DarknetError("the network has no input yet; call setInput first")
         engine = self._engine_for((self._blob.shape[2], self._blob.shape[1]), *self._target)
         started = time.perf_counter()
-        outputs = engine.forward(engine.as_input(self._blob), self._state)
+        decoded = engine.decode(engine.forward(engine.as_input(self._blob), self._state))
         self._seconds = time.perf_counter() - started
-        return engine, outputs
+        return engine, decoded
 
     def _start(self, size: Size, device: str, precision: str) -> Engine:
         """Start an engine for one input size.

@@ -2,12 +2,15 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
+import cv2
 import numpy as np
 import pytest
 from support import DEMO, assert_same, noise, shapes, write
 
 import darknet_py as dn
+from darknet_py import dnn
 
 every_kind = pytest.mark.parametrize("gpu", ["cuda", "mps"], indirect=True)
 
@@ -85,3 +88,15 @@ def test_a_generators_first_result_comes_at_once(wrap, batch, taken, gpu, model)
     pictures = iter([noise()] * 20)
     next(dn.Detector(*model).stream(wrap(pictures), batch))
     assert len(list(pictures)) == 20 - taken
+
+
+def test_dnns_profile_lasts_until_the_results_are_back(gpu, model, monkeypatch):
+    net = dnn.readNetFromDarknet(*model)
+    net.setPreferableTarget(dnn.DNN_TARGET_CUDA)
+    net.setInput(dnn.blobFromImage(noise(), 1 / 255, (32, 32)))
+    clock = SimpleNamespace(perf_counter=lambda: gpu.counts["waits"])  # time passes only while the host waits
+    monkeypatch.setattr("darknet_py.compat.opencv_net.time", clock)
+    net.forward()
+    before = gpu.counts["waits"]
+    net.forward()
+    assert net.getPerfProfile()[0] == (gpu.counts["waits"] - before) * cv2.getTickFrequency() > 0

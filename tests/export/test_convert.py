@@ -26,6 +26,7 @@ from support import (
     trained,
     write,
 )
+from torch.export.passes import move_to_device_pass
 
 import darknet_py as dn
 from darknet_py.base.extras import quietly_import
@@ -330,3 +331,9 @@ def test_stored_names_are_never_taken_for_a_path(model):
     write(Path("some.names"), "cat\ndog")
     with pytest.raises(dn.DarknetError, match="its class names are not a list"):
         dn.Detector(write(Path("a.safetensors"), content))
+
+
+def test_a_pt2_moves_to_another_device_as_the_manual_shows(model):
+    dn.convert(*model, out="a.pt2")
+    moved = move_to_device_pass(torch.export.load("a.pt2"), "meta").module()
+    assert [part.is_meta for part in moved(torch.zeros(1, 3, 32, 32, device="meta"))] == [True, True]

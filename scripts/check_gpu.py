@@ -1,102 +1,159 @@
-"""Run every CUDA test, and then time inference and training against plain eager PyTorch.
+"""Check darknet-py on this machine's CUDA or MPS device, and write a report that can be sent with an issue.
 
-It needs the repository alone: weights and pictures are generated.
+It runs the device's tests, trains the tutorial's model, and times inference and training against plain PyTorch. It
+needs the repository alone and no network, since weights and pictures are generated.
 """
 
 import argparse
-import statistics
+import platform
+import re
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable
-from itertools import repeat
+import traceback
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import torch
+from draw_shapes import write_data_set
+from gpu_benchmark import Benchmark
 
 import darknet_py as dn
-from darknet_py.model.model import open_model
-from darknet_py.predict.bench import BenchOptions, bench, table
-from darknet_py.training.distributed import ProcessGroup
-from darknet_py.training.loader import MiniBatch
-from darknet_py.training.update import Updater
+from darknet_py.formats.atomic import atomic
+from darknet_py.network.devices import describe, pick_device
 
 ROOT = Path(__file__).resolve().parent.parent
-WARM_UPS = 3
+TUTORIAL_CFG = ROOT / "darknet_py" / "_demo" / "shapes.cfg"
+
+Part = Callable[[float], Iterable[str]]  # from the `time.monotonic()` by which it must end, to lines of the report
 
 
-def milliseconds(job: Callable[[], object], arguments: argparse.Namespace) -> float:
-    laps: list[float] = []
-    while len(laps) <= WARM_UPS or sum(laps[WARM_UPS:]) < arguments.seconds:
-        started = time.perf_counter()
-        job()
-        if arguments.device.type != "cpu":
-            torch.accelerator.synchronize(arguments.device)
-        laps.append(time.perf_counter() - started)
-    return 1000 * statistics.median(laps[WARM_UPS:])
+class CheckError(Exception):
+    """A part ran, and its result is not good enough."""
 
 
-def fresh_network(arguments: argparse.Namespace) -> dn.Network:
-    return dn.load(arguments.model, device=arguments.device, size=(arguments.side,) * 2)
+def run_tests(device: torch.device, paths: list[str], deadline: float) -> Iterator[str]:
+    """The tests that are marked for this type of device. If all were skipped, pytest would call that a success."""
+    command = [sys.executable, "-m", "pytest", "-q", "-rfE", "--tb=short", "-m", device.type, *paths]
+    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=deadline - time.monotonic())
+    lines = (run.stdout + run.stderr).strip().splitlines()
+    yield from lines if run.returncode else lines[-1:]
+    if run.returncode or not re.search(r"\d+ passed", run.stdout):
+        raise CheckError("some tests failed, or none ran")
 
 
-def time_inference(arguments: argparse.Namespace) -> None:
-    net = fresh_network(arguments)
-    x = torch.rand(1, 3, arguments.side, arguments.side, device=arguments.device)
-    with torch.inference_mode():
-        plain = milliseconds(lambda: net(x), arguments)
-    print(f"\nplain eager fp32, forward pass at batch 1: {plain:.2f} ms")
-    runs = [("torch", None, 1), ("torch", None, arguments.batch)]
-    for engine, precision, batch in runs + [("compile", "fp16", arguments.batch)] * arguments.compile:
-        options = BenchOptions(
-            engine=engine, precision=precision, batch=batch, seconds=arguments.seconds, device=arguments.device
+def train_the_tutorial(
+    device: torch.device, pictures: int, updates: int | None, least: float, deadline: float
+) -> Iterator[str]:
+    """The first run of docs/training.md. Its best weights are scored again on the CPU."""
+
+    def watch_the_clock(update: object) -> None:
+        if time.monotonic() > deadline:
+            raise CheckError(f"out of time at {update}")
+
+    with tempfile.TemporaryDirectory() as folder:
+        data = write_data_set(Path(folder), pictures)
+        run = dn.train(
+            data, TUTORIAL_CFG, map=True, seed=0, max_batches=updates, device=device, on_update=watch_the_clock
         )
-        timings = bench(open_model(arguments.model, None, net.size), options)
-        print(f"\nbatch {batch}", *table(timings), sep="\n")
-        for timing in timings:
-            if timing.forward_ms:
-                print(f"{timing.precision}: {plain / timing.forward_ms:.2f} times the plain forward pass")
+        on_cpu = dn.evaluate(data, TUTORIAL_CFG, run.best, device="cpu")
+    assert isinstance(on_cpu, dn.Evaluation)
+    yield f"mAP after {run.iterations} updates: {run.best_score:.2%}, and {on_cpu.map:.2%} when the CPU scores it"
+    if on_cpu.map < least:
+        raise CheckError(f"the mAP is below {least:.1%}")
 
 
-def time_training(arguments: argparse.Namespace) -> None:
-    net = fresh_network(arguments).train()
-    recipe = net.graph.net
-    pixels = torch.randint(256, (recipe.mini_batch, arguments.side, arguments.side, 3), dtype=torch.uint8)
-    truth = torch.tensor([[image, 0, 0.5, 0.5, 0.1 * k, 0.3] for image in range(len(pixels)) for k in range(1, 8)])
-    mini_batch, optimizer = MiniBatch(0, pixels, truth, []), torch.optim.SGD(net.parameters(), 1e-12, 0.9)
+def until(lines: Callable[[], Iterable[str]], deadline: float) -> Iterator[str]:
+    """The lines of a benchmark, which stops after the one that comes too late."""
+    for line in lines():
+        yield line
+        if time.monotonic() > deadline:
+            raise CheckError("out of time")
 
-    def plain_update() -> None:
-        optimizer.zero_grad()
-        for _ in range(recipe.subdivisions):
-            net.loss(net(mini_batch.input(arguments.device).contiguous()), truth).backward()
-        optimizer.step()
 
-    plain = milliseconds(plain_update, arguments)
-    print(f"\nplain eager fp32, an update of {recipe.batch_size} pictures: {plain:.0f} ms")
-    for precision in arguments.precisions:
-        updater = Updater(fresh_network(arguments), ProcessGroup(arguments.device), 0, precision)
-        ours = milliseconds(lambda updater=updater: updater(0, repeat(mini_batch)), arguments)  # type: ignore[misc]
-        print(f"{precision}: {ours:.0f} ms, {plain / ours:.2f} times the plain update")
+def run_part(title: str, part: Part, deadline: float) -> tuple[bool, str]:
+    """Whether it passed, and its section of the report. A warning fails it too: each means that something gave way."""
+    print(f"{title}...", flush=True)
+    started, lines, has_passed = time.monotonic(), [], False
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always", dn.DarknetWarning)
+        try:
+            if started > deadline:
+                raise CheckError("there was no time left for it")
+            for line in part(deadline):
+                lines.append(line)
+            has_passed = True
+        except (CheckError, dn.DarknetError, subprocess.TimeoutExpired) as error:
+            lines.append(f"error: {error}")
+        except Exception:
+            lines.append(traceback.format_exc())
+    ours = dict.fromkeys(f"warning: {each.message}" for each in warned if each.category is dn.DarknetWarning)
+    has_passed &= not ours
+    heading = f"## {title}: {'passed' if has_passed else 'FAILED'} in {time.monotonic() - started:.0f} s"
+    return has_passed, "\n".join([heading, "", "```text", *lines, *ours, "```", ""])
+
+
+def parse(words: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser.add_argument("--report", type=Path, default="gpu-report.md", help="where the report goes")
+    parser.add_argument("--device", help="cuda, cuda:N or mps, if not the usual one")
+    parser.add_argument("--minutes", type=float, default=9, help="what is unfinished by then is reported as such")
+    parser.add_argument("--tests", nargs="*", default=[], help="only these files of tests")
+    parser.add_argument("--pictures", type=int, default=1000, help="for the tutorial's training")
+    parser.add_argument("--updates", type=int, help="of the tutorial's training, if not its cfg's")
+    parser.add_argument("--least-map", type=float, default=0.985, help="that it must reach")
+    parser.add_argument("--model", default="yolov4", help="to time")
+    parser.add_argument("--side", type=int, default=608, help="of its input")
+    parser.add_argument("--batch", type=int, default=16, help="for inference")
+    parser.add_argument("--seconds", type=float, default=2, help="for each figure")
+    parser.add_argument("--compile", action="store_true", help="time torch.compile too, which needs more --minutes")
+    return parser.parse_args(words)
 
 
 def main(words: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="yolov4")
-    parser.add_argument("--side", type=int, default=608)
-    parser.add_argument("--batch", type=int, default=32)
-    parser.add_argument("--seconds", type=float, default=2, help="for each figure")
-    parser.add_argument("--precisions", nargs="+", default=["fp32", "bf16", "fp16"], help="to train in")
-    parser.add_argument("--compile", action="store_true", help="time torch.compile too, which adds minutes")
-    parser.add_argument("--device", type=torch.device, default="cuda", help="cpu tries the script out, with no tests")
-    arguments, status = parser.parse_args(words), 0
-    if arguments.device.type == "cuda":
-        if not torch.cuda.is_available():
-            sys.exit(f"error: torch {torch.__version__} finds no CUDA device")
-        print(f"{torch.cuda.get_device_name(arguments.device)}, torch {torch.__version__}", flush=True)
-        status = subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "cuda"], cwd=ROOT).returncode
-    time_inference(arguments)
-    time_training(arguments)
-    return status
+    given = parse(words)
+    deadline = time.monotonic() + 60 * given.minutes
+    sections = [
+        f"# darknet-py {dn.__version__} on a GPU\n\nPython {platform.python_version()}, torch {torch.__version__}\n"
+    ]
+
+    def add(title: str, part: Part) -> bool:
+        """The report is written after each part, so that a crash leaves the earlier ones."""
+        has_passed, section = run_part(title, part, deadline)
+        sections.append(section.replace(str(ROOT), ".").replace(str(Path.home()), "~"))
+        print(sections[-1], flush=True)
+        with atomic(given.report) as scratch:
+            scratch.write_text("\n".join(sections), encoding="utf-8")
+        return has_passed
+
+    name = given.device or ("mps" if torch.backends.mps.is_available() else "cuda")
+    if is_good := add("The device", lambda _: [describe(a_gpu(name))]):
+        device = a_gpu(name)
+        benchmark = Benchmark(device, given.model, given.side, given.batch, given.seconds)
+        timed = f"{Path(given.model).stem} at {given.side}"
+        parts: dict[str, Part] = {
+            "Tests": partial(run_tests, device, given.tests),
+            "The tutorial's training": partial(
+                train_the_tutorial, device, given.pictures, given.updates, given.least_map
+            ),
+            f"Inference, {timed}": partial(until, benchmark.inference),
+            f"Training, {timed}": partial(until, benchmark.training),
+        }
+        if given.compile:
+            parts[f"Compiled inference, {timed}"] = partial(until, partial(benchmark.inference, "compile", "fp16"))
+        for title, part in parts.items():
+            is_good &= add(title, part)
+    print(f"{'Everything passed' if is_good else 'Something FAILED'}. The report is {given.report}")
+    return int(not is_good)
+
+
+def a_gpu(name: str) -> torch.device:
+    if (device := pick_device(name)).type == "cpu":
+        raise CheckError("this checks a GPU; `pytest` and `darknet-py bench` are for the CPU")
+    return device
 
 
 if __name__ == "__main__":

@@ -2,14 +2,13 @@ import math
 import re
 from pathlib import Path
 
-import check_gpu
 import evolve
 import make_key_table
 import make_tree
 import numpy as np
 import pytest
 from experiments import EXPERIMENTS, Lab
-from support import DEMO, ROOT, tolerates_warnings, write
+from support import ROOT, write
 
 import darknet_py as dn
 from darknet_py.model.graph import open_graph
@@ -70,10 +69,3 @@ def test_evolve_writes_the_best_cfg(data, recipe, capsys):
     assert len(set(trials[:, 1])) == 3
     winners = trials[trials[:, 0] == trials[:, 0].max(), 1]
     assert np.isclose(open_graph(Path("evolved/best.cfg")).net.learning_rate, 0.001 * winners, rtol=1e-3).any()
-
-
-@tolerates_warnings
-def test_the_gpu_benchmark_runs_on_a_cpu(capsys):
-    options = "--device cpu --side 32 --batch 2 --seconds 0 --precisions fp32"
-    assert check_gpu.main(["--model", str(DEMO[0]), *options.split()]) == 0
-    assert "times the plain update" in capsys.readouterr().out

@@ -37,7 +37,7 @@ def setup_of(graph: Graph, train: LabelledPictures, precision: str, seed: int) -
     }
 
 
-def say_how_it_continues(weights: Path | None, saved: Counters, now: Counters) -> None:
+def say_how_it_continues(weights: Path | None, saved: Counters, now: Counters, is_on_cpu: bool) -> None:
     """Say whether the run that saved this state would have done just what this one will."""
     then = saved.setup or {}
     changed = [part for part, value in (now.setup or {}).items() if then.get(part, value) != value]
@@ -47,7 +47,8 @@ def say_how_it_continues(weights: Path | None, saved: Counters, now: Counters) -
     if saved.options not in (now.options, None):
         warn(f"{weights} was trained with {saved.options}, and goes on with {now.options}")
     elif not changed:
-        _log.info("continuing%s from the training state beside the weights", " exactly," if then and is_as_long else "")
+        is_exact = then and is_as_long and is_on_cpu  # a GPU's sums come in any order
+        _log.info("continuing%s from the training state beside the weights", " exactly," if is_exact else "")
     if not is_as_long:
         _log.info("max_batches was %s, so whatever follows it, such as a poly or sgdr rate, jumps", then["max_batches"])
     if changed:

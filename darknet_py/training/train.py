@@ -148,7 +148,7 @@ def _train(data: StrPath, model: Model, options: TrainingOptions, group: Process
     counters.setup = setup_of(model.graph, task.train, options.precision, counters.seed)
     if saved:
         updater.restore(saved)
-        say_how_it_continues(model.weights.path, saved.counters, counters)
+        say_how_it_continues(model.weights.path, saved.counters, counters, group.device.type == "cpu")
     mini_batches = MiniBatches(task.samples, sizes)
     numbers = (
         each for done in range(first, net.max_batches) for each in group.mini_batch_numbers(done, net.subdivisions)

@@ -100,3 +100,11 @@ def test_dnns_profile_lasts_until_the_results_are_back(gpu, model, monkeypatch):
     before = gpu.counts["waits"]
     net.forward()
     assert net.getPerfProfile()[0] == (gpu.counts["waits"] - before) * cv2.getTickFrequency() > 0
+
+
+@pytest.mark.parametrize(("device", "said"), [("cpu", "continuing exactly, from"), ("cuda", "continuing from")])
+def test_only_a_cpu_promises_to_resume_exactly(device, said, gpu, data, recipe, cli):
+    data.write_text(f"{data.read_text()}saveweights = 2\n")
+    arguments, options = ("train", data, recipe()), ("--workers", 0, "--device", device, "--backup")
+    cli(*arguments, *options, "first")
+    assert said in cli(*arguments, "first/toy_2.weights", *options, "second").stderr

@@ -27,6 +27,8 @@ from darknet_py.network.devices import describe, pick_device
 
 ROOT = Path(__file__).resolve().parent.parent
 TUTORIAL_CFG = ROOT / "darknet_py" / "_demo" / "shapes.cfg"
+TUTORIAL_PICTURES = 1000
+LEAST_MAP = 0.985  # which rounds to the tutorial's 99%
 
 Part = Callable[[float], Iterable[str]]  # from the `time.monotonic()` by which it must end, to lines of the report
 
@@ -45,9 +47,7 @@ def run_tests(device: torch.device, paths: list[str], deadline: float) -> Iterat
         raise CheckError("some tests failed, or none ran")
 
 
-def train_the_tutorial(
-    device: torch.device, pictures: int, updates: int | None, least: float, deadline: float
-) -> Iterator[str]:
+def train_the_tutorial(device: torch.device, deadline: float) -> Iterator[str]:
     """The first run of docs/training.md. Its best weights are scored again on the CPU."""
 
     def watch_the_clock(update: object) -> None:
@@ -55,15 +55,13 @@ def train_the_tutorial(
             raise CheckError(f"out of time at {update}")
 
     with tempfile.TemporaryDirectory() as folder:
-        data = write_data_set(Path(folder), pictures)
-        run = dn.train(
-            data, TUTORIAL_CFG, map=True, seed=0, max_batches=updates, device=device, on_update=watch_the_clock
-        )
+        data = write_data_set(Path(folder), TUTORIAL_PICTURES)
+        run = dn.train(data, TUTORIAL_CFG, map=True, seed=0, device=device, on_update=watch_the_clock)
         on_cpu = dn.evaluate(data, TUTORIAL_CFG, run.best, device="cpu")
     assert isinstance(on_cpu, dn.Evaluation)
     yield f"mAP after {run.iterations} updates: {run.best_score:.2%}, and {on_cpu.map:.2%} when the CPU scores it"
-    if on_cpu.map < least:
-        raise CheckError(f"the mAP is below {least:.1%}")
+    if on_cpu.map < LEAST_MAP:
+        raise CheckError(f"the mAP is below {LEAST_MAP:.1%}")
 
 
 def until(lines: Callable[[], Iterable[str]], deadline: float) -> Iterator[str]:
@@ -102,9 +100,6 @@ def parse(words: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--device", help="cuda, cuda:N or mps, if not the usual one")
     parser.add_argument("--minutes", type=float, default=9, help="what is unfinished by then is reported as such")
     parser.add_argument("--tests", nargs="*", default=[], help="only these files of tests")
-    parser.add_argument("--pictures", type=int, default=1000, help="for the tutorial's training")
-    parser.add_argument("--updates", type=int, help="of the tutorial's training, if not its cfg's")
-    parser.add_argument("--least-map", type=float, default=0.985, help="that it must reach")
     parser.add_argument("--model", default="yolov4", help="to time")
     parser.add_argument("--side", type=int, default=608, help="of its input")
     parser.add_argument("--batch", type=int, default=16, help="for inference")
@@ -136,9 +131,7 @@ def main(words: list[str] | None = None) -> int:
         timed = f"{Path(given.model).stem} at {given.side}"
         parts: dict[str, Part] = {
             "Tests": partial(run_tests, device, given.tests),
-            "The tutorial's training": partial(
-                train_the_tutorial, device, given.pictures, given.updates, given.least_map
-            ),
+            "The tutorial's training": partial(train_the_tutorial, device),
             f"Inference, {timed}": partial(until, benchmark.inference),
             f"Training, {timed}": partial(until, benchmark.training),
         }

@@ -70,7 +70,8 @@ class Benchmark:
             yield from self.training(pictures // 2)
             return
         yield f"plain PyTorch, an update of {SUBDIVISIONS} x {pictures} pictures: {plain_ms:.0f} ms"
-        for precision in ("fp32", *["tf32"] * (self.device.type == "cuda"), "fp16", "bf16"):
+        is_ampere = self.device.type == "cuda" and torch.cuda.get_device_capability(self.device) >= (8, 0)
+        for precision in ("fp32", "tf32", "fp16", "bf16") if is_ampere else ("fp32", "fp16"):
             ms = self._our_update_ms(mini_batch, precision)
             yield f"{precision}: {ms:.0f} ms, {plain_ms / ms:.2f} times the plain update"
 

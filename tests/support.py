@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from draw_shapes import NAMES, draw
 
 from darknet_py.sections.registry import registered
@@ -148,3 +149,8 @@ def torchrun(*arguments):
     return subprocess.run(
         command, capture_output=True, text=True, timeout=200, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     )
+
+
+def skip_if_a_gpu_emulates(precision, device):
+    if device == "cuda" and precision in ("tf32", "bf16") and torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip(f"this card has no {precision}")

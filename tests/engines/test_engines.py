@@ -9,7 +9,18 @@ import numpy as np
 import pytest
 import torch
 from engine_names import USUAL_ENGINES
-from support import DEMO, SPECS, assert_same, example_cfg, noise, python, shapes, tolerates_warnings, write
+from support import (
+    DEMO,
+    SPECS,
+    assert_same,
+    example_cfg,
+    noise,
+    python,
+    shapes,
+    skip_if_a_gpu_emulates,
+    tolerates_warnings,
+    write,
+)
 
 import darknet_py as dn
 from darknet_py.engines.builtin.openvino import OpenVino
@@ -32,6 +43,7 @@ def test_a_detector_is_safe_to_share_between_threads(engine):
 def test_lower_precisions_find_the_same_shapes(engine, precision, device):
     if device not in registered_engines()[engine].devices or (precision == "tf32" and device != "cuda"):
         pytest.skip(f"{engine} does not run on {device} in {precision}")
+    skip_if_a_gpu_emulates(precision, device)
     if (engine, precision) == ("openvino", "bf16") and not OpenVino().has_bf16():
         pytest.skip("needs a processor with bf16 instructions")
     options = {"calibrate": shapes(20) if precision == "int8" else None, "device": device}

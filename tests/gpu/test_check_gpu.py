@@ -3,7 +3,6 @@
 import math
 import re
 import time
-import warnings
 from pathlib import Path
 
 import check_gpu
@@ -15,16 +14,18 @@ TESTS = "import pytest\n@pytest.mark.{kind}\ndef test_it():\n    {body}\n"
 
 
 @pytest.fixture
-def check(recipe):
+def check(recipe, monkeypatch):
     """Runs the command at a toy's size, with one test of this body. Gives its status, its verdicts and its report."""
 
     def run(*options, kind="cuda", body="pass"):
         tests = write(Path("test_one.py"), TESTS.format(kind=kind, body=body)).absolute()
-        small = f"--pictures 10 --updates 1 --least-map 0 --side 32 --batch 2 --seconds 0 --model {recipe()}"
+        small = f"--side 32 --batch 2 --seconds 0 --model {recipe()}"
         status = check_gpu.main([*small.split(), "--tests", str(tests), *options])
         report = Path("gpu-report.md").read_text()
         return status, re.findall(r"^## .*: (passed|FAILED) in", report, re.MULTILINE), report
 
+    for name, value in {"TUTORIAL_CFG": recipe(), "TUTORIAL_PICTURES": 10, "LEAST_MAP": 0}.items():
+        monkeypatch.setattr(check_gpu, name, value)
     return run
 
 
@@ -40,21 +41,23 @@ def test_a_sound_device_passes_every_part(gpu, check):
     )
 
 
+@pytest.mark.long
 def test_each_failure_is_reported_and_the_rest_goes_on(gpu, check):
     gpu.most_pictures, gpu.can_capture = 4, False
     status, verdicts, report = check(body="assert 1 == 2")
     assert (status, verdicts) == (1, ["passed", "FAILED", "FAILED", "FAILED", "passed"]), report
-    for cause in ("assert 1 == 2", "too little memory for 32 pictures", "without a CUDA graph", "update of 2 x 4"):
+    for cause in ("assert 1 == 2", "without a CUDA graph", "update of 2 x 4"):
         assert cause in report
     assert str(ROOT) not in report
 
 
-def test_skipped_tests_and_a_low_map_are_no_pass(gpu):
+def test_skipped_tests_and_a_low_map_are_no_pass(gpu, check, monkeypatch):
     tests = write(Path("test_one.py"), TESTS.format(kind="cuda", body="pytest.skip()")).absolute()
     with pytest.raises(check_gpu.CheckError, match="none ran"):
         list(check_gpu.run_tests(gpu.device, [str(tests)], time.monotonic() + 300))
-    with pytest.raises(check_gpu.CheckError, match=r"below 98\.5%"), warnings.catch_warnings(action="ignore"):
-        list(check_gpu.train_the_tutorial(gpu.device, 10, 1, 0.985, math.inf))
+    monkeypatch.setattr(check_gpu, "LEAST_MAP", 0.9)
+    with pytest.raises(check_gpu.CheckError, match=r"below 90\.0%"):
+        list(check_gpu.train_the_tutorial(gpu.device, math.inf))
 
 
 def test_it_stops_when_the_time_is_up(gpu, check):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from draw_shapes import NAMES, draw
-from support import ROOT, long_but, start, tolerates_warnings, write
+from support import ROOT, long_but, skip_if_a_gpu_emulates, start, tolerates_warnings, write
 
 import darknet_py as dn
 from darknet_py.formats.files import sha256_of
@@ -224,6 +224,7 @@ def test_a_bad_recipe_stops_the_run_before_it_starts(net, head, message, data, r
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_mixed_precision_stays_near_fp32(precision, data, recipe, device):
+    skip_if_a_gpu_emulates(precision, device)
     runs = [dn.train(data, recipe(), seed=0, precision=p, backup=p, device=device) for p in ("fp32", precision)]
     np.testing.assert_allclose(*(floats(run.weights) for run in runs), atol=2e-3)
     assert runs[0].weights.read_bytes() != runs[1].weights.read_bytes()

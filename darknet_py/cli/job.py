@@ -79,7 +79,7 @@ class Job:
         for error in self._early_errors:
             self._fail(error)
         bar = None if self._length == 1 else self.enter(console.progress_bar(total=self._length, unit=" pictures"))
-        for result in pipeline.stream(self.items, on_error=self._fail):  # type: ignore[arg-type]
+        for result in pipeline.stream(self.items, on_error=self._fail):
             yield result
             if bar is not None:
                 bar.update()

@@ -68,7 +68,7 @@ def verify(
     pipeline = unnamed_pipeline(opened, inference) if graph.heads else None
 
     if images is not None:
-        images = list(expand(images, None))  # type: ignore[arg-type]
+        images = list(expand(images, None))
     for option, path in (("--save", save), ("--json", json)):
         if path is not None:
             report_path(path, [darknet, against, *(images or ())], option)

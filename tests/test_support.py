@@ -30,4 +30,5 @@ def test_only_our_shared_folder_is_used(beside, variables, outcome, tmp_path):
     support = shutil.copy(ROOT / "tests" / "support.py", tmp_path / "clone" / "tests")
     if beside:
         write(tmp_path / "shared" / beside, "")
-    assert python(ASK, support, env=os.environ | {"DARKNET_PY_TEST_ALL": ""} | variables).stdout == f"{outcome}\n"
+    usual = {"DARKNET_PY_TEST_ALL": "", "PYTHONPATH": str(ROOT / "scripts")}
+    assert python(ASK, support, env=os.environ | usual | variables).stdout == f"{outcome}\n"

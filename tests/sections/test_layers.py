@@ -9,6 +9,7 @@ from support import RECORDINGS, ROOT, SPECS, example_cfg, recorded, recording, t
 
 import darknet_py as dn
 from darknet_py.engines.builtin.pytorch.host import TorchEngine
+from darknet_py.engines.options import InferenceOptions
 from darknet_py.media.resize import fitted
 from darknet_py.ops.precision import computing_in
 
@@ -23,7 +24,7 @@ def test_layers_match_c(name, device):
     x = torch.from_numpy(c["input"]).to(device)
     with torch.no_grad():
         outputs = net.layer_outputs(torch.cat([x.flip(3), x]))
-        fused = TorchEngine(net, x.device).forward(x)
+        fused = TorchEngine(net, x.device, InferenceOptions(), compiled=False).forward(x)
     assert len(outputs) == len(c["shapes"])
     for node, output in zip(net.graph.nodes, outputs, strict=True):
         assert output.shape[1:] == node.shape

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ..base.fallback import UnfitDeviceError
+from ..base.memory import SMALLER_SIZE, explaining_lack_of_memory
 from ..base.precisions import PRECISIONS
 from ..formats import cache
 from ..model.graph import Graph
@@ -56,12 +57,16 @@ def prove(
     if device.type == "cpu" or os.environ.get(_TRUST) == "1":
         return
     graph, content = model.graph, model.weights.content
-    key = cache.cache_key(job, str(graph.source.text), content and content.sha256, precision, describe(device))
-    if key in _passed or cache.fetch(key) is not None:
-        return
-    _log.info("checking %s on %s against the CPU, which is done once", job, device)
-    try:
-        with torch.autocast("cpu", enabled=False), torch.autocast(device.type, enabled=False):
+    try:  # even `describe` fails, where another cuDNN than torch's own is on the path
+        key = cache.cache_key(job, str(graph.source.text), content and content.sha256, precision, describe(device))
+        if key in _passed or cache.fetch(key) is not None:
+            return
+        _log.info("checking %s on %s against the CPU, which is done once", job, device)
+        with (
+            explaining_lack_of_memory(f"checking {graph.at_its_size} on {device}", f"{SMALLER_SIZE}, or the CPU"),
+            torch.autocast("cpu", enabled=False),
+            torch.autocast(device.type, enabled=False),
+        ):
             fault = next(filter(None, map(Comparison.fault, trial())), None)
     except (RuntimeError, TypeError) as error:  # MPS raises the second for a type that it lacks
         raise UnfitDeviceError(

@@ -22,6 +22,7 @@ def test_detection_halves_the_batch_and_goes_on(gpu, caplog):
 
 
 def test_scoring_during_training_halves_its_batch(gpu, data, recipe):
+    dn.train(data, recipe(), workers=0, backup="first")  # the proof takes four pictures
     gpu.most_pictures = 2
     assert dn.train(data, recipe(), map=True, workers=0).best.exists()
 

@@ -3,6 +3,7 @@
 import os
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -145,3 +146,17 @@ def test_the_proof_changes_nothing_in_the_run(gpu, data, recipe, caplog):
     assert [is_checked(caplog, train) for _ in range(2)] == [True, False]
     assert runs[0] == runs[1]
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_cudnn_that_cannot_tell_its_version_gives_way(gpu, monkeypatch):
+    monkeypatch.setattr(
+        torch.backends.cudnn, "version", Mock(side_effect=RuntimeError("cuDNN version incompatibility"))
+    )
+    with pytest.warns(dn.DarknetWarning, match="^the CPU is used.*cuDNN version incompatibility"):
+        assert dn.Detector(*DEMO[:2]).engine == "native"
+
+
+def test_lack_of_memory_is_not_taken_for_a_wrong_device(gpu):
+    gpu.most_pictures = 0
+    with pytest.raises(MemoryError, match=r"too little memory for checking .* on cuda; use a smaller size"):
+        dn.Detector(*DEMO[:2])

@@ -37,6 +37,12 @@ class Comparison(NamedTuple):
     on_device: Tensor
     on_cpu: Tensor
     tolerance: float
+    least: float = 0  # the rms that the CPU's values must reach for a fault to show
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether a wrong device would have failed. Random weights, for one, let a deep network's values die away."""
+        return self.least <= float(self.on_cpu.detach().double().square().mean().sqrt()) < math.inf
 
     def fault(self) -> str | None:
         ours, expected = (values.detach().cpu().double() for values in (self.on_device, self.on_cpu))
@@ -67,19 +73,20 @@ def prove(
             torch.autocast("cpu", enabled=False),
             torch.autocast(device.type, enabled=False),
         ):
-            fault = next(filter(None, map(Comparison.fault, trial())), None)
+            comparisons = list(trial())
     except (RuntimeError, TypeError) as error:  # MPS raises the second for a type that it lacks
         raise UnfitDeviceError(
             f"{job} of {graph.file} fails on {device} in {precision}: {first_line(error)}"
         ) from error
-    if fault:
+    if fault := next(filter(None, map(Comparison.fault, comparisons)), None):
         others = "another release of torch" if precision == "fp32" else "fp32"
         raise UnfitDeviceError(
             f"{job} of {graph.file} is wrong on {device} in {precision}: {fault}. "
             f"Try {others}, or set {_TRUST}=1 to skip this check"
         )
-    _passed.add(key)
-    cache.store(key, [])
+    if all(comparison.is_telling for comparison in comparisons):
+        _passed.add(key)
+        cache.store(key, [])
 
 
 def compare_outputs(
@@ -93,7 +100,7 @@ def compare_outputs(
     tolerance = math.inf if has_signs else PRECISIONS[precision].on_a_gpu
     assert tolerance
     for index, ours, expected in zip(graph.outputs, on_device, on_cpu, strict=True):
-        yield Comparison(f"the output of {graph.nodes[index]}", ours, expected, tolerance)
+        yield Comparison(f"the output of {graph.nodes[index]}", ours, expected, tolerance, least=100 * _NEGLIGIBLE)
 
 
 def seeded_input(graph: Graph, pictures: int) -> Tensor:

@@ -160,3 +160,13 @@ def test_lack_of_memory_is_not_taken_for_a_wrong_device(gpu):
     gpu.most_pictures = 0
     with pytest.raises(MemoryError, match=r"too little memory for checking .* on cuda; use a smaller size"):
         dn.Detector(*DEMO[:2])
+
+
+@pytest.mark.parametrize("value", [0, float("nan")])
+def test_a_proof_that_could_show_nothing_is_not_remembered(value, gpu):
+    gpu.kernel, blank = wrong("conv2d"), dn.load(*DEMO[:2], device="cpu").requires_grad_(False)
+    for tensor in blank.parameters():
+        tensor.fill_(value)
+    dn.Detector(blank, device="cuda")
+    with pytest.raises(dn.DarknetError, match="differs from the CPU's"):
+        dn.Detector(dn.load(*DEMO[:2], device="cpu"), device="cuda")

@@ -54,7 +54,7 @@ def test_after_a_failed_capture_it_runs_eagerly(gpu):
     detector, gpu.can_capture = dn.Detector(*DEMO[:2]), False
     with pytest.warns(dn.DarknetWarning, match="without a CUDA graph.*previous error during capture") as warned:
         for _ in range(4):
-            assert_right(detector, shapes(2))
+            assert_right(detector, shapes(3))
     assert len(warned) == 1
     assert not gpu.graphs
 
@@ -71,7 +71,7 @@ def test_cudnn_tunes_where_the_size_is_fixed(job, is_deterministic, expected, gp
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", is_deterministic)
     seen, gpu.kernel = [], watch
     if job == "detect":
-        list(dn.Detector(*model).stream([noise()] * 2))
+        list(dn.Detector(*model).stream([noise()] * 3))  # a batch size that the proof has not captured
     else:
         dn.train(data, recipe(head="random=1" * ("random" in job)), max_batches=1, workers=0)
     assert seen[-1] == expected

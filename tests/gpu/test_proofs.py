@@ -170,3 +170,14 @@ def test_a_proof_that_could_show_nothing_is_not_remembered(value, gpu):
     dn.Detector(blank, device="cuda")
     with pytest.raises(dn.DarknetError, match="differs from the CPU's"):
         dn.Detector(dn.load(*DEMO[:2], device="cpu"), device="cuda")
+
+
+def test_a_kernel_that_is_wrong_only_in_a_batch_is_noticed(gpu):
+    def wrong_after_the_first(name, args, result):
+        if name == "conv2d":
+            result[1:] *= 1.5
+        return result
+
+    gpu.kernel = wrong_after_the_first
+    with pytest.raises(dn.DarknetError, match="the output of layer 7"):
+        dn.Detector(*DEMO[:2], device="cuda")

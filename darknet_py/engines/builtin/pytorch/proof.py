@@ -11,23 +11,30 @@ from ....media.pictures import CHANNEL_COUNTS, seeded_picture
 from ....media.resize import fitted
 from ....network.network import Network, decode, head_layers
 from ....network.proof import Comparison, compare_outputs, seeded_input
+from ....ops.candidates import Candidates
 from ...engine import Engine
 
 _PICTURE_SIZE = (320, 240)
 
 
-@torch.no_grad()
 def trial(engine: Engine, network: Network, precision: str) -> Iterator[Comparison]:
-    """Run one seeded picture through the engine, and through the same network as it is on the CPU."""
+    """A batch runs other kernels, on other strides, than a single picture. Compiling for it would take minutes more."""
+    for pictures in (2, 1) if engine.batch > 1 and engine.name != "compile" else (1,):
+        yield from _batch_trial(engine, network, precision, pictures)
+
+
+@torch.no_grad()
+def _batch_trial(engine: Engine, network: Network, precision: str, count: int) -> Iterator[Comparison]:
+    """Run seeded pictures through the engine, and through the same network as it is on the CPU."""
     graph, in_float32 = network.graph, PRECISIONS["fp32"].on_a_gpu
     assert in_float32
     if (channels := graph.input_shape.channels) in CHANNEL_COUNTS:
-        picture = seeded_picture(_PICTURE_SIZE, channels, 0)
-        x = engine.prepare([picture], "stretch")
-        expected = torch.from_numpy(fitted(picture, graph.size, "stretch")).permute(2, 0, 1)[None]
-        yield Comparison("the resized picture", x, expected, in_float32)
+        pictures = [seeded_picture(_PICTURE_SIZE, channels, seed) for seed in range(count)]
+        x = engine.prepare(pictures, "stretch")
+        expected = torch.from_numpy(np.stack([fitted(picture, graph.size, "stretch") for picture in pictures]))
+        yield Comparison("the resized picture", x, expected.permute(0, 3, 1, 2), in_float32)
     else:
-        x = engine.as_input(seeded_input(graph, 1).permute(0, 2, 3, 1).numpy())
+        x = engine.as_input(seeded_input(graph, count).permute(0, 2, 3, 1).numpy())
 
     for _ in range(2):  # so that a CUDA graph is captured on another picture, and then replayed on this one
         engine.forward(torch.zeros_like(x))
@@ -35,9 +42,9 @@ def trial(engine: Engine, network: Network, precision: str) -> Iterator[Comparis
     yield from compare_outputs(graph, outputs, network(x.cpu()), precision)
 
     if graph.box_heads and not Report(graph.problems).stopping("decoding"):
-        [found] = engine.candidates(outputs, -np.inf)
+        found = map(np.stack, zip(*engine.candidates(outputs, -np.inf), strict=True))
         decoded = decode(head_layers(network), [output.cpu() for output in outputs], graph.size, as_c=True)
-        for name, ours, theirs in zip(found._fields, found, decoded, strict=True):
+        for name, ours, theirs in zip(Candidates._fields, found, decoded, strict=True):
             yield Comparison(
                 f"the decoding of the {name}", torch.from_numpy(ours).flatten(), theirs.flatten(), in_float32
             )

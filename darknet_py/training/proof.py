@@ -46,6 +46,7 @@ class _Pass:
     outputs: dict[int, Tensor] = field(default_factory=dict)
     gradients: dict[int, Tensor] = field(default_factory=dict)  # of the loss, with respect to the outputs
     learned: dict[int, Tensor] = field(default_factory=dict)  # the gradients of all of a layer's parameters, in a row
+    statistics: dict[int, Tensor] = field(default_factory=dict)  # batch norm's running ones, likewise
 
     def run(self, network: Network, device: torch.device, precision: str, loss_scale: float) -> Tensor:
         """Fill this in from a copy of the network, and give the loss."""
@@ -63,6 +64,8 @@ class _Pass:
         for index, layer in enumerate(network.layers):
             if found := [tensor.grad.flatten() for tensor in layer.parameters() if tensor.grad is not None]:
                 self.learned[index] = torch.cat(found).cpu()
+            if found := [tensor.flatten() for name, tensor in layer.named_buffers() if name in ("mean", "variance")]:
+                self.statistics[index] = torch.cat(found).cpu()
         return loss
 
     def _after_forward(self, index: int, _layer: object, _inputs: object, output: Tensor) -> Tensor:
@@ -90,6 +93,9 @@ def _trial(graph: Graph, device: torch.device, precision: str) -> Iterator[Compa
     for_gradients = _GRADIENTS_IN_FP32 if precision == "fp32" else _GRADIENTS_IN_OTHERS
     for index, output in on_device.outputs.items():
         yield Comparison(f"the output of {graph.nodes[index]}", output, on_cpu.outputs[index], for_values)
+    for index, statistics in on_device.statistics.items():
+        what = f"the running mean or variance of {graph.nodes[index]}"
+        yield Comparison(what, statistics, on_cpu.statistics[index], for_values)
     yield Comparison("the loss", loss, expected_loss, for_values)
     for index, gradient in on_device.gradients.items():
         node = graph.nodes[index]

@@ -181,3 +181,14 @@ def test_a_kernel_that_is_wrong_only_in_a_batch_is_noticed(gpu):
     gpu.kernel = wrong_after_the_first
     with pytest.raises(dn.DarknetError, match="the output of layer 7"):
         dn.Detector(*DEMO[:2], device="cuda")
+
+
+def test_wrong_running_statistics_are_noticed(gpu, data, recipe):
+    def spoil_the_mean(name, args, result):
+        if name == "native_batch_norm" and args[3] is not None:
+            args[3].fill_(7)
+        return result
+
+    gpu.kernel = spoil_the_mean
+    with pytest.raises(dn.DarknetError, match="the running mean or variance of layer 0"):
+        dn.train(data, recipe(), device="cuda", workers=0)

@@ -76,3 +76,15 @@ def test_cudnn_tunes_where_the_size_is_fixed(job, is_deterministic, expected, gp
         dn.train(data, recipe(head="random=1" * ("random" in job)), max_batches=1, workers=0)
     assert seen[-1] == expected
     assert not torch.backends.cudnn.benchmark
+
+
+def test_lack_of_memory_in_a_capture_halves_the_batch_and_keeps_the_graphs(gpu):
+    def too_large_for_a_pool(name, args, result):
+        if gpu.capturing and name == "conv2d" and len(result) > 3:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return result
+
+    detector, gpu.kernel = dn.Detector(*DEMO[:2]), too_large_for_a_pool
+    for _ in range(3):
+        assert_right(detector, shapes(6))
+    assert gpu.graphs

@@ -64,6 +64,8 @@ class CudaGraphs:
         try:
             self._by_size[len(x)] = self._capture(x.clone())
         except RuntimeError as error:
+            if isinstance(error, torch.OutOfMemoryError) and len(x) > 1:
+                raise  # the pipeline halves the batch, whose graph may fit
             self._has_failed = True
             self._by_size.clear()
             warn(f"the network runs without a CUDA graph, which is slower, as capturing failed: {first_line(error)}")

@@ -7,7 +7,7 @@ from functools import cache
 import torch
 
 from ..base.errors import DarknetError
-from ..base.fallback import UnfitDeviceError, give_way
+from ..base.fallback import UnfitDeviceError
 from ..base.ranks import local_rank
 from ..base.types import Device
 
@@ -17,14 +17,9 @@ _OLDEST_IN_THE_OLDER_WHEEL, _OLDEST_IN_THE_USUAL_WHEEL = (5, 0), (7, 5)  # compu
 
 
 def pick_device(device: Device | None) -> torch.device:
-    """The device that was named, if torch can use it. With none named, CUDA, then MPS, then the CPU."""
-    if device is not None:
-        return _working(_named(device))
-    try:
-        return _working(torch.device(next(kind for kind, count in _available().items() if count)))
-    except UnfitDeviceError as error:
-        give_way(error)
-        return torch.device("cpu")
+    """The device that was named or else the first of CUDA, MPS and the CPU. One that torch cannot use is unfit."""
+    usual = next(kind for kind, count in _available().items() if count)
+    return _working(_named(usual if device is None else device))
 
 
 def device_of_this_rank(device: Device | None) -> torch.device:

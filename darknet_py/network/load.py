@@ -28,10 +28,9 @@ def load(
     Without `weights` it has Darknet's initial values. `device` defaults to CUDA, then MPS, then the CPU,
     and `size`, as (width, height), to the cfg's.
     """
-    opened, chosen = open_model(model, weights, size), pick_device(device)
-    network = build(opened)
+    network = build(opened := open_model(model, weights, size))
     try:
-        prove_network(opened, network, chosen)
+        prove_network(opened, network, chosen := pick_device(device))
     except UnfitDeviceError as error:
         give_way(error, is_named=device is not None)
         return network

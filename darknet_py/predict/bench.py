@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from ..base.errors import DarknetError, DarknetWarning
+from ..base.fallback import UnfitDeviceError, give_way
 from ..base.types import Device, Floats
 from ..engines.engine import StageTime
 from ..engines.options import AUTO, InferenceOptions
@@ -80,7 +81,12 @@ class _Benchmark:
 
 def bench(model: Model, options: BenchOptions) -> list[Timing]:
     """Time the engines. They take turns in short bursts, so that a busy machine slows them all alike."""
-    device, frame = pick_device(options.device), _frame(model, options)
+    try:
+        device = pick_device(options.device)
+    except UnfitDeviceError as unfit:
+        give_way(unfit, options.device is not None)
+        device = torch.device("cpu")
+    frame = _frame(model, options)
     model = _with_weights(model)
     benchmarks, unavailable = _start_all(model, options, device, frame)
     expected = _reference_scores(model, frame, options.letterbox)

@@ -2,8 +2,8 @@
 
 import logging
 import secrets
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -96,8 +96,7 @@ def train(
         report = Report()
         check_trainable(opened.graph, report)
         report.raise_or_warn()
-        with process_group(device) as group:
-            group, options = _proven(opened.graph, group, options)
+        with _proven_group(opened.graph, options) as (group, options):
             gpus = [] if group.device.type == "cpu" else [group.device]
             # The run seeds torch, which must not change the caller's random state.
             with (
@@ -107,15 +106,18 @@ def train(
                 return _train(data, opened, options, group)
 
 
-def _proven(graph: Graph, group: ProcessGroup, options: TrainingOptions) -> tuple[ProcessGroup, TrainingOptions]:
-    """The same group and options if their device proves itself, and else those for the CPU, if that may take over."""
-    require_precision(options.precision, group.device)
-    try:
-        prove_training(graph, group.device, options.precision)
-    except UnfitDeviceError as error:
-        give_way(error, options.device is not None or group.world_size > 1, options.precision)
-        return ProcessGroup(torch.device("cpu")), replace(options, precision="fp32")
-    return group, options
+@contextmanager
+def _proven_group(graph: Graph, options: TrainingOptions) -> Iterator[tuple[ProcessGroup, TrainingOptions]]:
+    """Join the run's processes on a device that proves itself, or else go on with the CPU, if that may take over."""
+    with ExitStack() as stack:
+        try:
+            group = stack.enter_context(process_group(options.device))
+            require_precision(options.precision, group.device)
+            prove_training(graph, group.device, options.precision)
+        except UnfitDeviceError as error:
+            give_way(error, options.device is not None or ranks.world_size() > 1, options.precision)
+            group, options = ProcessGroup(torch.device("cpu")), replace(options, precision="fp32")
+        yield group, options
 
 
 def _train(data: StrPath, model: Model, options: TrainingOptions, group: ProcessGroup) -> Training:

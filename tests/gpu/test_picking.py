@@ -34,3 +34,11 @@ def test_the_demo_runs_beside_an_old_card(gpu, cli):
     result = cli("demo")
     assert result.stderr.count("cu126") == 1
     assert "triangle" in result.stdout
+
+
+def test_the_cpu_that_takes_over_computes_in_fp32(gpu, data, recipe):
+    gpu.kernel, gpu.capability = Mock(side_effect=RuntimeError(NO_KERNEL)), (6, 1)
+    with pytest.warns(dn.DarknetWarning, match="^the CPU is used, in fp32"):
+        assert dn.Detector(*DEMO[:2], precision="tf32").engine == "native"
+    with pytest.warns(dn.DarknetWarning, match="^the CPU is used, in fp32"):
+        assert dn.train(data, recipe(), precision="tf32", workers=0).weights.exists()

@@ -5,6 +5,7 @@ needs the repository alone and no network, since weights and pictures are genera
 """
 
 import argparse
+import os
 import platform
 import re
 import subprocess
@@ -29,6 +30,7 @@ ROOT = Path(__file__).resolve().parent.parent
 TUTORIAL_CFG = ROOT / "darknet_py" / "_demo" / "shapes.cfg"
 TUTORIAL_PICTURES = 1000
 LEAST_MAP = 0.985  # which rounds to the tutorial's 99%
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 Part = Callable[[float], Iterable[str]]  # from the `time.monotonic()` by which it must end, to lines of the report
 
@@ -39,8 +41,18 @@ class CheckError(Exception):
 
 def run_tests(device: torch.device, paths: list[str], deadline: float) -> Iterator[str]:
     """The tests that are marked for this type of device. If all were skipped, pytest would call that a success."""
-    command = [sys.executable, "-m", "pytest", "-q", "-rfE", "--tb=short", "-m", device.type, *paths]
-    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=deadline - time.monotonic())
+    marks = f"{device.type} and not long and not slow"  # a long one needs torch.compile, which many machines lack
+    command = [sys.executable, "-m", "pytest", "-q", "-rfE", "--tb=short", "-m", marks, *paths]
+    environment = dict(os.environ)
+    if device.index:  # the tests use the first card that they see
+        visible = environment.get(_VISIBLE)
+        environment[_VISIBLE] = visible.split(",")[device.index] if visible else str(device.index)
+    try:
+        seconds = deadline - time.monotonic()
+        run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=seconds)
+    except subprocess.TimeoutExpired as error:
+        yield (error.stdout or b"").decode(errors="replace")
+        raise CheckError("out of time") from None
     lines = (run.stdout + run.stderr).strip().splitlines()
     yield from lines if run.returncode else lines[-1:]
     if run.returncode or not re.search(r"\d+ passed", run.stdout):
@@ -84,7 +96,7 @@ def run_part(title: str, part: Part, deadline: float) -> tuple[bool, str]:
             for line in part(deadline):
                 lines.append(line)
             has_passed = True
-        except (CheckError, dn.DarknetError, subprocess.TimeoutExpired) as error:
+        except (CheckError, dn.DarknetError) as error:
             lines.append(f"error: {error}")
         except Exception:
             lines.append(traceback.format_exc())

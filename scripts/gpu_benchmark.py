@@ -23,6 +23,7 @@ from darknet_py.model.model import open_model
 from darknet_py.predict.bench import BenchOptions, bench, table
 from darknet_py.training.distributed import ProcessGroup
 from darknet_py.training.loader import MiniBatch
+from darknet_py.training.proof import prove_training
 from darknet_py.training.update import Updater
 
 WARM_UPS = 2
@@ -43,10 +44,11 @@ class Benchmark:
             plain_ms = self._milliseconds(partial(plain, x))
         yield f"plain PyTorch, forward pass at batch 1: {plain_ms:.2f} ms"
         for batch in (1, self.batch):
-            options = BenchOptions(
-                engine=engine, precision=precision, batch=batch, seconds=self.seconds, device=self.device
-            )
-            timings = bench(open_model(self.model, None, (self.side,) * 2), options)
+            options = BenchOptions(engine=engine, batch=batch, seconds=self.seconds, device=self.device)
+            model = open_model(self.model, None, (self.side,) * 2)
+            # One at a time, so that a failed proof is an error and the card holds only one engine.
+            precisions = [precision] if precision else self._precisions
+            timings = [row for each in precisions for row in bench(model, replace(options, precision=each))]
             yield from ["", f"batch {batch}", *table(timings)]
             if batch == 1:
                 yield from (
@@ -70,10 +72,14 @@ class Benchmark:
             yield from self.training(pictures // 2)
             return
         yield f"plain PyTorch, an update of {SUBDIVISIONS} x {pictures} pictures: {plain_ms:.0f} ms"
-        is_ampere = self.device.type == "cuda" and torch.cuda.get_device_capability(self.device) >= (8, 0)
-        for precision in ("fp32", "tf32", "fp16", "bf16") if is_ampere else ("fp32", "fp16"):
+        for precision in self._precisions:
             ms = self._our_update_ms(mini_batch, precision)
             yield f"{precision}: {ms:.0f} ms, {plain_ms / ms:.2f} times the plain update"
+
+    @property
+    def _precisions(self) -> tuple[str, ...]:
+        is_ampere = self.device.type == "cuda" and torch.cuda.get_device_capability(self.device) >= (8, 0)
+        return ("fp32", "tf32", "fp16", "bf16") if is_ampere else ("fp32", "fp16")
 
     def _plain_update_ms(self, mini_batch: MiniBatch) -> float:
         """The loss is ours, since PyTorch has none for YOLO."""
@@ -92,6 +98,7 @@ class Benchmark:
     def _our_update_ms(self, mini_batch: MiniBatch, precision: str) -> float:
         """The rate is 0, so that random weights cannot diverge. fp16 warms up until its loss scale has settled."""
         network = self._network()
+        prove_training(network.graph, self.device, precision)
         batch = {"batch": SUBDIVISIONS * len(mini_batch.pixels), "subdivisions": SUBDIVISIONS}
         network.graph = replace(network.graph, net=replace(network.graph.net, learning_rate=0, **batch))  # type: ignore[arg-type]
         updater = Updater(network, ProcessGroup(self.device), 0, precision)

@@ -10,6 +10,8 @@ import pytest
 import torch
 from support import ROOT, write
 
+import darknet_py as dn
+
 TESTS = "import pytest\n@pytest.mark.{kind}\ndef test_it():\n    {body}\n"
 
 
@@ -81,3 +83,9 @@ def test_the_baseline_runs_at_torchs_defaults(gpu, recipe):
     seen, gpu.kernel = set(), watch
     next(check_gpu.Benchmark(gpu.device, str(recipe()), 32, 2, 0).inference())
     assert seen == {("tf32", False, True)}
+
+
+def test_one_wrong_precision_fails_the_benchmark(gpu, recipe):
+    gpu.kernel = lambda name, args, result: result * 2 if name == "conv2d" and result.dtype == torch.half else result
+    with pytest.raises(dn.DarknetError, match="is wrong on cuda:0 in fp16"):
+        list(check_gpu.Benchmark(gpu.device, str(recipe()), 32, 2, 0).inference())

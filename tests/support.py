@@ -154,3 +154,17 @@ def torchrun(*arguments):
 def skip_if_a_gpu_emulates(precision, device):
     if device == "cuda" and precision in ("tf32", "bf16") and torch.cuda.get_device_capability() < (8, 0):
         pytest.skip(f"this card has no {precision}")
+
+
+def fixed_boxes(*rows):
+    """A detector of the classes cat, dog and 0 that finds the same boxes in any picture, all around its centre.
+
+    A row is a box's side, as a share of the picture's, and its score for each class.
+    """
+    outputs, anchors = 8 * len(rows), ",".join(["8,8"] * len(rows))
+    layer = f"[conv]\nfilters={outputs}\nsize=8\nstride=8\nactivation=linear"
+    cfg = f"[net]\nwidth=8\nheight=8\nchannels=3\n{layer}\n[yolo]\nclasses=3\nnum={len(rows)}\nanchors={anchors}"
+    biases = [[0, 0, np.log(side), np.log(side), 30, *(np.log(p / (1 - p)) for p in scores)] for side, *scores in rows]
+    write(Path("fixed.names"), "cat\ndog\n0\n")
+    floats = [*np.ravel(biases), *np.zeros(outputs * 8 * 8 * 3)]
+    return write(Path("fixed.cfg"), cfg), write(Path("fixed.weights"), weights_bytes(floats))

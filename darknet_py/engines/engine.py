@@ -7,9 +7,9 @@
 The input and the outputs may be of any type that suits the engine, since only it reads them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +20,7 @@ from ..base.types import Fit, Floats, Pixels, RecurrentState, Size
 from ..media.resize import fitted, without_letterbox
 from ..model.graph import Graph
 from ..ops.candidates import Candidates, Survivors
-from ..ops.nms import non_max_suppression
+from ..ops.nms import agnostic_suppression, non_max_suppression
 from ..sections.heads.decoding import decoder_for
 from .registry import registered_engines
 from .spec import UnsuitedError
@@ -37,6 +37,21 @@ class NmsOptions:
     exponent: float | None
     letterbox: bool  # whether the input has grey borders, which the boxes must be corrected for
     in_pixels: bool = False  # whether DIoU-NMS measures distance in pixels, and not in shares of the picture
+    classes: tuple[int, ...] | None = None  # the only ones to keep
+    class_thresh: Mapping[int, float] = field(default_factory=dict)  # for those that do not go by `thresh`
+    is_agnostic: bool = False  # whether boxes of different classes suppress each other
+
+    @property
+    def lowest_thresh(self) -> float:
+        return min([self.thresh, *self.class_thresh.values()])
+
+    def thresholds(self, count: int) -> Floats:
+        """The score to exceed for each of `count` classes. It is infinite for a class that is not wanted."""
+        thresholds = np.full(count, self.thresh, np.float32)
+        thresholds[list(self.class_thresh)] = list(self.class_thresh.values())
+        if self.classes is not None:
+            thresholds[np.isin(np.arange(count), self.classes, invert=True)] = np.inf
+        return thresholds
 
 
 @dataclass(frozen=True)
@@ -111,7 +126,7 @@ class Engine:
 
     def detect(self, outputs: Any, pictures: Sequence[Size], options: NmsOptions) -> list[Survivors]:
         """For each picture, given its size, the candidates that pass the threshold and NMS."""
-        pairs = zip(self.candidates(outputs, options.thresh), pictures, strict=True)
+        pairs = zip(self.candidates(outputs, options.lowest_thresh), pictures, strict=True)
         return [self._survivors(found, picture, options) for found, picture in pairs]
 
     def time_stages(self, x: Any, seconds: float) -> list[StageTime]:
@@ -121,7 +136,8 @@ class Engine:
     def _survivors(self, found: Candidates, picture: Size, options: NmsOptions) -> Survivors:
         boxes = without_letterbox(found.boxes, picture, self.graph.size) if options.letterbox else found.boxes
         with np.errstate(all="ignore"):
-            scores = found.scores * (found.scores > np.float32(options.thresh))
+            scores = found.scores * (found.scores > options.thresholds(found.scores.shape[1]))
             measured = boxes * np.array(picture * 2, np.float32) if options.in_pixels else boxes
-            kept = non_max_suppression(measured, scores, options.thresh, options.nms, options.exponent)
+            suppression = agnostic_suppression if options.is_agnostic else non_max_suppression
+            kept = suppression(measured, scores, options.lowest_thresh, options.nms, options.exponent)
         return Survivors(Candidates(boxes, scores, found.objectness), *kept)

@@ -35,6 +35,14 @@ def non_max_suppression(
     return candidates[kept[order]], labels[order]
 
 
+def agnostic_suppression(
+    boxes: Floats, scores: Floats, thresh: float, nms: float, exponent: float | None
+) -> tuple[Indices, Indices]:
+    """NMS across classes, which C does not have. Each box keeps its best class, and competes with all the others."""
+    rows, _ = non_max_suppression(boxes, scores.max(axis=1, keepdims=True), thresh, nms, exponent)
+    return rows, scores[rows].argmax(axis=1)
+
+
 def _suppress(is_alive: NDArray[np.bool_], scores: Floats, first: Indices, second: Indices) -> None:
     """Clear `is_alive` for one class's suppressed boxes, given the pairs of boxes that overlap too much.
 

@@ -1,12 +1,16 @@
 """The public `Detector`, which finds the objects in a picture."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from ..base.errors import checked_fraction
 from ..base.types import Device, Size
 from ..engines.options import InferenceOptions
 from ..formats.files import StrPath
+from ..media.pictures import Picture
 from ..media.sources import Source
+from ..model.class_choice import ClassKey
 from ..model.class_names import Names
 from ..network.resolve import ModelArgument, resolve_model
 from .options import DetectionOptions
@@ -24,6 +28,9 @@ class Detector(Predictor[Detections]):
     A detection's score must exceed `thresh`. Of two boxes of one class that overlap by more than `nms`, the worse is
     dropped, and `nms=0` turns that off. With a WordTree, `hier` descends it while the path stays above that
     probability, as the YOLO9000 paper does.
+
+    `classes` lists the names or numbers to keep, and `class_thresh` gives some a threshold of their own. Both act
+    before NMS. With `agnostic_nms`, a box has only its best class, and boxes of different classes suppress each other.
     """
 
     _pipeline: DetectionPipeline
@@ -43,12 +50,29 @@ class Detector(Predictor[Detections]):
         letterbox: bool | None = None,
         calibrate: Source | None = None,
         hier: float | None = None,
+        classes: Iterable[ClassKey] | None = None,
+        class_thresh: Mapping[Any, float] | None = None,
+        agnostic_nms: bool = False,
     ) -> None:
-        detection = DetectionOptions(thresh=thresh, nms=nms, hier=hier)
+        detection = DetectionOptions(
+            thresh=thresh, nms=nms, hier=hier, classes=classes, class_thresh=class_thresh, agnostic_nms=agnostic_nms
+        )
         inference = InferenceOptions(
             engine=engine, precision=precision, device=device, letterbox=letterbox, calibrate=calibrate
         )
         super().__init__(DetectionPipeline(resolve_model(model, weights, size).frozen(), names, inference, detection))
+
+    def __call__(
+        self,
+        image: Picture,
+        *,
+        thresh: float | None = None,
+        nms: float | None = None,
+        classes: Iterable[ClassKey] | None = None,
+    ) -> Detections:
+        """The objects in one picture. The keywords hold for this call alone, so each thread may have its own."""
+        is_as_set = thresh is None and nms is None and classes is None
+        return (self._pipeline if is_as_set else self._pipeline.with_options(thresh, nms, classes))(image)
 
     @property
     def thresh(self) -> float:

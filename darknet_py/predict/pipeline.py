@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Generic, Self, TypeVar
 
-from ..base.errors import DarknetError, warn
+from ..base.errors import DarknetError, checked_fraction, warn
 from ..base.memory import SMALLER_SIZE, LackOfMemoryError, explaining_lack_of_memory
 from ..base.types import RecurrentState
 from ..engines.choice import start_engine
@@ -16,6 +16,7 @@ from ..engines.options import InferenceOptions
 from ..formats.files import StrPath
 from ..media.pictures import CHANNEL_COUNTS, Frame, Picture, as_frame
 from ..media.sources import OnError, Source, frames_of, frames_of_pictures, is_at_hand
+from ..model.class_choice import ClassKey, class_numbers
 from ..model.class_names import Names
 from ..model.model import Model
 from .options import DetectionOptions
@@ -53,6 +54,7 @@ class Pipeline(Generic[Result]):
         return {name: value for name, value in vars(self).items() if name != "engine"}
 
     def __copy__(self) -> Self:
+        """The copy shares the engine."""
         other = object.__new__(type(self))
         vars(other).update(vars(self), engine=self.engine)
         return other
@@ -146,13 +148,27 @@ class DetectionPipeline(Pipeline[Detections]):
         if detection.hier is not None and not graph.word_tree:
             warn("hier has no effect, since this network has no tree")
         self.nms_options = NmsOptions(
-            detection.thresh, detection.nms, graph.nms_rule.exponent, self.fit == "letterbox", detection.nms_in_pixels
+            detection.thresh,
+            detection.nms,
+            graph.nms_rule.exponent,
+            letterbox=self.fit == "letterbox",
+            in_pixels=detection.nms_in_pixels,
+            classes=None if detection.classes is None else class_numbers(detection.classes, self.names),
+            class_thresh=detection.thresholds_by_number(self.names),
+            is_agnostic=bool(detection.agnostic_nms),
         )
 
-    def with_thresh(self, thresh: float) -> Self:
-        """A pipeline with another threshold that shares this one's engine."""
-        other = copy.copy(self)
-        other.nms_options = replace(self.nms_options, thresh=thresh)
+    def with_options(
+        self, thresh: float | None = None, nms: float | None = None, classes: Iterable[ClassKey] | None = None
+    ) -> Self:
+        """A pipeline that shares this one's engine, and has whichever of these options are given."""
+        other, own = copy.copy(self), self.nms_options
+        other.nms_options = replace(
+            own,
+            thresh=own.thresh if thresh is None else checked_fraction("thresh", thresh),
+            nms=own.nms if nms is None else checked_fraction("nms", nms),
+            classes=own.classes if classes is None else class_numbers(classes, self.names),
+        )
         return other
 
     def results(self, outputs: Any, batch: Sequence[Frame]) -> list[Detections]:

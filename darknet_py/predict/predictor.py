@@ -10,7 +10,17 @@ from ..media.pictures import Picture
 from ..media.sources import OnError, Source
 from .pipeline import Pipeline, Result
 
-_FIXED_OPTIONS = {"weights", "device", "precision", "letterbox", "calibrate", "hier"}
+_FIXED_OPTIONS = {
+    "weights",
+    "device",
+    "precision",
+    "letterbox",
+    "calibrate",
+    "hier",
+    "classes",
+    "class_thresh",
+    "agnostic_nms",
+}
 
 
 class Predictor(Generic[Result]):

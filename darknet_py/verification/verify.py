@@ -111,7 +111,7 @@ def verify(
 def _engine_results(pipeline: Pipeline[Any], observed: Observation) -> Results:
     """The results as `detect` or `classify` gives them, with the chosen engine and precision."""
     if isinstance(pipeline, DetectionPipeline):
-        (boxes, scores, _), *kept = survivors_of(pipeline.with_thresh(observed.thresh)(observed.pixels))
+        (boxes, scores, _), *kept = survivors_of(pipeline.with_options(observed.thresh)(observed.pixels))
         return Results(rows_of(boxes, scores, tuple(kept)), rows_of(boxes, scores, scores.nonzero()))
     ranked = pipeline(observed.pixels)[:TOP]
     return ranked_rows(ranked.class_id, ranked.score)

@@ -8,7 +8,7 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import cast
+from typing import IO, cast
 
 import cv2
 import numpy as np
@@ -21,6 +21,7 @@ from ..base.types import Pixels
 from ..formats.files import translating_os_errors
 from ..formats.sniff import CONVERT_THEM, SNIFF_BYTES, UNREAD_SUFFIXES, FileKind, require_kind
 
+_IN_MEMORY = Path("the picture's bytes")  # what messages call a file that has no name
 _ORIENTATION_TAG = 0x0112
 # What makes each EXIF orientation upright: whether to transpose, and then the code of a cv2.flip.
 _UPRIGHT = {2: (False, 1), 3: (False, -1), 4: (False, 0), 5: (True, None), 6: (True, 1), 7: (True, -1), 8: (True, 0)}
@@ -34,13 +35,17 @@ _DAMAGE = re.compile(r"Corrupt JPEG data(?!.*before marker 0x(c[0-2]|db|e.|fe))"
 class PictureFile:
     """A picture file's bytes. After `decode`, `doubts` says why its pixels may not be the ones that were meant."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, source: Path | bytes) -> None:
+        self.path = source if isinstance(source, Path) else _IN_MEMORY
         self.doubts: set[str] = set()
-        self._data = _read(path)
+        with (
+            translating_os_errors(self.path),
+            source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file,
+        ):
+            self._data = _read(file, self.path)
         self._format, (width, height), self._orientation = _header(self._data)
         if width * height > limits.PICTURE_PIXELS:
-            raise DarknetError(f"{path}: {width}x{height} is over the limit of {limits.PICTURE_PIXELS:,} pixels")
+            raise DarknetError(f"{self.path}: {width}x{height} is over the limit of {limits.PICTURE_PIXELS:,} pixels")
 
     @property
     def is_turned(self) -> bool:
@@ -117,14 +122,13 @@ class PictureFile:
         return "it is empty, damaged, cut short or not a picture"
 
 
-def _read(path: Path) -> bytes:
-    with translating_os_errors(path), path.open("rb") as file:
-        require_kind(path, file.read(SNIFF_BYTES), FileKind.PICTURE)
-        size = file.seek(0, os.SEEK_END)
-        if size > limits.PICTURE_BYTES:
-            raise DarknetError(f"{path}: too large for a picture; the limit is {limits.PICTURE_BYTES:,} bytes")
-        file.seek(0)
-        return file.read(size)
+def _read(file: IO[bytes], path: Path) -> bytes:
+    require_kind(path, file.read(SNIFF_BYTES), FileKind.PICTURE)
+    size = file.seek(0, os.SEEK_END)
+    if size > limits.PICTURE_BYTES:
+        raise DarknetError(f"{path}: too large for a picture; the limit is {limits.PICTURE_BYTES:,} bytes")
+    file.seek(0)
+    return file.read(size)
 
 
 def _header(data: bytes) -> tuple[str | None, tuple[int, int], int]:

@@ -18,7 +18,7 @@ from ..formats.atomic import atomic
 from ..formats.files import StrPath, as_path
 from .decoding import PictureFile
 
-Picture = StrPath | PIL.Image.Image | Pixels
+Picture = StrPath | bytes | bytearray | PIL.Image.Image | Pixels
 
 CHANNEL_COUNTS = (1, 3, 4)
 _CONVERSIONS = {
@@ -50,14 +50,19 @@ class Frame:
 
 
 def as_frame(picture: Picture, channels: int) -> Frame:
-    """A path, a PIL image or an array as a Frame, for a network that takes this many channels."""
+    """A path, a file's bytes, a PIL image or an array as a Frame, for a network that takes this many channels."""
     if isinstance(picture, str | os.PathLike):
         with explaining_lack_of_memory(str(picture), "scale the picture down"):
             return _read(as_path(picture), channels)
+    if isinstance(picture, bytes | bytearray):
+        with explaining_lack_of_memory("this picture", "scale it down"):
+            return _read(bytes(picture), channels)
     if isinstance(picture, PIL.Image.Image):
         picture = _from_pil(picture)
     if not isinstance(picture, np.ndarray):
-        raise DarknetError(f"a picture must be a path, a PIL image or a uint8 array, not {type(picture).__name__}")
+        raise DarknetError(
+            f"a picture must be a path, bytes, a PIL image or a uint8 array, not {type(picture).__name__}"
+        )
     is_picture = picture.ndim == 2 or (picture.ndim == 3 and picture.shape[2] in CHANNEL_COUNTS)
     if picture.dtype != np.uint8 or not is_picture or not picture.size:
         raise DarknetError(
@@ -95,13 +100,13 @@ def read_pixels(path: StrPath, channels: int) -> Pixels:
     return _decoded(PictureFile(as_path(path)), channels)
 
 
-def _read(path: Path, channels: int) -> Frame:
-    file = PictureFile(path)
+def _read(source: Path | bytes, channels: int) -> Frame:
+    file = PictureFile(source)
     image = file.decode()
     pixels = image if channels == 3 else _decoded(file, channels)
     for doubt in file.doubts:
         warn(doubt)
-    return Frame(image, pixels, str(path))
+    return Frame(image, pixels, str(source) if isinstance(source, Path) else None)
 
 
 def _decoded(file: PictureFile, channels: int) -> Pixels:

@@ -55,9 +55,9 @@ def is_at_hand(source: Source) -> bool:
 
 def expand(source: Source, on_error: OnError | None) -> Iterator[Item]:
     """The items of a source, lazily: folders, globs, lists and iterables are opened up, and nothing is decoded."""
-    if isinstance(source, np.ndarray | PIL.Image.Image | Live):
+    if isinstance(source, bytes | bytearray | np.ndarray | PIL.Image.Image | Live):
         yield source
-    elif isinstance(source, Iterable) and not isinstance(source, str | bytes) and not hasattr(source, "dtype"):
+    elif isinstance(source, Iterable) and not isinstance(source, str) and not hasattr(source, "dtype"):
         for each in source:
             yield from expand(each, on_error)
     else:

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -73,6 +74,9 @@ def test_every_form_of_a_picture_gives_the_same_boxes(detector):
     assert len(expected)
     for picture in ("a.png", "turned.png", PIL.Image.open("turned.png"), cv2.cvtColor(bgr, cv2.COLOR_BGR2BGRA)):
         np.testing.assert_array_equal(detector(picture).xyxy, expected.xyxy)
+    content = Path("turned.png").read_bytes()
+    for found in (detector(content), *detector.stream([content, bytearray(content)])):
+        assert (found.source, found.xyxy.tolist()) == (None, expected.xyxy.tolist())
     np.testing.assert_array_equal(detector(bgr[..., 0]).xyxy, detector(bgr[..., [0, 0, 0]]).xyxy)
 
 
@@ -80,6 +84,12 @@ def test_every_form_of_a_picture_gives_the_same_boxes(detector):
 def test_anything_else_is_refused(detector, picture):
     with pytest.raises(dn.DarknetError, match="uint8"):
         detector(picture)
+
+
+@pytest.mark.parametrize(("content", "message"), [(b"", "it is empty"), (b"<html>", "an HTML page")])
+def test_bytes_that_are_no_picture_are_refused(detector, content, message):
+    with pytest.raises(dn.DarknetError, match=f"the picture's bytes: .*{message}"):
+        detector(content)
 
 
 def test_a_truncated_jpeg_is_refused(detector, tmp_path):

@@ -25,31 +25,47 @@ _SYSTEM_FONTS = (
 )  # fmt: skip
 _NO_SUCH_CHARACTER = "\U0010fffd"
 _LONGEST_NAME = 60
+_SMALLEST_TEXT = 11  # pixels
 
 
 def draw_boxes(
     image: Pixels,
     xyxy: NDArray[np.float32],
     class_ids: Sequence[int],
-    names: Sequence[str],
-    scores: Sequence[float] | None,
+    names: Sequence[str] | None,
+    notes: Sequence[str] | None = None,
+    thickness: int | None = None,
+    font_size: int | None = None,
 ) -> Pixels:
-    """A copy of the BGR `image` with the boxes and their labels on it.
+    """A copy of the BGR `image` with the boxes on it. Each label is a name and a note, such as the score.
 
     `xyxy` is (n, 4) of left, top, right and bottom in pixels. The boxes must come best first and lie within the
     picture. The best are drawn on top, and their labels get the first choice of a place.
     """
     canvas = image.copy()
-    text_size = max(11, round(sum(canvas.shape[:2]) / 80))
+    sizes = _text_sizes(xyxy, image).tolist()
     corners = xyxy.round().astype(int).tolist()
-    for (left, top, right, bottom), class_id in zip(corners[::-1], class_ids[::-1], strict=True):
-        cv2.rectangle(canvas, (left, top), (right, bottom), _colour(class_id), max(1, round(text_size / 8)))
-    percentages = [""] * len(names) if scores is None else [f"{score:.0%}" for score in scores]
+    for (left, top, right, bottom), class_id, size in zip(corners[::-1], class_ids[::-1], sizes[::-1], strict=True):
+        cv2.rectangle(canvas, (left, top), (right, bottom), _colour(class_id), thickness or round(size / 8))
+    if names is None:
+        return canvas
     taken = np.zeros(canvas.shape[:2], bool)
-    for (left, top, _, _), class_id, name, score in zip(corners, class_ids, names, percentages, strict=True):
-        label = _render_label(_drawable_name(name[:_LONGEST_NAME], class_id), score, _colour(class_id), text_size)
-        _paste_label(label, canvas, taken, left, top)
+    for row, (class_id, name) in enumerate(zip(class_ids, names, strict=True)):
+        name, note = _drawable_name(name[:_LONGEST_NAME], class_id), notes[row] if notes else ""
+        label = _render_label(name, note, _colour(class_id), font_size or sizes[row])
+        _paste_label(label, canvas, taken, *corners[row][:2])
     return canvas
+
+
+def _text_sizes(xyxy: NDArray[np.float32], image: Pixels) -> NDArray[np.int64]:
+    """The height of each label's text: about what fits across its box, but legible and not huge.
+
+    The sizes go up in steps of a quarter, so that a label does not tremble with its box in a video.
+    """
+    widths, heights = (xyxy[:, 2:] - xyxy[:, :2]).T
+    largest = max(_SMALLEST_TEXT, sum(image.shape[:2]) / 80)
+    sizes = (np.sqrt(widths * heights) / 6).clip(_SMALLEST_TEXT, largest)
+    return (_SMALLEST_TEXT * 1.25 ** np.floor(np.emath.logn(1.25, sizes / _SMALLEST_TEXT))).round().astype(np.int64)
 
 
 def draw_plain_box(image: Pixels, corners: Sequence[int], label: str, colour: Sequence[int]) -> None:
@@ -81,10 +97,10 @@ def _colour(class_id: int) -> Colour:
 
 
 @lru_cache(maxsize=512)
-def _render_label(name: str, score: str, colour: Colour, size: int) -> Pixels:
-    """A small picture of the name and the score, in black on `colour`."""
+def _render_label(name: str, note: str, colour: Colour, size: int) -> Pixels:
+    """A small picture of the name and the note, in black on `colour`."""
     font, margin = _font(_font_for(name) or "", size), size // 4
-    text = f"{name} {score}".strip()
+    text = f"{name} {note}".strip()
     ascent, descent = font.getmetrics()
     label = Image.new("RGB", (round(font.getlength(text)) + 2 * margin, ascent + descent), colour)
     ImageDraw.Draw(label).text((margin, 0), text, fill="black", font=font)
@@ -108,7 +124,7 @@ def _font_for(name: str) -> str | None:
         with suppress(OSError):
             font = _font(file, 16)
             missing = bytes(font.getmask(_NO_SUCH_CHARACTER))  # the glyph that stands in for any absent character
-            if all(bytes(font.getmask(character)) != missing for character in name.replace(" ", "") + "0%"):
+            if all(bytes(font.getmask(character)) != missing for character in name.replace(" ", "") + "#0%"):
                 return file
     return None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -86,12 +87,17 @@ class Detections(_Result):
         """The same detections with their boxes cut to the picture."""
         return replace(self, xyxy=self.xyxy.clip(0, np.array(self._frame.size * 2, np.float32)))
 
-    def draw(self) -> Pixels:
-        """A copy of `image` with the boxes and their labels: the first 10,000, if there are more."""
+    def draw(self, labels: bool = True, thickness: int | None = None, font_size: int | None = None) -> Pixels:
+        """A copy of `image` with the best 10,000 boxes on it. Lines and text follow each box's size unless given."""
+        for option, pixels in {"thickness": thickness, "font_size": font_size}.items():
+            if pixels is not None and not (isinstance(pixels, Integral) and 1 <= pixels <= limits.DRAWN_PIXELS):
+                raise DarknetError(f"{option} must be a whole number from 1 to {limits.DRAWN_PIXELS}, not {pixels!r}")
         if len(self) > limits.DRAWN_BOXES:
             warn(f"only the best {limits.DRAWN_BOXES:,} boxes of a picture are drawn; raise the threshold")
-        shown = self[: limits.DRAWN_BOXES].clipped()
-        return draw_boxes(self.image, shown.xyxy, shown.class_id.tolist(), shown.name, shown.score.tolist())
+        shown = self[np.argsort(-self.score, kind="stable")[: limits.DRAWN_BOXES]].clipped()
+        notes = [f"{score:.0%}" for score in shown.score]
+        names = shown.name if labels else None
+        return draw_boxes(self.image, shown.xyxy, shown.class_id.tolist(), names, notes, thickness, font_size)
 
 
 # The functions below are for the package itself. They keep the public classes down to what users need.

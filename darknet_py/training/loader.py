@@ -77,7 +77,7 @@ class MiniBatches(Dataset[MiniBatch | DarknetError]):
                 class_map.classes[int(label)] if class_map and size.any() else int(label)
                 for [label], size in zip(classes, sizes, strict=True)
             ]
-            drawn = draw_boxes(image, xyxy.clip(min=0), ids, [names[class_id] for class_id in ids], None)
+            drawn = draw_boxes(image, xyxy.clip(min=0), ids, [names[class_id] for class_id in ids])
             require_not_input(path := folder / f"aug_{index:03}.jpg", [], "--show-images")
             write_picture(path, drawn)
 

@@ -6,13 +6,14 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..base import limits
-from ..base.errors import DarknetError, warn
+from ..base.errors import DarknetError, Report, warn
 from ..base.types import Floats, Pixels
 from ..media.drawing import draw_boxes
-from ..media.pictures import Frame
+from ..media.pictures import Frame, Picture, as_frame
+from ..model.class_names import Names, read_given_names
 from ..ops.candidates import Candidates, Survivors
 
 RowSelector = int | slice | Sequence[int] | NDArray[Any]
@@ -69,19 +70,44 @@ class Classifications(_Result):
     """One row for each class, best first."""
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Detections(_Result):
     """One row for each box and class, best first.
 
     `xyxy` is (n, 4) of left, top, right and bottom in the picture's pixels. As in C, a box may reach past the picture's
     edges: see `clipped`. `score` and `class_id` are (n,).
+
+    The constructor is for boxes from elsewhere, which keep their order. `names` has a name for each class of theirs.
     """
 
     _COLUMNS = ("xyxy", "score", "class_id", "_candidate")
 
     xyxy: NDArray[np.float32]
     _candidate: NDArray[np.intp]  # the row of `_candidates` that each came from
-    _candidates: Candidates
+    _candidates: Candidates | None  # None if the boxes are not from one pass of a network
+
+    def __init__(
+        self,
+        *,
+        xyxy: ArrayLike,
+        score: ArrayLike,
+        class_id: ArrayLike,
+        names: Names | None = None,
+        image: Picture | None = None,
+        _candidate: NDArray[np.intp] | None = None,
+        _candidates: Candidates | None = None,
+        _names: Sequence[str] = (),
+        _frame: Frame | None = None,
+    ) -> None:
+        if _frame is None:  # the package itself, and `dataclasses.replace`, give the private fields
+            if names is None or image is None:
+                raise DarknetError("Detections needs names=, with one for each class, and image=, the boxes' picture")
+            _names, _ = read_given_names(names, report := Report())
+            report.raise_or_warn()
+            xyxy, score, class_id = _checked_columns(xyxy, score, class_id, len(_names))
+            _frame, _candidate = as_frame(image, 3), np.arange(len(score))
+        vars(self).update(xyxy=xyxy, score=score, class_id=class_id)
+        vars(self).update(_candidate=_candidate, _candidates=_candidates, _names=_names, _frame=_frame)
 
     def clipped(self) -> Self:
         """The same detections with their boxes cut to the picture."""
@@ -98,6 +124,25 @@ class Detections(_Result):
         notes = [f"{score:.0%}" for score in shown.score]
         names = shown.name if labels else None
         return draw_boxes(self.image, shown.xyxy, shown.class_id.tolist(), names, notes, thickness, font_size)
+
+
+def _checked_columns(
+    xyxy: ArrayLike, score: ArrayLike, class_id: ArrayLike, count: int
+) -> tuple[Floats, Floats, NDArray[np.int64]]:
+    """A user's boxes, scores and classes, of which there are `count`, as arrays of their own."""
+    try:
+        boxes, scores, classes = (np.asarray(column).astype(np.float32) for column in (xyxy, score, class_id))
+    except (ValueError, TypeError) as error:
+        raise DarknetError(f"xyxy, score and class_id must be arrays of numbers: {error}") from error
+    boxes = boxes if boxes.size else boxes.reshape(0, 4)
+    if scores.ndim != 1 or classes.shape != scores.shape or boxes.shape != (len(scores), 4):
+        shapes = f"{boxes.shape}, {scores.shape} and {classes.shape}"
+        raise DarknetError(f"xyxy, score and class_id must have the shapes (n, 4), (n,) and (n,), not {shapes}")
+    if not (np.isfinite(boxes).all() and np.isfinite(scores).all() and (boxes[:, :2] <= boxes[:, 2:]).all()):
+        raise DarknetError("scores and boxes must be finite, and a box is left, top, right and bottom, in that order")
+    if not np.isin(classes, range(count)).all():
+        raise DarknetError(f"each class_id must be a whole number from 0 to {count - 1}, to match names")
+    return boxes, scores, classes.astype(np.int64)
 
 
 # The functions below are for the package itself. They keep the public classes down to what users need.
@@ -135,12 +180,13 @@ def frame_of(result: Detections | Classifications) -> Frame:
 
 def survivors_of(found: Detections) -> Survivors:
     """All of the picture's candidates, with the row and the class of each of these detections among them."""
+    assert found._candidates is not None
     return Survivors(found._candidates, found._candidate, found.class_id)
 
 
 def relative_boxes(found: Detections) -> Floats:
     """The boxes as (n, 4) of centre x, centre y, width and height, relative to the picture."""
-    return found._candidates.boxes[found._candidate]
+    return survivors_of(found).candidates.boxes[found._candidate]
 
 
 def in_c_order(found: Detections) -> Detections:
@@ -150,7 +196,7 @@ def in_c_order(found: Detections) -> Detections:
     score, with ties broken by the class before it, and so on.
     """
     boxes, box_of_row = np.unique(found._candidate, return_inverse=True)  # a box has a row for each of its classes
-    scores = found._candidates.scores[boxes]
+    scores = survivors_of(found).candidates.scores[boxes]
     place_of_box = np.argsort(np.lexsort([boxes, *-scores.T[scores.any(axis=0)]]))
     return found[np.lexsort([found.class_id, place_of_box[box_of_row]])]
 

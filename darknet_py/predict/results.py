@@ -113,6 +113,17 @@ class Detections(_Result):
         """The same detections with their boxes cut to the picture."""
         return replace(self, xyxy=self.xyxy.clip(0, np.array(self._frame.size * 2, np.float32)))
 
+    def to_dicts(self) -> list[dict[str, Any]]:
+        """A dict of plain values for each row, for pandas or JSON. The corners are clipped to the picture."""
+        x1, y1, x2, y2 = self.clipped().xyxy.astype(float).round(4).T.tolist()
+        columns = {
+            "class_id": self.class_id.tolist(),
+            "name": self.name,
+            "score": self.score.astype(float).round(7).tolist(),
+        }
+        columns |= {"x1": x1, "y1": y1, "x2": x2, "y2": y2}
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
     def draw(self, labels: bool = True, thickness: int | None = None, font_size: int | None = None) -> Pixels:
         """A copy of `image` with the best 10,000 boxes on it. Lines and text follow each box's size unless given."""
         for option, pixels in {"thickness": thickness, "font_size": font_size}.items():

@@ -1,6 +1,7 @@
 """What can be done with Detections, on boxes that are made by hand."""
 
 import dataclasses
+import json
 
 import numpy as np
 import pytest
@@ -56,3 +57,11 @@ def test_lines_and_labels_can_be_set():
     assert one_box(20, font_size=50)[:98].any(axis=1).sum() > 50
     with pytest.raises(dn.DarknetError, match="font_size must be a whole number"):
         made().draw(font_size=0.5)
+
+
+def test_dicts_hold_plain_values_and_clipped_boxes():
+    assert json.loads(json.dumps(made().to_dicts())) == [
+        {"class_id": 1, "name": "dog", "score": 0.5, "x1": 0, "y1": 10, "x2": 20.25, "y2": 30},
+        {"class_id": 0, "name": "cat", "score": 0.9, "x1": 40, "y1": 8, "x2": 64, "y2": 48},
+    ]
+    assert made()[:0].to_dicts() == []

@@ -1,6 +1,7 @@
 """Single pictures: takes them from a file, a PIL image or an array, converts them and writes them."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -86,13 +87,19 @@ def as_rgb(pixels: Pixels) -> Pixels:
     return pixels if swap is None else cast(Pixels, cv2.cvtColor(pixels, swap))
 
 
+def encoded(image: Pixels, path: Path) -> bytes:
+    """A BGR picture as a file in the format that the path's suffix names."""
+    with suppress(cv2.error):  # which it raises for a suffix that it does not know
+        is_encoded, content = cv2.imencode(path.suffix.encode(errors="replace").decode(), image)
+        if is_encoded:
+            return content.tobytes()
+    raise DarknetError(f"{path}: cannot write it: OpenCV cannot encode this picture as {path.suffix!r}; use .png")
+
+
 def write_picture(path: Path, image: Pixels) -> None:
-    """Write a BGR picture in the format that the path's suffix names."""
-    is_encoded, encoded = cv2.imencode(path.suffix, image)
-    if not is_encoded:
-        raise DarknetError(f"{path}: cannot write it: OpenCV cannot encode this picture as {path.suffix}")
+    content = encoded(image, path)
     with atomic(path) as scratch:
-        scratch.write_bytes(encoded.data)
+        scratch.write_bytes(content)
 
 
 def read_pixels(path: StrPath, channels: int) -> Pixels:
@@ -144,6 +151,11 @@ def seeded_picture(size: tuple[int, int], channels: int, seed: int) -> Pixels:
 def resized_by_opencv(pixels: Pixels, size: tuple[int, int]) -> Pixels:
     """Stretch to `size` with OpenCV's bilinear resize, which samples other places than Darknet's in resize.py."""
     return cast(Pixels, np.atleast_3d(cv2.resize(pixels, size)))
+
+
+def averaged_down(pixels: Pixels, size: tuple[int, int]) -> Pixels:
+    """Shrink to `size` for people to look at. Every pixel counts, so fine patterns give no moiré."""
+    return cast(Pixels, cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
 
 
 def planes(pixels: Pixels) -> Pixels:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,12 +12,17 @@ from numpy.typing import ArrayLike, NDArray
 from ..base import limits
 from ..base.errors import DarknetError, Report, warn
 from ..base.types import Floats, Pixels
+from ..formats.files import StrPath, as_path
+from ..formats.outputs import require_not_input
 from ..media.drawing import draw_boxes
-from ..media.pictures import Frame, Picture, as_frame
+from ..media.pictures import Frame, Picture, as_frame, averaged_down, encoded, write_picture
+from ..media.regions import regions
 from ..model.class_names import Names, read_given_names
 from ..ops.candidates import Candidates, Survivors
 
 RowSelector = int | slice | Sequence[int] | NDArray[Any]
+
+_NOTEBOOK_SIDE = 1024
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -124,6 +130,10 @@ class Detections(_Result):
         columns |= {"x1": x1, "y1": y1, "x2": x2, "y2": y2}
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
+    def crops(self) -> list[Pixels]:
+        """A copy of each box's part of `image`."""
+        return [region.copy() for region in regions(self.image, self.xyxy)]
+
     def draw(self, labels: bool = True, thickness: int | None = None, font_size: int | None = None) -> Pixels:
         """A copy of `image` with the best 10,000 boxes on it. Lines and text follow each box's size unless given."""
         for option, pixels in {"thickness": thickness, "font_size": font_size}.items():
@@ -135,6 +145,20 @@ class Detections(_Result):
         notes = [f"{score:.0%}" for score in shown.score]
         names = shown.name if labels else None
         return draw_boxes(self.image, shown.xyxy, shown.class_id.tolist(), names, notes, thickness, font_size)
+
+    def save(self, path: StrPath) -> None:
+        """Write the picture that `draw` gives, in the format that the suffix names. The source is never replaced."""
+        require_not_input(as_path(path), [self.source], "name")
+        write_picture(as_path(path), self.draw())
+
+    def _repr_png_(self) -> bytes:
+        """What a notebook shows. A large picture is shrunk before it is drawn on, so that the labels stay legible."""
+        size = np.array(self._frame.size)
+        shrunk = (size * min(_NOTEBOOK_SIDE / size.max(), 1)).round().clip(min=1).astype(int)
+        frame = replace(self._frame, image=averaged_down(self.image, tuple(shrunk)))
+        return encoded(
+            replace(self, xyxy=self.xyxy * np.tile(shrunk / size, 2), _frame=frame).draw(), Path("notebook.png")
+        )
 
 
 def _checked_columns(

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 
+import cv2
 import numpy as np
 import pytest
 from support import noise
@@ -65,3 +66,31 @@ def test_dicts_hold_plain_values_and_clipped_boxes():
         {"class_id": 0, "name": "cat", "score": 0.9, "x1": 40, "y1": 8, "x2": 64, "y2": 48},
     ]
     assert made()[:0].to_dicts() == []
+
+
+def test_crops_are_copies_of_every_pixel_that_a_box_touches():
+    found = made()
+    first, second = found.crops()
+    assert np.array_equal(first, noise()[10:30, :21])
+    assert np.array_equal(second, noise()[8:, 40:])
+    assert not np.shares_memory(first, found.image)
+    assert [crop.shape for crop in made(xyxy=[[90, 90, 99, 99], [5, 5, 5, 5]]).crops()] == [(1, 1, 3)] * 2
+
+
+def test_saving():
+    made().save("new/a.png")
+    assert np.array_equal(cv2.imread("new/a.png"), made().draw())
+    with pytest.raises(dn.DarknetError, match="is an input"):
+        made(image="new/a.png").save("new/a.png")
+    with pytest.raises(dn.DarknetError, match=r"cannot encode this picture as '.json'"):
+        made().save("a.json")
+
+
+def test_a_notebook_gets_a_picture_that_fits_it():
+    def shown(found):
+        return cv2.imdecode(np.frombuffer(found._repr_png_(), np.uint8), cv2.IMREAD_COLOR)
+
+    assert np.array_equal(shown(made()), made().draw())
+    large = shown(made(xyxy=[[2048, 1000, 3000, 1800]] * 2, image=np.zeros((2048, 4096), np.uint8)))
+    assert large.shape == (512, 1024, 3)
+    assert abs(np.flatnonzero(large[400].any(axis=1))[0] - 512) <= 1

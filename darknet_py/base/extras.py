@@ -18,6 +18,7 @@ EXTRAS = {
     "onnxruntime": ("onnx", "onnxruntime"),
     "openvino": ("onnx", "openvino"),
     "int8": ("onnx", "openvino", "nncf"),
+    "track": ("supervision", "trackers"),
 }
 _LEFT_OUT_WHEN_SLIM = ("torch", "filelock", "matplotlib", "requests")
 

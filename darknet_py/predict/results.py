@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..base import limits
 from ..base.errors import DarknetError, Report, warn
+from ..base.extras import require
 from ..base.types import Floats, Pixels
 from ..formats.files import StrPath, as_path
 from ..formats.outputs import require_not_input
@@ -129,6 +131,16 @@ class Detections(_Result):
         }
         columns |= {"x1": x1, "y1": y1, "x2": x2, "y2": y2}
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def to_supervision(self) -> Any:
+        """The same as a `supervision.Detections`, for that library's zones, counters and annotators."""
+        if not find_spec("supervision"):
+            require("track", "to_supervision")
+        import supervision
+
+        own = self[:]  # a copy of the columns, which supervision may change in place
+        names = np.array(own.name, str)
+        return supervision.Detections(own.xyxy, confidence=own.score, class_id=own.class_id, data={"class_name": names})
 
     def crops(self) -> list[Pixels]:
         """A copy of each box's part of `image`."""

@@ -94,3 +94,13 @@ def test_a_notebook_gets_a_picture_that_fits_it():
     large = shown(made(xyxy=[[2048, 1000, 3000, 1800]] * 2, image=np.zeros((2048, 4096), np.uint8)))
     assert large.shape == (512, 1024, 3)
     assert abs(np.flatnonzero(large[400].any(axis=1))[0] - 512) <= 1
+
+
+@pytest.mark.long
+def test_pandas_and_supervision_take_them():
+    import pandas
+
+    assert pandas.DataFrame(made().to_dicts()).x2.tolist() == [20.25, 64]
+    theirs = made().to_supervision()
+    assert (theirs.area.tolist(), theirs["class_name"].tolist()) == ([505, 1260], ["dog", "cat"])
+    assert len(made()[:0].to_supervision()) == 0

@@ -11,5 +11,6 @@ PARAMETERS = 1_000_000_000
 TREE_DEPTH = 256  # each level of a WordTree is a step of its own
 PICTURE_BYTES = 2_000_000_000
 PICTURE_PIXELS = 2**30  # OpenCV's own limit: 32,768 by 32,768
+TILES = 20_000  # of one picture; the largest one has 10,000 at 416 pixels
 DRAWN_BOXES = 10_000  # on one picture, which they cover long before that
 DRAWN_PIXELS = 1_000  # a line's thickness, or the height of a label's text

@@ -26,7 +26,7 @@ def non_max_suppression(
     candidates = np.flatnonzero(is_alive.any(axis=1))
     is_alive = np.ascontiguousarray(is_alive[candidates].T)  # (classes, candidates)
     if nms:
-        first, second = _overlapping_pairs(boxes[candidates], np.float32(nms), exponent)
+        first, second = overlapping_pairs(boxes[candidates], np.float32(nms), exponent)
         if len(first):
             for label in np.flatnonzero(is_alive.sum(axis=1) > 1):
                 _suppress(is_alive[label], scores[candidates, label], first, second)
@@ -60,7 +60,7 @@ def _suppress(is_alive: NDArray[np.bool_], scores: Floats, first: Indices, secon
         better, worse = better[is_undecided], worse[is_undecided]
 
 
-def _overlapping_pairs(boxes: Floats, limit: np.float32, exponent: float | None) -> tuple[Indices, Indices]:
+def overlapping_pairs(boxes: Floats, limit: np.float32, exponent: float | None) -> tuple[Indices, Indices]:
     """Every pair of boxes that overlaps by more than `limit`, with the lower index first. All classes share them.
 
     The boxes are swept from left to right, so each is compared only with those that start before it ends.

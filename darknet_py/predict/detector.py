@@ -17,6 +17,7 @@ from .options import DetectionOptions
 from .pipeline import DetectionPipeline
 from .predictor import Predictor
 from .results import Detections
+from .tiling import Tile
 
 
 class Detector(Predictor[Detections]):
@@ -31,6 +32,9 @@ class Detector(Predictor[Detections]):
 
     `classes` lists the names or numbers to keep, and `class_thresh` gives some a threshold of their own. Both act
     before NMS. With `agnostic_nms`, a box has only its best class, and boxes of different classes suppress each other.
+
+    `tile` is a size in the picture's pixels, or "auto". A larger picture is then also seen in tiles of that size, which
+    share `overlap` of their sides.
     """
 
     _pipeline: DetectionPipeline
@@ -53,9 +57,18 @@ class Detector(Predictor[Detections]):
         classes: Iterable[ClassKey] | None = None,
         class_thresh: Mapping[Any, float] | None = None,
         agnostic_nms: bool = False,
+        tile: Tile | None = None,
+        overlap: float = 0.2,
     ) -> None:
         detection = DetectionOptions(
-            thresh=thresh, nms=nms, hier=hier, classes=classes, class_thresh=class_thresh, agnostic_nms=agnostic_nms
+            thresh=thresh,
+            nms=nms,
+            hier=hier,
+            classes=classes,
+            class_thresh=class_thresh,
+            agnostic_nms=agnostic_nms,
+            tile=tile,
+            overlap=overlap,
         )
         inference = InferenceOptions(
             engine=engine, precision=precision, device=device, letterbox=letterbox, calibrate=calibrate

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..base.errors import DarknetError, checked_fraction
 from ..model.class_choice import ClassKey, class_numbers
+from .tiling import Tile
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +19,8 @@ class DetectionOptions:
     classes: Iterable[ClassKey] | None = None
     class_thresh: Mapping[Any, float] | None = None
     agnostic_nms: bool = False
+    tile: Tile | None = None
+    overlap: float = 0.2
     scored_classes: tuple[int, ...] = ()  # with a WordTree, score each of these classes instead of choosing one
     nms_in_pixels: bool = False  # whether DIoU-NMS measures distance in pixels, as C's `detector valid` does
 

@@ -21,6 +21,7 @@ from ..model.class_names import Names
 from ..model.model import Model
 from .options import DetectionOptions
 from .results import Classifications, Detections, classifications_from, detections_from
+from .tiling import Tiling
 
 Result = TypeVar("Result")
 
@@ -63,9 +64,14 @@ class Pipeline(Generic[Result]):
         return self.predict([as_frame(picture, self.channels)])[0]
 
     def predict(self, batch: Sequence[Frame], state: RecurrentState | None = None) -> list[Result]:
-        """Return a result for each frame of a batch. If memory runs out, the batch is halved, now and from now on."""
+        """Return a result for each frame of a batch."""
+        return self._run_within_memory(batch, state)
+
+    def _run_within_memory(self, batch: Sequence[Frame], state: RecurrentState | None = None) -> list[Result]:
+        """If memory runs out, the batch is halved, now and from now on."""
         if (most := self._largest_batch) and len(batch) > most:
-            return [result for at in range(0, len(batch), most) for result in self.predict(batch[at : at + most])]
+            parts = (batch[at : at + most] for at in range(0, len(batch), most))
+            return [result for part in parts for result in self._run_within_memory(part, state)]
         try:
             return self._run_stages(batch, state)
         except LackOfMemoryError:
@@ -73,7 +79,7 @@ class Pipeline(Generic[Result]):
                 raise
         self._largest_batch = half = len(batch) // 2  # outside `except`, whose traceback holds on to the memory
         _log.info("there is too little memory for %d pictures at a time, so %d are taken", len(batch), half)
-        return self.predict(batch)
+        return self._run_within_memory(batch)
 
     def _run_stages(self, batch: Sequence[Frame], state: RecurrentState | None) -> list[Result]:
         with explaining_lack_of_memory(self.graph.at_its_size, SMALLER_SIZE):
@@ -144,6 +150,9 @@ class DetectionPipeline(Pipeline[Detections]):
             raise DarknetError(f"{graph.file} has no head to detect with; {advice}")
         graph.require("decoding", "detection")
         graph = graph.with_tree_choice(detection.hier, detection.scored_classes)
+        self.tiling = None if detection.tile is None else Tiling.of(detection.tile, detection.overlap, graph.size)
+        if self.tiling and graph.recurrent:
+            raise DarknetError(f"{graph.recurrent[0]} carries a state from frame to frame, so it cannot take tiles")
         super().__init__(replace(model, graph=graph), names, inference)
         if detection.hier is not None and not graph.word_tree:
             warn("hier has no effect, since this network has no tree")
@@ -170,6 +179,15 @@ class DetectionPipeline(Pipeline[Detections]):
             classes=own.classes if classes is None else class_numbers(classes, self.names),
         )
         return other
+
+    def predict(self, batch: Sequence[Frame], state: RecurrentState | None = None) -> list[Detections]:
+        if self.tiling:
+            return [self.tiling.detect(frame, self._in_views, self.nms_options.is_agnostic) for frame in batch]
+        return super().predict(batch, state)
+
+    def _in_views(self, views: Iterable[Frame]) -> list[Detections]:
+        """The network sees a batch of tiles at a time, so its memory does not grow with the picture."""
+        return [found for batch in self._batches(views, self.engine.batch) for found in self._run_within_memory(batch)]
 
     def results(self, outputs: Any, batch: Sequence[Frame]) -> list[Detections]:
         survivors = self.engine.detect(outputs, [frame.size for frame in batch], self.nms_options)

@@ -20,6 +20,8 @@ _FIXED_OPTIONS = {
     "classes",
     "class_thresh",
     "agnostic_nms",
+    "tile",
+    "overlap",
 }
 
 

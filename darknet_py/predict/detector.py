@@ -69,6 +69,7 @@ class Detector(Predictor[Detections]):
             agnostic_nms=agnostic_nms,
             tile=tile,
             overlap=overlap,
+            hints_at_tiles=True,
         )
         inference = InferenceOptions(
             engine=engine, precision=precision, device=device, letterbox=letterbox, calibrate=calibrate

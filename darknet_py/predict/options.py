@@ -11,7 +11,7 @@ from .tiling import Tile
 
 @dataclass(frozen=True, kw_only=True)
 class DetectionOptions:
-    """The fields are the arguments of `Detector` with the same names, but for the last two, which are for scoring."""
+    """The fields are the arguments of `Detector` with the same names, down to `overlap`."""
 
     thresh: float = 0.25
     nms: float = 0.45
@@ -21,6 +21,7 @@ class DetectionOptions:
     agnostic_nms: bool = False
     tile: Tile | None = None
     overlap: float = 0.2
+    hints_at_tiles: bool = False  # whether to say, once, that a picture is shrunk too far
     scored_classes: tuple[int, ...] = ()  # with a WordTree, score each of these classes instead of choosing one
     nms_in_pixels: bool = False  # whether DIoU-NMS measures distance in pixels, as C's `detector valid` does
 

@@ -25,6 +25,8 @@ from .tiling import Tiling
 
 Result = TypeVar("Result")
 
+_FAR_SHRUNK = 5  # times
+
 _log = logging.getLogger("darknet_py")
 
 
@@ -154,6 +156,8 @@ class DetectionPipeline(Pipeline[Detections]):
         if self.tiling and graph.recurrent:
             raise DarknetError(f"{graph.recurrent[0]} carries a state from frame to frame, so it cannot take tiles")
         super().__init__(replace(model, graph=graph), names, inference)
+        # A set, so that the copies which `with_options` makes share it.
+        self._unsaid = {"tiles"} if detection.hints_at_tiles and not graph.recurrent else set()
         if detection.hier is not None and not graph.word_tree:
             warn("hier has no effect, since this network has no tree")
         self.nms_options = NmsOptions(
@@ -183,7 +187,17 @@ class DetectionPipeline(Pipeline[Detections]):
     def predict(self, batch: Sequence[Frame], state: RecurrentState | None = None) -> list[Detections]:
         if self.tiling:
             return [self.tiling.detect(frame, self._in_views, self.nms_options.is_agnostic) for frame in batch]
+        if self._unsaid:
+            self._hint_at_tiles(batch)
         return super().predict(batch, state)
+
+    def _hint_at_tiles(self, batch: Sequence[Frame]) -> None:
+        width, height = self.graph.size
+        for frame in batch:
+            if (factor := max(frame.size[0] / width, frame.size[1] / height)) > _FAR_SHRUNK and self._unsaid:
+                self._unsaid.clear()
+                name, advice = frame.source or "the picture", '--tile auto, or tile="auto", would find more of them'
+                _log.warning("%s is shrunk %.0f times, so small objects are lost; %s", name, factor, advice)
 
     def _in_views(self, views: Iterable[Frame]) -> list[Detections]:
         """The network sees a batch of tiles at a time, so its memory does not grow with the picture."""

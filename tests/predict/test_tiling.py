@@ -90,3 +90,11 @@ def test_a_small_picture_is_taken_whole(tile):
 def test_bad_tiles_are_refused(options, message):
     with pytest.raises(dn.DarknetError, match=message):
         dn.Detector(*DEMO[:2], **options)(noise())
+
+
+@pytest.mark.parametrize(("width", "tile", "hints"), [(640, None, 0), (768, None, 1), (768, "auto", 0)])
+def test_a_picture_that_is_shrunk_over_five_times_gets_one_hint(width, tile, hints, caplog):
+    detector = dn.Detector(*DEMO[:2], tile=tile)
+    for thresh in (0.3, 0.4, None):
+        detector(noise(96, width), thresh=thresh)
+    assert caplog.text.count("is shrunk 6 times") == caplog.text.count("shrunk") == hints

@@ -13,11 +13,10 @@ from ..media.sources import Source
 from ..model.class_choice import ClassKey
 from ..model.class_names import Names
 from ..network.resolve import ModelArgument, resolve_model
-from .options import DetectionOptions
+from .options import DetectionOptions, Tile
 from .pipeline import DetectionPipeline
 from .predictor import Predictor
 from .results import Detections
-from .tiling import Tile
 
 
 class Detector(Predictor[Detections]):

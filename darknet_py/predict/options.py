@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from ..base.errors import DarknetError, checked_fraction
+from ..base.types import Size
 from ..model.class_choice import ClassKey, class_numbers
-from .tiling import Tile
+
+Tile = Size | int | Literal["auto"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 from numbers import Integral, Real
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,9 +19,8 @@ from ..base.errors import DarknetError
 from ..base.types import Floats, Indices, Size
 from ..media.pictures import Frame
 from ..ops.seams import is_in_full_view, join_views
+from .options import Tile
 from .results import Detections, with_rows
-
-Tile = Size | int | Literal["auto"]
 
 _MOST_OVERLAP = 0.9
 _SURE = 0.5  # a piece with this score is kept even if no other view confirms it

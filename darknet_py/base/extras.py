@@ -20,7 +20,7 @@ EXTRAS = {
     "int8": ("onnx", "openvino", "nncf"),
     "track": ("supervision", "trackers"),
 }
-_LEFT_OUT_WHEN_SLIM = ("torch", "filelock", "matplotlib", "requests")
+_LEFT_OUT_WHEN_SLIM = ("torch", "av", "filelock", "matplotlib", "requests")
 
 
 def is_installed(extra: str) -> bool:

@@ -10,7 +10,7 @@ from ..base.types import Pixels
 from ..formats.files import as_path
 from ..media.pictures import write_picture
 from ..media.sources import is_video
-from ..media.video import Live, writing_video
+from ..media.video.playback import Live
 from ..predict.results import Detections, frame_of
 from . import console
 from .job import Job
@@ -29,7 +29,7 @@ class Annotator(ExitStack):
         self._targets = {} if folder is None else _targets(job, as_path(folder), saves_live)
         self._saved: dict[Path, None] = {}  # an ordered set
         self._video = ExitStack()
-        self._add_frame: Callable[[Pixels], None] | None = None
+        self._add_frame: Callable[[Pixels, float], None] | None = None
         self.callback(self._report_saved, folder)
         self.enter_context(self._video)
         self._writer = self.enter_context(ThreadPoolExecutor(1))
@@ -57,11 +57,11 @@ class Annotator(ExitStack):
             write_picture(target, found.draw())
         else:
             if found.frame == 0:
-                frame = frame_of(found)
-                assert frame.rate
-                self._add_frame = self._video.enter_context(writing_video(target, frame.size, frame.rate))
+                from ..media.video.writing import writing_video
+
+                self._add_frame = self._video.enter_context(writing_video(target, frame_of(found)))
             assert self._add_frame
-            self._add_frame(found.draw())
+            self._add_frame(found.draw(), found.time or 0)
         self._saved[target] = None
 
     def _report_saved(self, folder: str | None) -> None:

@@ -15,7 +15,7 @@ from ..formats.files import as_path
 from ..formats.json_list import json_list
 from ..formats.outputs import report_path
 from ..media.sources import expand, is_video
-from ..media.video import Live, frame_count
+from ..media.video.playback import Live
 from ..predict.pipeline import Pipeline
 from . import console
 from .layouts import Entry
@@ -115,4 +115,8 @@ class Job:
         paths = [item for item in self.items if isinstance(item, Path)]
         if len(paths) < len(self.items):
             return None
+        if not any(map(is_video, paths)):
+            return len(paths)
+        from ..media.video.files import frame_count
+
         return sum(frame_count(path) if is_video(path) else 1 for path in paths)

@@ -31,7 +31,7 @@ def with_suffixes(files: Iterable[Path], suffixes: Collection[str], origin: Path
     distinct = set(files)
     if unread := Counter(file.suffix.lower() for file in distinct if file.suffix.lower() in UNREAD_SUFFIXES):
         counts = ", ".join(f"{count} {suffix}" for suffix, count in sorted(unread.items()))
-        warn(f"{origin}: skipped files that OpenCV does not read ({counts}); {CONVERT_THEM}")
+        warn(f"{origin}: skipped files of kinds that are not read ({counts}); {CONVERT_THEM}")
     return sorted(file for file in distinct if file.suffix.lower() in suffixes)
 
 

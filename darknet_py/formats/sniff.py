@@ -12,14 +12,14 @@ PICTURE_SUFFIXES = {
     ".avif",
 }  # fmt: skip
 VIDEO_SUFFIXES = {
-    ".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".flv", ".mpg", ".mpeg", ".ts", ".mts", ".3gp", ".ogv",
-    ".h264", ".h265", ".mjpg", ".mjpeg", ".gif",
+    ".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".flv", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".3gp",
+    ".ogv", ".h264", ".h265", ".mjpg", ".mjpeg", ".gif",
 }  # fmt: skip
 # What is not read, a line each: pictures, cameras' raw files and videos.
 UNREAD_SUFFIXES = {
     ".heic", ".heif", ".hif", ".jxl", ".tga", ".psd", ".exr", ".dcm", ".dds", ".pcx", ".qoi",
     ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2",
-    ".m2ts", ".mxf", ".vob", ".asf", ".dav", ".hevc", ".rmvb",
+    ".mxf", ".vob", ".asf", ".dav", ".hevc", ".rmvb",
 }  # fmt: skip
 CONVERT_THEM = "convert pictures to JPEG or PNG, as ImageMagick can, and videos to MP4, as FFmpeg can"
 

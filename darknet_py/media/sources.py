@@ -17,13 +17,14 @@ import numpy as np
 import PIL.Image
 
 from ..base.errors import DarknetError, Report, warn
+from ..base.extras import explaining_a_slim_install
 from ..formats.files import StrPath, as_path
 from ..formats.folders import files_matching, files_under, with_suffixes
 from ..formats.lists import URL, read_list
 from ..formats.sniff import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from .pictures import Frame, Picture, as_frame
 from .reading_ahead import done_ahead
-from .video import Live, read_video
+from .video.playback import EVERY_FRAME, Live, Playback
 
 T = TypeVar("T")
 Source = Picture | int | Live | Iterable["Source"]
@@ -65,12 +66,14 @@ def expand(source: Source, on_error: OnError | None) -> Iterator[Item]:
             yield from _expand_name(source)
 
 
-def frames_of(source: Source, channels: int, on_error: OnError | None, ahead: int = 1) -> Iterator[Frame]:
+def frames_of(
+    source: Source, channels: int, on_error: OnError | None, ahead: int = 1, playback: Playback = EVERY_FRAME
+) -> Iterator[Frame]:
     """Every frame of a source, in order. An unreadable item raises, unless there is an `on_error` to take the error.
 
     If the source is files or folders, the next `ahead` frames are decoded while the caller works on this one.
     """
-    jobs = _decoding_jobs(source, channels)
+    jobs = _decoding_jobs(source, channels, playback)
     names = source if isinstance(source, list | tuple) else [source]
     are_files = all(isinstance(name, str | os.PathLike) and os.path.exists(name) for name in names)
     for outcome in done_ahead(jobs, ahead) if are_files else (job() for job in jobs):
@@ -86,7 +89,7 @@ def frames_of_pictures(paths: Iterable[StrPath], channels: int, ahead: int = 1) 
     return done_ahead((partial(as_frame, path, channels) for path in paths), ahead)
 
 
-def _decoding_jobs(source: Source, channels: int) -> Iterator[Callable[[], Frame | DarknetError]]:
+def _decoding_jobs(source: Source, channels: int, playback: Playback) -> Iterator[Callable[[], Frame | DarknetError]]:
     """A function for each frame. An error is a result too, so that the caller meets it in order and in its own thread.
 
     Pictures can be decoded in any order, so the function does that. A video's frames are decoded here.
@@ -97,12 +100,19 @@ def _decoding_jobs(source: Source, channels: int) -> Iterator[Callable[[], Frame
         errors.clear()
         if isinstance(item, Live) or (isinstance(item, Path) and is_video(item)):
             with _handing_errors_to(errors.append):
-                yield from map(_giving, read_video(item, channels))
+                yield from map(_giving, _read_video(item, channels, playback))
         else:
             yield partial(_frame_or_error, item, channels)
         yield from map(_giving, errors)
         errors.clear()
     yield from map(_giving, errors)
+
+
+def _read_video(item: Path | Live, channels: int, playback: Playback) -> Iterator[Frame]:
+    with explaining_a_slim_install():
+        from .video.files import read_file
+        from .video.live import read_live
+    return read_live(item, channels, playback) if isinstance(item, Live) else read_file(item, channels, playback.every)
 
 
 def _giving(value: T) -> Callable[[], T]:

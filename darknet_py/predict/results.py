@@ -58,6 +58,11 @@ class _Result:
         """The number of the frame in its video, from 0."""
         return self._frame.number
 
+    @property
+    def time(self) -> float | None:
+        """The seconds into the video, or since the first frame of a camera or a stream."""
+        return self._frame.time
+
     def __len__(self) -> int:
         return len(self.score)
 

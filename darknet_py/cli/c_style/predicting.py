@@ -20,7 +20,7 @@ from ...formats.labels import c_label_path
 from ...formats.outputs import report_path, require_not_input
 from ...media.pictures import Frame, as_frame, resized_by_opencv, write_picture
 from ...media.sources import frames_of
-from ...media.video import writing_video
+from ...media.video.playback import USUAL_RATE
 from ...media.window import Window
 from ...model.class_names import VOC_NAMES, Names
 from ...model.model import Model, open_trained_model
@@ -106,10 +106,10 @@ def demo(arguments: Arguments, data: str, cfg: str, weights: str, video: str | N
                 image = found.image if "dontdraw_bbox" in arguments else shown(found).draw()
             if saved:
                 if number == 1:
-                    add_frame = videos.enter_context(
-                        writing_video(as_path(saved), frame_of(found).size, frame_of(found).rate or 25)
-                    )
-                add_frame(image)
+                    from ...media.video.writing import writing_video
+
+                    add_frame = videos.enter_context(writing_video(as_path(saved), frame_of(found)))
+                add_frame(image, (number - 1) / USUAL_RATE if found.time is None else found.time)
             if prefix:
                 write_picture(as_path(f"{prefix}_{number:08}.jpg"), image)
             if (window and window.show_frame(image)) or 0 < arguments.get("time_limit_sec", 0) < now - started:

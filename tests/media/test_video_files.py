@@ -1,0 +1,108 @@
+"""Reading and writing video files."""
+
+import os
+import struct
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+import pytest
+from support import noise, write
+from videos import read_by_opencv, write_video
+
+import darknet_py as dn
+from darknet_py.media.sources import frames_of
+
+
+def frames(source, on_error=None):
+    return list(frames_of(source, 3, on_error))
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.m2ts"])
+def test_the_frames_are_those_that_opencv_gives_c(name):
+    read = frames(write_video(name, 12))
+    assert [frame.number for frame in read] == list(range(12))
+    assert [frame.time for frame in read] == pytest.approx(np.arange(12) / 10)
+    np.testing.assert_allclose([frame.image for frame in read], np.array(read_by_opencv(name), int), atol=3)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts"])
+def test_a_damaged_spot_is_passed_over_and_then_reported(name):
+    content, errors = bytearray(write_video(name, 60).read_bytes()), []
+    content[len(content) // 3 : len(content) // 3 + 4000] = bytes(4000)
+    read = frames(write(Path(name), content), errors.append)
+    assert 45 <= len(read) < 60
+    assert read[-1].time > 5
+    [error] = errors
+    assert f"{name}: it is damaged" in str(error)
+    assert f"the {len(read)} frames that could be read" in str(error)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
+def test_a_file_that_is_cut_short_is_an_error(name):
+    content = write_video(name, 60, options={"movflags": "faststart"}).read_bytes()
+    with pytest.raises(dn.DarknetError, match=r"it ends after \d.\d of 6.0 s"):
+        frames(write(Path(name), content[: len(content) // 2]))
+
+
+def test_neither_longer_sound_nor_a_pause_is_damage():
+    assert len(frames(write_video("a.mkv", 4, sound=5))) == 4
+    assert len(frames(write_video("b.mkv", 4, times=[0, 0.1, 3, 3.1]))) == 4
+
+
+def test_a_phones_rotation_is_applied():
+    picture = np.zeros((48, 64, 3), np.uint8)
+    picture[:16, :16] = 255
+    content = write_video("a.mp4", [picture]).read_bytes()
+    upright, clockwise = (struct.pack(">5i", a, b, 0, -b, a) for a, b in [(65536, 0), (0, 65536)])
+    at = content.index(upright, content.index(b"tkhd"))  # the track's matrix
+    [frame] = frames(write(Path("a.mp4"), content[:at] + clockwise + content[at + 20 :]))
+    assert frame.size == (48, 64)
+    assert frame.image[:12, -12:].min() > 200
+
+
+def test_a_name_that_is_not_utf8(model, cli):
+    name = os.fsdecode(b"caf\xe9.mp4")
+    cli("detect", *model, write_video("a.mp4", 2).rename(name))
+    assert len(frames(Path("predictions", name))) == 2
+
+
+@pytest.mark.parametrize("content", ["", "no video", "#EXTM3U\n"])
+def test_what_is_no_video_is_named(content):
+    with pytest.raises(dn.DarknetError, match=r"a\.mp4: cannot open it: it is damaged or not a video"):
+        frames(write(Path("a.mp4"), content))
+
+
+def saved_by_detect(model, cli, source):
+    cli("detect", *model, source, "--thresh", 1)
+    [path] = Path("predictions").iterdir()
+    return path
+
+
+def test_a_saved_video_is_what_browsers_play(model, cli):
+    picture = cv2.resize(noise(3, 4), (64, 48))
+    path = saved_by_detect(model, cli, write_video("a.avi", [picture] * 2, codec="mpeg4"))
+    with av.open(str(path)) as saved:
+        [video] = saved.streams
+        assert (video.codec_context.name, video.format.name) == ("h264", "yuv420p")
+    assert path.read_bytes().index(b"moov") < path.read_bytes().index(b"mdat")  # so it starts before it is all there
+    assert np.abs(read_by_opencv(path)[0] - picture.astype(int)).mean() < 8
+
+
+@pytest.mark.parametrize(
+    ("rate", "times"), [(Fraction(119937, 1000), np.arange(9) / 119.937), (10, [0, 0.1, 0.2, 1.5, 1.6])]
+)
+def test_a_saved_video_keeps_the_timing(rate, times, model, cli):
+    with av.open(str(saved_by_detect(model, cli, write_video("a.mp4", len(times), rate, times=times)))) as saved:
+        assert [frame.time for frame in saved.decode(video=0)] == pytest.approx(times, abs=2e-5)
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.mp4", "aac"), ("a.mkv", "pcm_s16le"), ("a.ts", "ac3")])
+def test_a_saved_video_keeps_the_sound_in_step(name, codec, model, cli):
+    with av.open(str(saved_by_detect(model, cli, write_video(name, 20, sound=3, sound_codec=codec)))) as saved:
+        assert saved.streams.audio[0].codec_context.name == "aac"
+        wave = np.hstack([frame.to_ndarray()[0] for frame in saved.decode(audio=0)])
+    assert np.argmax(wave > 0.2) / 48000 == pytest.approx(1, abs=0.03)
+    assert len(wave) / 48000 == pytest.approx(3, abs=0.1)

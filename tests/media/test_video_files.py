@@ -9,7 +9,7 @@ import av
 import cv2
 import numpy as np
 import pytest
-from support import noise, write
+from support import noise, python, write
 from videos import read_by_opencv, write_video
 
 import darknet_py as dn
@@ -106,3 +106,8 @@ def test_a_saved_video_keeps_the_sound_in_step(name, codec, model, cli):
         wave = np.hstack([frame.to_ndarray()[0] for frame in saved.decode(audio=0)])
     assert np.argmax(wave > 0.2) / 48000 == pytest.approx(1, abs=0.03)
     assert len(wave) / 48000 == pytest.approx(3, abs=0.1)
+
+
+def test_opencv_is_loaded_before_pyav_or_imshow_would_hang():
+    code = "import sys, darknet_py.media.video.files; print([name for name in sys.modules if name in ('av', 'cv2')])"
+    assert python(code).stdout == "['cv2', 'av']\n"

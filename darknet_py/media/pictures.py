@@ -43,6 +43,7 @@ class Frame:
     time: float | None = None  # seconds into a video
     rate: float | None = None  # a video's frames a second
     is_live: bool = False  # whether it is from a camera or a stream
+    item: int = 0  # which of a run's pictures, videos and streams it is from, counting from 0
 
     @property
     def size(self) -> tuple[int, int]:

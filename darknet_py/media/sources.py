@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -95,14 +96,14 @@ def _decoding_jobs(source: Source, channels: int, playback: Playback) -> Iterato
     Pictures can be decoded in any order, so the function does that. A video's frames are decoded here.
     """
     errors: list[DarknetError] = []
-    for item in expand(source, errors.append):
+    for index, item in enumerate(expand(source, errors.append)):
         yield from map(_giving, errors)
         errors.clear()
         if isinstance(item, Live) or (isinstance(item, Path) and is_video(item)):
             with _handing_errors_to(errors.append):
-                yield from map(_giving, _read_video(item, channels, playback))
+                yield from (_giving(replace(frame, item=index)) for frame in _read_video(item, channels, playback))
         else:
-            yield partial(_frame_or_error, item, channels)
+            yield partial(_frame_or_error, item, channels, index)
         yield from map(_giving, errors)
         errors.clear()
     yield from map(_giving, errors)
@@ -119,9 +120,9 @@ def _giving(value: T) -> Callable[[], T]:
     return lambda: value
 
 
-def _frame_or_error(picture: Picture, channels: int) -> Frame | DarknetError:
+def _frame_or_error(picture: Picture, channels: int, item: int) -> Frame | DarknetError:
     try:
-        return as_frame(picture, channels)
+        return replace(as_frame(picture, channels), item=item)
     except DarknetError as error:
         return error
 

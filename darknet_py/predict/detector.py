@@ -1,6 +1,6 @@
 """The public `Detector`, which finds the objects in a picture."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,8 @@ from ..base.types import Device, Size
 from ..engines.options import InferenceOptions
 from ..formats.files import StrPath
 from ..media.pictures import Picture
-from ..media.sources import Source
+from ..media.sources import OnError, Source
+from ..media.video.playback import Playback
 from ..model.class_choice import ClassKey
 from ..model.class_names import Names
 from ..network.resolve import ModelArgument, resolve_model
@@ -17,6 +18,7 @@ from .options import DetectionOptions, Tile
 from .pipeline import DetectionPipeline
 from .predictor import Predictor
 from .results import Detections
+from .tracking import tracked
 
 
 class Detector(Predictor[Detections]):
@@ -86,6 +88,26 @@ class Detector(Predictor[Detections]):
         """The objects in one picture. The keywords hold for this call alone, so each thread may have its own."""
         is_as_set = thresh is None and nms is None and classes is None
         return (self._pipeline if is_as_set else self._pipeline.with_options(thresh, nms, classes))(image)
+
+    def stream(
+        self,
+        source: Source,
+        batch: int | None = None,
+        *,
+        on_error: OnError | None = None,
+        track: bool = False,
+        every: int = 1,
+        latest: bool = False,
+        reconnect: bool = False,
+    ) -> Iterator[Detections]:
+        """A result for each picture or frame of `source`, lazily and in order.
+
+        An unreadable item raises, unless `on_error` is there to be handed the error. `track` gives the objects lasting
+        ids, and `every` takes one in so many frames. For a camera or a stream, `latest` skips the frames that came
+        while the caller was busy, and `reconnect` waits for one that has dropped.
+        """
+        results = self._pipeline.stream(source, batch, on_error, Playback(every, latest, reconnect))
+        return tracked(results) if track else results
 
     @property
     def thresh(self) -> float:

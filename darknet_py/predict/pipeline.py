@@ -16,6 +16,7 @@ from ..engines.options import InferenceOptions
 from ..formats.files import StrPath
 from ..media.pictures import CHANNEL_COUNTS, Frame, Picture, as_frame
 from ..media.sources import OnError, Source, frames_of, frames_of_pictures, is_at_hand
+from ..media.video.playback import EVERY_FRAME, Playback
 from ..model.class_choice import ClassKey, class_numbers
 from ..model.class_names import Names
 from ..model.model import Model
@@ -92,10 +93,19 @@ class Pipeline(Generic[Result]):
         """Run the last stage, which turns the engine's outputs into a result for each frame."""
         raise NotImplementedError
 
-    def stream(self, source: Source, batch: int | None = None, on_error: OnError | None = None) -> Iterator[Result]:
+    def stream(
+        self,
+        source: Source,
+        batch: int | None = None,
+        on_error: OnError | None = None,
+        playback: Playback = EVERY_FRAME,
+    ) -> Iterator[Result]:
         """A result for each picture or frame of `source`, lazily and in order. A generator's come one by one."""
+        if batch is not None and (not isinstance(batch, int) or batch < 1):
+            raise DarknetError(f"batch must be a whole number from 1 up, not {batch!r}")
         batch = batch or (None if is_at_hand(source) else 1)
-        return self.stream_frames(frames_of(source, self.channels, on_error, batch or self.engine.batch), batch)
+        frames = frames_of(source, self.channels, on_error, batch or self.engine.batch, playback)
+        return self.stream_frames(frames, batch)
 
     def stream_pictures(self, paths: Iterable[StrPath]) -> Iterator[Result]:
         """Exactly one result for each picture file, in order."""

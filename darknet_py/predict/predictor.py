@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator
 from typing import Generic, Self
 
-from ..base.errors import DarknetError, warn
+from ..base.errors import warn
 from ..base.types import Size
 from ..media.pictures import Picture
 from ..media.sources import OnError, Source
@@ -65,6 +65,4 @@ class Predictor(Generic[Result]):
 
         An unreadable item raises, unless `on_error` is there to be handed the error.
         """
-        if batch is not None and (not isinstance(batch, int) or batch < 1):
-            raise DarknetError(f"batch must be a whole number from 1 up, not {batch!r}")
         return self._pipeline.stream(source, batch, on_error)

@@ -70,7 +70,8 @@ class _Result:
         if isinstance(rows, bool | np.bool_):  # what `found.name == "dog"` gives
             raise DarknetError('name is a list, so choose rows by class_id, or by np.array(found.name) == "dog"')
         chosen = np.atleast_1d(np.arange(len(self))[rows])
-        return replace(self, **{column: getattr(self, column)[chosen] for column in self._COLUMNS})
+        columns = {name: getattr(self, name) for name in self._COLUMNS}
+        return replace(self, **{name: column[chosen] for name, column in columns.items() if column is not None})
 
     def __repr__(self) -> str:
         best = [f"{name} {score:.0%}" for name, score in zip(self[:5].name, self.score, strict=False)]
@@ -88,16 +89,18 @@ class Detections(_Result):
     """One row for each box and class, best first.
 
     `xyxy` is (n, 4) of left, top, right and bottom in the picture's pixels. As in C, a box may reach past the picture's
-    edges: see `clipped`. `score` and `class_id` are (n,).
+    edges: see `clipped`. `score` and `class_id` are (n,). So is `track_id` if the stream tracks: it is -1 until
+    an object is confirmed.
 
     The constructor is for boxes from elsewhere, which keep their order. `names` has a name for each class of theirs.
     """
 
-    _COLUMNS = ("xyxy", "score", "class_id", "_candidate")
+    _COLUMNS = ("xyxy", "score", "class_id", "track_id", "_candidate")
 
     xyxy: NDArray[np.float32]
     _candidate: NDArray[np.intp]  # the row of `_candidates` that each came from
     _candidates: Candidates | None  # None if the boxes are not from one pass of a network
+    track_id: NDArray[np.int64] | None = None
 
     def __init__(
         self,
@@ -107,6 +110,7 @@ class Detections(_Result):
         class_id: ArrayLike,
         names: Names | None = None,
         image: Picture | None = None,
+        track_id: ArrayLike | None = None,
         _candidate: NDArray[np.intp] | None = None,
         _candidates: Candidates | None = None,
         _names: Sequence[str] = (),
@@ -119,7 +123,8 @@ class Detections(_Result):
             report.raise_or_warn()
             xyxy, score, class_id = _checked_columns(xyxy, score, class_id, len(_names))
             _frame, _candidate = as_frame(image, 3), np.arange(len(score))
-        vars(self).update(xyxy=xyxy, score=score, class_id=class_id)
+            track_id = None if track_id is None else _checked_ids(track_id, len(score))
+        vars(self).update(xyxy=xyxy, score=score, class_id=class_id, track_id=track_id)
         vars(self).update(_candidate=_candidate, _candidates=_candidates, _names=_names, _frame=_frame)
 
     def clipped(self) -> Self:
@@ -135,6 +140,8 @@ class Detections(_Result):
             "score": self.score.astype(float).round(7).tolist(),
         }
         columns |= {"x1": x1, "y1": y1, "x2": x2, "y2": y2}
+        if self.track_id is not None:
+            columns["track_id"] = self.track_id.tolist()
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def to_supervision(self) -> Any:
@@ -144,8 +151,8 @@ class Detections(_Result):
         import supervision
 
         own = self[:]  # a copy of the columns, which supervision may change in place
-        names = np.array(own.name, str)
-        return supervision.Detections(own.xyxy, confidence=own.score, class_id=own.class_id, data={"class_name": names})
+        data: Any = {"class_name": np.array(own.name, str)}
+        return supervision.Detections(own.xyxy, None, own.score, own.class_id, own.track_id, data)
 
     def crops(self) -> list[Pixels]:
         """A copy of each box's part of `image`."""
@@ -160,6 +167,8 @@ class Detections(_Result):
             warn(f"only the best {limits.DRAWN_BOXES:,} boxes of a picture are drawn; raise the threshold")
         shown = self[np.argsort(-self.score, kind="stable")[: limits.DRAWN_BOXES]].clipped()
         notes = [f"{score:.0%}" for score in shown.score]
+        if shown.track_id is not None:
+            notes = [note if id_ < 0 else f"#{id_} {note}" for id_, note in zip(shown.track_id, notes, strict=True)]
         names = shown.name if labels else None
         return draw_boxes(self.image, shown.xyxy, shown.class_id.tolist(), names, notes, thickness, font_size)
 
@@ -197,6 +206,13 @@ def _checked_columns(
     return boxes, scores, classes.astype(np.int64)
 
 
+def _checked_ids(track_id: ArrayLike, count: int) -> NDArray[np.int64]:
+    ids = np.asarray(track_id)
+    if ids.shape != (count,) or (count and ids.dtype.kind not in "iu"):
+        raise DarknetError(f"track_id must have a whole number for each of the {count} boxes")
+    return ids.astype(np.int64)
+
+
 # The functions below are for the package itself. They keep the public classes down to what users need.
 
 
@@ -229,6 +245,10 @@ def classifications_from(probabilities: Floats, frame: Frame, names: Sequence[st
 def with_rows(found: Detections, xyxy: Floats, score: Floats, class_id: NDArray[np.int64]) -> Detections:
     """Other detections in the same picture, which no single pass of the network gave."""
     return replace(found, xyxy=xyxy, score=score, class_id=class_id, _candidate=np.arange(len(score)), _candidates=None)
+
+
+def with_track_ids(found: Detections, track_id: NDArray[np.int64]) -> Detections:
+    return replace(found, track_id=track_id)
 
 
 def frame_of(result: Detections | Classifications) -> Frame:

@@ -1,0 +1,54 @@
+"""Lasting ids for the objects of a video, from the library `trackers`. C Darknet has nothing like it.
+
+The method is ByteTrack (Zhang and others, 2022): a Kalman filter predicts where each known object is now, and the new
+boxes are matched to those places by their overlap. It looks at neither pixels nor classes.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..base.extras import require
+from ..media.pictures import Frame
+from ..media.video.playback import USUAL_RATE
+from .results import Detections, frame_of, with_track_ids
+
+_PATIENCE_SECONDS, _PATIENCE_FRAMES = 1, 3  # a lost object keeps its id for the longer of these
+
+
+def tracked(results: Iterable[Detections]) -> Iterator[Detections]:
+    """The results with their `track_id`. Each video starts afresh, and a run of pictures counts as one video."""
+    require("track", "tracking")
+    return _tracked(results)
+
+
+def _tracked(results: Iterable[Detections]) -> Iterator[Detections]:
+    tracker, video = None, None
+    for found in results:
+        frame = frame_of(found)
+        this_video = None if frame.number is None else frame.item
+        if tracker is None or this_video != video:
+            tracker, video = _new_tracker(frame), this_video
+        # A box has a row for each of its classes, and they are all one object.
+        _, best_rows, box_of_row = np.unique(found.xyxy, axis=0, return_index=True, return_inverse=True)
+        boxes = found[best_rows].to_supervision()
+        boxes.data["box"] = np.arange(len(best_rows))
+        matched = tracker.update(boxes, timestamp=frame.time if frame.is_live else None)
+        ids = np.full(len(best_rows), -1, np.int64)
+        if len(matched):
+            ids[matched.data["box"]] = matched.tracker_id
+        yield with_track_ids(found, ids[box_of_row.ravel()])
+
+
+def _new_tracker(frame: Frame) -> Any:
+    """Its own thresholds are off. They would leave a box that the detector was told to keep without an id."""
+    from trackers import ByteTrackTracker
+
+    rate = frame.rate or USUAL_RATE
+    return ByteTrackTracker(
+        lost_track_buffer=round(30 * max(_PATIENCE_SECONDS, _PATIENCE_FRAMES / rate)),  # in thirtieths of a second
+        frame_rate=rate,
+        track_activation_threshold=0,
+        high_conf_det_threshold=0,
+    )

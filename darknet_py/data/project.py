@@ -76,7 +76,7 @@ def create_project(
 
 
 def _read_folder(folder: Path, classes: int, report: Report) -> LabelledPictures:
-    pictures = with_suffixes(files_under(folder), PICTURE_SUFFIXES, folder)
+    pictures = list(map(Path, with_suffixes(files_under(folder), PICTURE_SUFFIXES, folder)))
     if len(pictures) < 2:
         raise DarknetError(f"{folder}: expected a folder of labelled pictures, at least two, but found {len(pictures)}")
     report_bad_pictures(pictures, folder, report)

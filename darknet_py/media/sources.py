@@ -20,7 +20,7 @@ import PIL.Image
 from ..base.errors import DarknetError, Report, warn
 from ..base.extras import explaining_a_slim_install
 from ..formats.files import StrPath, as_path
-from ..formats.folders import files_matching, files_under, with_suffixes
+from ..formats.folders import files_matching, files_under, suffix_of, with_suffixes
 from ..formats.lists import URL, read_list
 from ..formats.sniff import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from .pictures import Frame, Picture, as_frame
@@ -30,6 +30,7 @@ from .video.playback import EVERY_FRAME, Live, Playback
 T = TypeVar("T")
 Source = Picture | int | Live | Iterable["Source"]
 Item = Picture | Live  # with any path as a Path
+Named = str | Live  # an item as a long run keeps it: a file's path as a string, which takes less memory
 OnError = Callable[[DarknetError], object]
 
 
@@ -44,8 +45,8 @@ def _handing_errors_to(on_error: OnError | None) -> Iterator[None]:
         on_error(error)
 
 
-def is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES
+def is_video(path: str | Path) -> bool:
+    return suffix_of(path) in VIDEO_SUFFIXES
 
 
 def is_at_hand(source: Source) -> bool:
@@ -64,7 +65,7 @@ def expand(source: Source, on_error: OnError | None) -> Iterator[Item]:
             yield from expand(each, on_error)
     else:
         with _handing_errors_to(on_error):
-            yield from _expand_name(source)
+            yield from map(as_item, named_by(source))
 
 
 def frames_of(
@@ -127,8 +128,12 @@ def _frame_or_error(picture: Picture, channels: int, item: int) -> Frame | Darkn
         return error
 
 
-def _expand_name(source: object) -> Iterable[Item]:
-    """The items that a path, a glob, a camera's index or a URL stands for."""
+def as_item(named: Named) -> Path | Live:
+    return Path(named) if isinstance(named, str) else named
+
+
+def named_by(source: object) -> Iterable[Named]:
+    """The files, camera or streams that a path, a glob, a camera's index or a URL stands for."""
     if type(source) is int or (isinstance(source, str) and URL.match(source)):
         return [Live(source)]
     if not isinstance(source, str | os.PathLike):
@@ -142,7 +147,7 @@ def _expand_name(source: object) -> Iterable[Item]:
     if os.path.isdir(path):
         return _media_among(files_under(path), path, "this folder has no pictures or videos")
     if os.path.exists(path):
-        return _items_in_list(path) if path.suffix.lower() == ".txt" else [path]
+        return _items_in_list(path) if path.suffix.lower() == ".txt" else [str(path)]
     if isinstance(source, str) and re.fullmatch(r"[0-9]{1,3}", source):
         return [Live(int(source))]
     if re.search(r"[*?[]", str(path)):
@@ -150,16 +155,16 @@ def _expand_name(source: object) -> Iterable[Item]:
     raise DarknetError(f"{path}: no such file or folder")
 
 
-def _media_among(files: Iterable[Path], origin: Path, if_none: str) -> list[Path]:
+def _media_among(files: Iterable[str], origin: Path, if_none: str) -> list[str]:
     """The pictures and videos among the files, sorted. If there are none, `if_none` is the error's message."""
     if found := with_suffixes(files, PICTURE_SUFFIXES | VIDEO_SUFFIXES, origin):
         return found
     raise DarknetError(f"{origin}: {if_none}")
 
 
-def _items_in_list(path: Path) -> Iterator[Item]:
+def _items_in_list(path: Path) -> Iterator[Named]:
     """The paths and URLs in a .txt list, which has one on each line."""
     listed = read_list(path, report := Report())
     for problem in report.problems:  # the missing picture has its own error, which need not stop the others
         warn(str(problem))
-    return (Live(item) if isinstance(item, str) else item for item in listed)
+    return (Live(item) if isinstance(item, str) else str(item) for item in listed)

@@ -75,10 +75,17 @@ def frames_of(
 
     If the source is files or folders, the next `ahead` frames are decoded while the caller works on this one.
     """
-    jobs = _decoding_jobs(source, channels, playback)
     names = source if isinstance(source, list | tuple) else [source]
     are_files = all(isinstance(name, str | os.PathLike) and os.path.exists(name) for name in names)
-    for outcome in done_ahead(jobs, ahead) if are_files else (job() for job in jobs):
+    yield from frames_of_items(_items_or_errors(source), channels, on_error, ahead if are_files else 0, playback)
+
+
+def frames_of_items(
+    items: Iterable[Item | DarknetError], channels: int, on_error: OnError | None, ahead: int, playback: Playback
+) -> Iterator[Frame]:
+    """The same for a source that is expanded already. With an `ahead` of 0, nothing is read before it is asked for."""
+    jobs = _decoding_jobs(items, channels, playback)
+    for outcome in done_ahead(jobs, ahead) if ahead else (job() for job in jobs):
         if isinstance(outcome, Frame):
             yield outcome
         else:
@@ -91,23 +98,32 @@ def frames_of_pictures(paths: Iterable[StrPath], channels: int, ahead: int = 1) 
     return done_ahead((partial(as_frame, path, channels) for path in paths), ahead)
 
 
-def _decoding_jobs(source: Source, channels: int, playback: Playback) -> Iterator[Callable[[], Frame | DarknetError]]:
+def _items_or_errors(source: Source) -> Iterator[Item | DarknetError]:
+    errors: list[DarknetError] = []
+    for item in expand(source, errors.append):
+        yield from errors
+        errors.clear()
+        yield item
+    yield from errors
+
+
+def _decoding_jobs(
+    items: Iterable[Item | DarknetError], channels: int, playback: Playback
+) -> Iterator[Callable[[], Frame | DarknetError]]:
     """A function for each frame. An error is a result too, so that the caller meets it in order and in its own thread.
 
     Pictures can be decoded in any order, so the function does that. A video's frames are decoded here.
     """
-    errors: list[DarknetError] = []
-    for index, item in enumerate(expand(source, errors.append)):
-        yield from map(_giving, errors)
-        errors.clear()
-        if isinstance(item, Live) or (isinstance(item, Path) and is_video(item)):
-            with _handing_errors_to(errors.append):
+    for index, item in enumerate(items):
+        if isinstance(item, DarknetError):
+            yield _giving(item)
+        elif isinstance(item, Live) or (isinstance(item, Path) and is_video(item)):
+            try:
                 yield from (_giving(replace(frame, item=index)) for frame in _read_video(item, channels, playback))
+            except DarknetError as error:
+                yield _giving(error)
         else:
             yield partial(_frame_or_error, item, channels, index)
-        yield from map(_giving, errors)
-        errors.clear()
-    yield from map(_giving, errors)
 
 
 def _read_video(item: Path | Live, channels: int, playback: Playback) -> Iterator[Frame]:

@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-import filelock
 from torch import Tensor
 
-from ..base.errors import DarknetError, warn
+from ..base.errors import warn
 from ..formats.atomic import atomic, remove_abandoned
 from ..formats.files import sha256_of, translating_os_errors
+from ..formats.locks import locked
 from ..model.weights_file import write_weights
 from ..network.network import Network, layer_arrays
 from .state import Counters, TrainingState, state_paths, write_state
@@ -50,26 +50,15 @@ class Checkpoints:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Check that the folder can be written before hours are spent, and keep other runs of this name out of it.
-
-        The lock is the operating system's, which lets go of it when a process is killed.
-        """
-        lock = filelock.FileLock(self.folder / f".{self.name}.lock")
+        """Check that the folder can be written before hours are spent, and keep other runs of this name out of it."""
         with translating_os_errors(self.folder, "write"):
             self.folder.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryFile(dir=self.folder):
                 pass
             remove_abandoned(self.folder)
-            try:
-                lock.acquire(blocking=False)
-            except filelock.Timeout:
-                raise DarknetError(
-                    f"another run is writing {self.path('*')}; stop it, rename the cfg, or use --backup for another"
-                ) from None
-        try:
+        if_taken = f"another run is writing {self.path('*')}; stop it, rename the cfg, or use --backup for another"
+        with locked(self.folder / self.name, if_taken):
             yield
-        finally:
-            lock.release()
 
     def prepare(self, start: Path | None, iteration: int, counters: Counters) -> None:
         """Protect what an earlier run left in the folder.

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..base.errors import muting
 from ..base.machine import keep_freed_memory
 from ..base.ranks import rank
 from ..base.shell import command_line
@@ -76,13 +77,18 @@ def train(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
 @click.option("--thresh", type=options.FRACTION, default=0.25, show_default=True, help="For the TP, FP and F1 lines.")
 @click.option("--json", metavar="FILE", help="Write the detections as COCO results, for pycocotools.")
 @options.inference
-def map_(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
+def map_(data: str, cfg: str, weights: str | None, json: str | None, **settings: Any) -> None:
     """Score a model on the valid list of a .data file, as C's `detector map` does."""
     from ..evaluation.evaluate import evaluate
+    from ..predict.team import joining_a_team
 
-    with console.counting_pictures() as count:
-        result = evaluate(data, cfg, weights, on_picture=count, **settings)
-    console.say(str(result))
+    with joining_a_team() as team, console.counting_pictures() as count:
+        settings["device"] = team.device(settings["device"], settings["engine"])
+        with muting(not team.is_first):
+            json = json if team.is_first else None
+            result = evaluate(data, cfg, weights, json=json, on_picture=count, **settings)
+    if team.is_first:
+        console.say(str(result))
 
 
 @click.command()

@@ -13,7 +13,8 @@ from ..model.graph import Graph
 from ..model.model import Model
 from ..predict.options import DetectionOptions
 from ..predict.pipeline import ClassificationPipeline, DetectionPipeline, Pipeline
-from ..predict.results import in_c_order, relative_boxes
+from ..predict.results import in_c_order, relative_boxes, without_pixels
+from ..predict.team import current_team
 from .accuracy import Accuracy
 from .average_precision import AveragePrecision, Evaluation
 
@@ -76,7 +77,9 @@ class ClassificationScorer:
 
 def _results(pipeline: Pipeline[Any], pictures: Sequence[str], watch: OnPicture | None) -> Iterator[Any]:
     """The pipeline's result for each picture, which `watch` sees first."""
-    for result in pipeline.stream_pictures(pictures):
+    team = current_team()
+    results = pipeline.stream_pictures(team.share(pictures))
+    for result in results if team.size == 1 else team.in_turn(map(without_pixels, results)):
         if watch:
             watch(result, len(pictures))
         yield result

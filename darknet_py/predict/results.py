@@ -251,6 +251,16 @@ def with_track_ids(found: Detections, track_id: NDArray[np.int64]) -> Detections
     return replace(found, track_id=track_id)
 
 
+def with_image(found: Detections, image: Pixels) -> Detections:
+    return replace(found, _frame=replace(found._frame, image=image))
+
+
+def without_pixels(result: Any) -> Any:
+    """A result that is light enough to send to another process. Its picture has a size, and no channels."""
+    empty = result.image[..., :0]
+    return replace(result, _frame=replace(result._frame, image=empty, pixels=empty))
+
+
 def frame_of(result: Detections | Classifications) -> Frame:
     return result._frame
 

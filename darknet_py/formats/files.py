@@ -4,10 +4,10 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, TextIO
 
 import chardet
 
@@ -113,3 +113,13 @@ def locate(written: str, *folders: Path) -> Path:
 def sha256_of(path: Path) -> str:
     with translating_os_errors(path), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def closing_quietly(file: TextIO) -> Iterator[TextIO]:
+    """For a file that is flushed after each write. Closing can only fail as such a write has, which is reported."""
+    try:
+        yield file
+    finally:
+        with suppress(OSError):
+            file.close()

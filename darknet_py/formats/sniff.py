@@ -39,6 +39,7 @@ class FileKind(Enum):
     LINKED = "a tree or map file"
     LABELS = "a label file"
     LOG = "a training log"
+    RUN = "the settings of a run"
     PICTURE = "a picture"
     HTML = "an HTML page"
     LFS = "a Git LFS pointer"

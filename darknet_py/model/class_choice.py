@@ -18,6 +18,12 @@ def class_numbers(chosen: ClassKey | Iterable[ClassKey], names: Sequence[str]) -
     return tuple(dict.fromkeys(number for key in keys for number in _numbers_of(key, names)))
 
 
+def typed_class_numbers(texts: Iterable[str], names: Sequence[str]) -> tuple[int, ...]:
+    """The same for lists as they are typed, such as "cat, dog". A name may itself have a comma, if it stands alone."""
+    keys = [key.strip() for text in texts for key in ([text] if text in names else text.split(","))]
+    return class_numbers(filter(None, keys), names)
+
+
 def _numbers_of(key: object, names: Sequence[str]) -> list[int]:
     """Several classes may share a name. In a string a name wins over a number, since some models detect digits."""
     if isinstance(key, str):

@@ -1,11 +1,13 @@
 """Where the test data is, and small models that tests build for themselves."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -168,3 +170,14 @@ def fixed_boxes(*rows):
     write(Path("fixed.names"), "cat\ndog\n0\n")
     floats = [*np.ravel(biases), *np.zeros(outputs * 8 * 8 * 3)]
     return write(Path("fixed.cfg"), cfg), write(Path("fixed.weights"), weights_bytes(floats))
+
+
+def write_pictures(*names):
+    """A picture of noise, 64 by 48, under each name."""
+    for seed, name in enumerate(names):
+        write(Path(name), cv2.imencode(Path(name).suffix, noise(seed=seed))[1].tobytes())
+    return names
+
+
+def json_lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]

@@ -1,24 +1,31 @@
-"""Results as lines for people and as entries of a JSON list."""
+"""Results as lines for people, as entries of a JSON list, and as rows."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from ..formats.rows import Row
 from ..predict.results import Classifications, Detections, frame_of
 from .console import counted
 
 Entry = dict[str, Any]
 
 
+def is_shown(name: str) -> bool:
+    """C leaves out the classes whose names start with dont_show (get_actual_detections)."""
+    return not name.startswith("dont_show")
+
+
 def shown(found: Detections) -> Detections:
-    """Drop the classes whose names start with dont_show, as C does (get_actual_detections)."""
-    return found[np.array([not name.startswith("dont_show") for name in found.name], bool)]
+    return found[np.array(list(map(is_shown, found.name)), bool)]
 
 
 def detection_lines(found: Detections) -> Iterator[str]:
     yield f"{_title(found)}: {counted(len(found), 'object')}"
     labels = [f"{name} {score:.0%}" for name, score in zip(found.name, found.score, strict=True)]
+    if found.track_id is not None:
+        labels = [text if id_ < 0 else f"{text} #{id_}" for text, id_ in zip(labels, found.track_id, strict=True)]
     column = max(map(len, labels), default=0)
     for label, (left, top, right, bottom) in zip(labels, found.xyxy.tolist(), strict=True):
         box = f"left {left:z4.0f}  top {top:z4.0f}  width {right - left:4.0f}  height {bottom - top:4.0f}"
@@ -38,7 +45,15 @@ def detection_entry(found: Detections) -> Entry:
         scored | {"relative_coordinates": dict(zip(("center_x", "center_y", "width", "height"), box, strict=True))}
         for scored, box in zip(_scored(found), boxes.tolist(), strict=True)
     ]
+    if found.track_id is not None:
+        objects = [each | {"track_id": id_} for each, id_ in zip(objects, found.track_id.tolist(), strict=True)]
     return _about(found) | {"objects": objects}
+
+
+def detection_row(found: Detections) -> Row:
+    (width, height), time = frame_of(found).size, None if found.time is None else round(found.time, 6)
+    about = {"source": found.source, "frame": found.frame, "time": time, "width": width, "height": height}
+    return about | {"objects": found.to_dicts()}
 
 
 def classification_entry(ranked: Classifications) -> Entry:

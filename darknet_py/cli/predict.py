@@ -1,4 +1,4 @@
-"""The commands `detect`, `classify` and `demo`."""
+"""The commands `classify` and `demo`."""
 
 from pathlib import Path
 from typing import Any
@@ -8,65 +8,10 @@ import click
 from ..base.types import Size
 from ..engines.options import InferenceOptions
 from ..model.model import open_trained_model
-from ..predict.options import DetectionOptions
 from . import console, options
-from .c_style.commands import WithCFlags
+from .detect import detect
 
 _DEMO = Path(__file__).parent.parent / "_demo"
-_FITS = {  # a model that was trained the other way finds less, and nothing else would show why
-    "stretch": "pictures are stretched to {}x{}; --letterbox keeps their proportions",
-    "letterbox": "pictures are letterboxed to {}x{}",
-}
-
-
-@click.command(cls=WithCFlags)
-@options.model_and_sources
-@options.names
-@click.option("--thresh", type=options.FRACTION, default=0.25, show_default=True, help="The score to exceed.")
-@click.option(
-    "--nms", type=options.FRACTION, default=0.45, show_default=True, help="The overlap that suppresses; 0 is off."
-)
-@click.option("--hier", type=options.FRACTION, help="Descend a WordTree while the path stays above this.")
-@options.json
-@click.option("--out", metavar="DIR", help="Where annotated pictures and video go.  [default: predictions]")
-@click.option("--no-save", is_flag=True, help="Write no pictures or video.")
-@options.inference
-def detect(
-    cfg: str,
-    weights: str | None,
-    sources: tuple[str, ...],
-    names: str | None,
-    size: Size | None,
-    thresh: float,
-    nms: float,
-    hier: float | None,
-    json_file: str | None,
-    out: str | None,
-    no_save: bool,
-    **inference: Any,
-) -> None:
-    """Find objects in pictures, folders, globs, .txt lists, videos, cameras (0, 1, ...) and stream URLs."""
-    if out is not None and no_save:
-        raise click.UsageError("give --out or --no-save, not both")
-    from ..predict.pipeline import DetectionPipeline
-    from .annotating import Annotator
-    from .job import Job
-    from .layouts import detection_entry, detection_lines, shown
-
-    folder = None if no_save else out or "predictions"
-    job = Job(sources, json_file, protected=[cfg, weights, names], out=folder)
-    detector = DetectionPipeline(
-        open_trained_model(cfg, weights, size),
-        names,
-        InferenceOptions(**inference),
-        DetectionOptions(thresh=thresh, nms=nms, hier=hier),
-    )
-    console.note(_FITS[detector.fit].format(*detector.graph.size))
-    with job:
-        annotator = job.enter(Annotator(job, folder, saves_live=out is not None))
-        for found in map(shown, job.results(detector)):
-            job.report(detection_lines(found), detection_entry(found))
-            annotator.save(found)
 
 
 @click.command()
@@ -87,14 +32,15 @@ def classify(
 ) -> None:
     """Give the likeliest classes of each picture. Sources are as for detect."""
     from ..predict.pipeline import ClassificationPipeline
+    from .items import Items
     from .job import Job
     from .layouts import classification_entry, classification_lines
 
-    job = Job(sources, json_file, protected=[cfg, weights, names])
+    items = Items(sources, [cfg, weights, names])
     classifier = ClassificationPipeline(open_trained_model(cfg, weights, size), names, InferenceOptions(**inference))
-    with job:
-        for ranked in job.results(classifier):
-            job.report(classification_lines(ranked[:top]), classification_entry(ranked[:top]))
+    with Job(items, json_file) as job:
+        for ranked in job.with_progress(classifier.stream_frames(job.frames(classifier, items.all)), items.all):
+            job.report("\n".join(classification_lines(ranked[:top])), classification_entry(ranked[:top]))
 
 
 @click.command()

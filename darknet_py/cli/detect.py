@@ -1,0 +1,106 @@
+"""The command `detect`: its options. The work is in detecting.py, which `--help` need not import."""
+
+import re
+from dataclasses import fields
+from typing import Any
+
+import click
+
+from ..base.errors import muting
+from ..base.types import Size
+from ..engines.options import InferenceOptions
+from ..formats.prelabels import LABEL_FORMATS
+from ..model.model import open_trained_model
+from ..predict.options import DetectionOptions, Tile
+from . import options
+from .c_style.commands import WithCFlags
+from .request import Request
+
+
+def _read_class_thresh(text: str) -> tuple[str, float]:
+    if not (match := re.fullmatch(r"(.+)=\s*([0-9]*\.?[0-9]+)\s*", text)):
+        raise ValueError(f"{text!r} is not a class and its threshold, such as person=0.6")
+    return match[1].strip(), float(match[2])
+
+
+def _read_tile(text: str) -> Tile:
+    return "auto" if text == "auto" else options.read_size(text)
+
+
+def _read_shard(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)) or int(match[1]) >= int(match[2]):
+        raise ValueError(f"{text!r} is not a shard such as 0/4; they count from 0, so the last of 4 is 3/4")
+    return int(match[1]), int(match[2])
+
+
+def _share(flag: str, default: float, text: str) -> Any:
+    return click.option(flag, type=options.FRACTION, metavar="F", default=default, show_default=True, help=text)
+
+
+_finding = options.together(
+    _share("--thresh", 0.25, "The score to exceed."),
+    _share("--nms", 0.45, "The overlap that suppresses; 0 is off."),
+    click.option(
+        "--hier", type=options.FRACTION, metavar="F", help="Descend a WordTree while the path stays above this."
+    ),
+    click.option("--classes", multiple=True, metavar="A,B", help="Keep only these, by name or number."),
+    click.option(
+        "--class-thresh", multiple=True, type=_read_class_thresh, metavar="NAME=T", help="A class's own threshold."
+    ),
+    click.option("--agnostic-nms", is_flag=True, help="Let boxes of different classes suppress each other."),
+    click.option("--tile", type=_read_tile, metavar="WxH|auto", help="Also look at a large picture in tiles."),
+    _share("--overlap", 0.2, "The share of their sides that tiles have in common."),
+)
+_video = options.together(
+    click.option("--track", is_flag=True, help="Give each object a lasting id."),
+    click.option("--every", type=click.IntRange(min=1), default=1, metavar="N", help="Take one in N frames of video."),
+    click.option("--latest", is_flag=True, help="Skip to the newest frame of a camera or a stream."),
+    click.option("--reconnect", is_flag=True, help="Wait for a camera or a stream that has dropped."),
+)
+_outputs = options.together(
+    click.option("--out", metavar="DIR", help="Where annotated pictures and video go.  [default: predictions]"),
+    click.option("--no-save", is_flag=True, help="Write no annotated pictures or video."),
+    click.option("--quiet", is_flag=True, help="Print no lines for each picture."),
+    options.json,
+    click.option("--jsonl", metavar="FILE", help="Write a line of JSON for each picture; - is stdout."),
+    click.option("--csv", metavar="FILE", help="Write a row for each object; - is stdout."),
+    click.option("--save-labels", metavar="DIR", help="Write labels to correct. None is ever replaced."),
+    click.option("--label-format", type=click.Choice(list(LABEL_FORMATS)), help="Their format.  [default: yolo]"),
+    click.option("--save-crops", metavar="DIR", help="Write each object's picture, in a folder for its class."),
+    click.option("--blur", multiple=True, metavar="A,B", help="Blur these classes in all that is saved."),
+)
+_batches = options.together(
+    click.option("--resume", is_flag=True, help="Skip what the --jsonl file holds already."),
+    click.option("--shard", type=_read_shard, metavar="I/N", help="Do part I, from 0, of N parts of the sources."),
+)
+
+
+@click.command(cls=WithCFlags)
+@options.model_and_sources
+@options.names
+@_finding
+@_video
+@_outputs
+@_batches
+@options.inference
+def detect(
+    cfg: str, weights: str | None, sources: tuple[str, ...], names: str | None, size: Size | None, **given: Any
+) -> None:
+    """Find objects in pictures, folders, globs, .txt lists, videos, cameras (0, 1, ...) and stream URLs."""
+
+    def options_of(kind: Any) -> dict[str, Any]:
+        return {field.name: given[field.name] for field in fields(kind) if field.name in given}
+
+    request = Request(**options_of(Request))
+    from ..predict.team import joining_a_team
+    from .detecting import run_detect
+    from .items import Items
+
+    with joining_a_team() as team:
+        given["device"] = team.device(given["device"], given["engine"])
+        given |= {"classes": given["classes"] or None, "class_thresh": dict(given["class_thresh"])}
+        with muting(not team.is_first):
+            items = Items(sources, [cfg, weights, names], [request.folder, request.save_crops], request.save_labels)
+            model = open_trained_model(cfg, weights, size)
+        detection = DetectionOptions(**options_of(DetectionOptions), hints_at_tiles=team.is_first)
+        run_detect(team, items, model, names, InferenceOptions(**options_of(InferenceOptions)), detection, request)

@@ -1,0 +1,100 @@
+"""What makes two runs of `detect` the same run, and what is left for the second to do."""
+
+import hashlib
+import json
+import os
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..base.errors import DarknetError
+from ..engines.options import InferenceOptions
+from ..formats.journal import Journal, Settings
+from ..media.sources import Named
+from ..model.model import Model
+from ..predict.options import DetectionOptions
+from ..predict.pipeline import DetectionPipeline
+from .items import Items
+from .request import Request
+
+
+class Remainder(NamedTuple):
+    items: Sequence[Named]
+    last_frame: int = -1  # of the first item, if that is a video whose rows reach this far already
+
+
+def settings_of(
+    model: Model,
+    detector: DetectionPipeline,
+    inference: InferenceOptions,
+    detection: DetectionOptions,
+    request: Request,
+    items: Items,
+) -> Settings:
+    """All that changes a row or a saved file. The engine and the device do not, so a run may go on elsewhere."""
+    source, nms = model.graph.source, detector.nms_options
+    assert model.weights.content
+    return {
+        "the cfg": _digest([str(text).split() for text in (source.text, *source.linked.values())]),
+        "the weights": model.weights.content.sha256,
+        "the class names": _digest(detector.names),
+        "--size": "{}x{}".format(*detector.graph.size),
+        "--letterbox": nms.letterbox,
+        "--precision": inference.precision,
+        "--calibrate": inference.calibrate,
+        "--thresh": nms.thresh,
+        "--nms": nms.nms,
+        "--hier": detection.hier,
+        "--classes": nms.classes and sorted(nms.classes),
+        "--class-thresh": nms.class_thresh or None,
+        "--agnostic-nms": nms.is_agnostic or None,
+        "--tile": detection.tile,
+        "--overlap": detection.tile and detection.overlap,
+        "--every": request.every,
+        "--track": request.track or None,
+        "--out": request.folder and os.path.normpath(request.folder),
+        "--save-crops": request.save_crops and os.path.normpath(request.save_crops),
+        "--save-labels": request.save_labels and os.path.normpath(request.save_labels),
+        "--label-format": request.save_labels and (request.label_format or "yolo"),
+        "--blur": sorted(request.blur) or None,
+        "--shard": request.shard and "{}/{}".format(*request.shard),
+        # One more file would move all that follow it to another shard.
+        "the sources to shard": request.shard and sum(_number(str(items.name(file))) for file in items.files),
+    }
+
+
+def remainder(items: Sequence[Named], journal: Journal) -> Remainder:
+    """The items that have no row yet. A video that may be unfinished comes first, so that only the last ever is."""
+    done, last = Counter[int](), None
+    for last in journal.rows():
+        done[_key(last["source"])] += not last["frame"]  # a source may be given twice
+    unfinished = None if last is None or last["frame"] is None or journal.was_finished else _key(last["source"])
+    first, rest, matches = [], [], 0
+    for item in items:
+        if done[key := _key(str(item))] > 0:
+            done[key] -= 1
+            matches += 1
+            if key == unfinished and not done[key]:
+                first.append(item)
+        else:
+            rest.append(item)
+    if last and not matches and journal.folder != os.getcwd():
+        raise DarknetError(
+            f"{journal.path} has none of these sources; its paths are from {journal.folder}, so go there"
+        )
+    return Remainder(first + rest, last["frame"] if last and first else -1)
+
+
+def _key(source: str) -> int:
+    """It is the same for each spelling of a path, and far smaller."""
+    return hash(os.path.abspath(source))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def _number(name: str) -> int:
+    """Their sum stands for a set of names, in whatever order."""
+    return zlib.crc32(os.fsencode(name))

@@ -1,0 +1,137 @@
+"""Labels, crops and blurring. The boxes of `fixed_boxes` in a 64x48 picture are worked out by hand."""
+
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import cv2
+import numpy as np
+import pytest
+from support import fixed_boxes, noise, write, write_pictures
+from videos import read_by_opencv, write_video
+
+# A cat that may also be a dog, from (16, 12) to (48, 36), and a "0" that reaches past the picture.
+BOXES = (0.5, 0.9, 0.4, 0.01), (1.5, 0.01, 0.01, 0.7)
+
+
+@pytest.fixture
+def detect(cli):
+    return lambda *arguments, **options: cli("detect", *fixed_boxes(*BOXES), *arguments, **options)
+
+
+def files_in(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file())
+
+
+def test_yolo_labels_are_clipped_and_have_one_class_for_a_box(detect):
+    write_pictures("in/a.png", "in/sub/b.c.png")
+    detect("in", "--save-labels", "labels")
+    assert files_in("labels") == ["a.txt", "obj.names", "sub/b.c.txt"]
+    assert np.loadtxt("labels/a.txt").tolist() == [[0, 0.5, 0.5, 0.5, 0.5], [2, 0.5, 0.5, 1, 1]]
+    assert Path("labels/obj.names").read_text() == "cat\ndog\n0\n"
+
+
+def test_a_picture_with_no_objects_gets_an_empty_label(detect):
+    detect(*write_pictures("a.png"), "--save-labels", ".", "--thresh", 0.99)
+    assert Path("a.txt").read_text() == ""
+
+
+def test_voc_labels(detect):
+    write(Path("odd.names"), "<cat> & é\ndog\n0")
+    detect(*write_pictures("a.png"), "--save-labels", "labels", "--label-format", "voc", "--names", "odd.names")
+    root = ElementTree.parse("labels/a.xml")
+    assert [root.findtext(path) for path in ("filename", "size/width", "size/height")] == ["a.png", "64", "48"]
+    objects = [
+        (each.findtext("name"), [int(side.text) for side in each.find("bndbox")]) for each in root.iter("object")
+    ]
+    assert objects == [("<cat> & é", [17, 13, 48, 36]), ("0", [1, 1, 64, 48])]
+
+
+def test_coco_labels(detect):
+    write_pictures("in/a.png", "in/sub/b.png")
+    detect("in", "--save-labels", "labels", "--label-format", "coco")
+    coco = json.loads(Path("labels/annotations.json").read_text())
+    assert coco["categories"] == [{"id": 1, "name": "cat"}, {"id": 2, "name": "dog"}, {"id": 3, "name": "0"}]
+    assert coco["images"][1] == {"id": 2, "file_name": "sub/b.png", "width": 64, "height": 48}
+    assert coco["annotations"][2:] == [
+        {"id": 3, "image_id": 2, "category_id": 1, "bbox": [16, 12, 32, 24], "area": 768, "iscrowd": 0},
+        {"id": 4, "image_id": 2, "category_id": 3, "bbox": [0, 0, 64, 48], "area": 3072, "iscrowd": 0},
+    ]
+
+
+@pytest.mark.parametrize(("form", "suffix"), [("yolo", "txt"), ("voc", "xml")])
+def test_a_label_that_is_there_is_never_replaced(form, suffix, detect):
+    write_pictures("in/a.png", "in/b.png")
+    corrected = write(Path(f"in/a.{suffix}"), "")
+    said = detect("in", "--save-labels", "in", "--label-format", form).stderr
+    assert "labelled 1 picture under in, and left the 1 that had labels" in said
+    assert corrected.read_text() == ""
+    assert Path(f"in/b.{suffix}").read_text()
+
+
+def test_a_coco_file_that_is_there_only_gains_new_pictures(detect):
+    old = {
+        "info": {"by": "someone"},
+        "categories": [{"id": 7, "name": "0"}],
+        "images": [{"id": 40, "file_name": "a.png"}],
+        "annotations": [{"id": 9, "image_id": 40, "category_id": 7, "bbox": [1, 2, 3, 4]}],
+    }
+    path = write(Path("labels/annotations.json"), json.dumps(old))
+    detect(*write_pictures("a.png", "b.png"), "--save-labels", "labels", "--label-format", "coco")
+    new = json.loads(path.read_text())
+    assert (new["info"], new["images"][0], new["annotations"][0]) == (old["info"], *old["images"], *old["annotations"])
+    assert [(each["id"], each["image_id"], each["category_id"]) for each in new["annotations"][1:]] == [
+        (10, 41, 8),
+        (11, 41, 7),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [("obj.names", "dog\ncat\n0", "has other classes"), ("annotations.json", "[1]", "is not a COCO file")],
+)
+def test_a_folder_of_other_labels_is_refused(name, content, message, detect):
+    path = write(Path("labels", name), content)
+    flags = "--save-labels", "labels", "--label-format", "coco"
+    assert message in detect(*write_pictures("a.png"), *flags, status=1).stderr
+    assert path.read_text() == content
+
+
+def test_two_pictures_cannot_share_a_label(detect):
+    said = detect(*write_pictures("a.png", "a.jpg"), "--save-labels", "labels", status=1).stderr
+    assert "would give a.png and a.jpg the same name" in said
+
+
+def test_a_videos_labels_come_with_their_frames_which_the_next_run_passes_over(detect):
+    Path("in").mkdir()
+    write_video("in/a.mp4", 3)
+    for _ in range(2):
+        assert "2 pictures in" in detect("in", "--save-labels", "in/labels", "--every", 2, "--no-save").stderr
+    assert files_in("in/labels") == ["a_000000.jpg", "a_000000.txt", "a_000002.jpg", "a_000002.txt", "obj.names"]
+
+
+def test_crops_go_into_a_folder_for_their_class_whatever_it_is_called(detect):
+    write(Path("odd.names"), "cat\n../dog\n..")
+    detect(*write_pictures("a.png"), "--save-crops", "crops", "--names", "odd.names", "--no-save")
+    assert files_in("crops") == ["_._dog/a_1.jpg", "__/a_1.jpg", "cat/a_1.jpg"]
+    assert cv2.imread("crops/cat/a_1.jpg").shape == pytest.approx((24, 32, 3), abs=2)
+
+
+def roughness(picture):
+    return np.abs(np.diff(picture.mean(axis=2))).mean()
+
+
+def test_blurring_covers_its_boxes_in_all_that_is_saved_and_nothing_else(detect):
+    sources = *write_pictures("a.png"), write_video("b.mp4", 1)
+    detect(*sources, "--blur", "cat", "--classes", "cat", "--save-crops", "crops", "--save-labels", "labels")
+    saved, inside = cv2.imread("predictions/a.png"), np.s_[12:36, 16:48]
+    others = read_by_opencv("predictions/b.mp4")[0][inside], cv2.imread("labels/b_000000.jpg")[inside]
+    for picture in (saved[inside], cv2.imread("crops/cat/a_1.jpg"), *others):
+        assert roughness(picture) < roughness(noise()) / 8
+    np.testing.assert_array_equal(saved[:11], noise()[:11])
+
+
+def test_a_class_is_blurred_even_if_it_is_not_among_those_to_report(detect):
+    row = json.loads(detect(*write_pictures("a.png"), "--blur", "cat", "--classes", "0", "--jsonl", "-").stdout)
+    assert [found["name"] for found in row["objects"]] == ["0"]
+    assert roughness(cv2.imread("predictions/a.png")[22:36, 16:48]) < roughness(noise()) / 8

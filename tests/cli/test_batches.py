@@ -1,0 +1,188 @@
+"""Long runs of `detect`: resuming, shards, and processes under torchrun."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from draw_shapes import write_data_set
+from support import DEMO, STORED, json_lines, start, torchrun, write, write_pictures
+from videos import read_by_opencv, write_video
+
+from darknet_py.formats.locks import locked
+
+ROWS = "--jsonl", "a.jsonl", "--csv", "a.csv"
+
+
+@pytest.fixture
+def detect(model, cli):
+    return lambda *arguments, **options: cli("detect", *model, *arguments, **options)
+
+
+def contents(*names):
+    return [Path(name).read_bytes() for name in names]
+
+
+def as_if_killed(whole_lines, torn=0):
+    lines = Path("a.jsonl").read_bytes().splitlines(keepends=True)
+    write(Path("a.jsonl"), b"".join(lines[:whole_lines]) + b"".join(lines[whole_lines:])[:torn])
+    run = Path("a.jsonl.run.json")
+    write(run, json.dumps(json.loads(run.read_text()) | {"is_finished": False}))
+
+
+@pytest.mark.parametrize("saving", [["--no-save"], []])
+def test_wherever_a_run_was_killed_resuming_gives_the_same_files(saving, detect):
+    sources = *write_pictures("a.png"), write_video("b.mp4", 3), "a.png", "b.mp4", *write_pictures("c.png")
+    arguments = *sources, *ROWS, *saving, "--resume"
+    detect(*arguments)
+    expected = contents("a.jsonl", "a.csv")
+    for done in range(10):
+        as_if_killed(done, torn=done % 2 * 30)
+        if done <= 8:  # the video's last row is the eighth, and the kill may have come before its file was closed
+            Path("predictions/b.mp4").unlink(missing_ok=True)
+        detect(*arguments)
+        assert contents("a.jsonl", "a.csv") == expected
+        assert saving or len(read_by_opencv("predictions/b.mp4")) == 3
+
+
+def test_a_real_kill_loses_and_doubles_nothing(model, detect):
+    names = write_pictures(*(f"in/{number:03}.png" for number in range(300)))
+    arguments = "in", *ROWS, "--resume", "--save-labels", "labels", "--label-format", "coco"
+    with start("detect", *model, *arguments) as process:
+        while "in/020.png" not in process.stdout.readline():
+            assert process.poll() is None
+        process.kill()
+    assert "resuming: " in detect(*arguments).stderr
+    rows = json_lines("a.jsonl")
+    assert [row["source"] for row in rows] == list(names)
+    assert len(Path("a.csv").read_text().splitlines()) == 1 + sum(len(row["objects"]) for row in rows)
+    assert len(json.loads(Path("labels/annotations.json").read_text())["images"]) == 300
+    assert len(list(Path("predictions").iterdir())) == 300
+
+
+def test_resuming_does_what_failed_or_is_new_however_the_paths_are_spelt(detect):
+    write_pictures("in/a.png", "in/c.png")
+    write(Path("in/b.png"), "not copied yet")
+    detect("in", *ROWS, status=1)
+    write_pictures("in/b.png", "in/d.png")
+    assert "2 of 4 sources are done" in detect(Path("in").absolute(), *ROWS, "--resume").stderr
+    assert [Path(row["source"]).stem for row in json_lines("a.jsonl")] == ["a", "c", "b", "d"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--thresh", "0.3"], "--thresh was 0.25, and is now 0.3"),
+        (["--size", "64x64"], "--size was 32x32"),
+        (["--classes", "1"], "--classes was not given"),
+        (["--tile", "32"], "--tile was not given"),
+        (["--shard", "0/2"], "--shard was not given"),
+        (["--names", "other.txt"], "the class names changed"),
+        (["--save-crops", "crops"], "--save-crops was not given"),
+    ],
+)
+def test_other_settings_are_refused(flags, message, detect):
+    detect(*write_pictures("a.png"), *ROWS)
+    write(Path("other.txt"), "a\nb")
+    before = contents("a.jsonl", "a.csv", "a.jsonl.run.json")
+    assert message in detect("a.png", *ROWS, "--resume", *flags, status=1).stderr
+    assert contents("a.jsonl", "a.csv", "a.jsonl.run.json") == before
+
+
+def test_another_model_is_refused(model, detect):
+    detect(*write_pictures("a.png"), *ROWS)
+    write(model[1], model[1].read_bytes()[:-4] + bytes(4))
+    assert "the weights changed" in detect("a.png", *ROWS, "--resume", status=1).stderr
+    write(model[0], model[0].read_text().replace("leaky", "relu"))
+    assert "the cfg changed" in detect("a.png", *ROWS, "--resume", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.jsonl.run.json", None, "is missing"),
+        ("a.jsonl.run.json", '{"version": 1', "is damaged"),
+        ("a.jsonl.run.json", '{"version": 2}', "from a later darknet-py"),
+        ("a.jsonl", '\n{"source": "a.png"}\n', "a.jsonl:2: this is not a line"),
+    ],
+)
+def test_a_run_that_cannot_be_trusted_is_refused_and_left_alone(name, content, message, detect):
+    detect(*write_pictures("a.png"), *ROWS)
+    Path(name).unlink() if content is None else write(Path(name), content)
+    before = contents("a.jsonl", "a.csv")
+    assert message in detect("a.png", *ROWS, "--resume", status=1).stderr
+    assert contents("a.jsonl", "a.csv") == before
+
+
+def test_rows_whose_paths_are_from_another_folder_are_not_doubled(detect, monkeypatch):
+    detect(*write_pictures("in/a.png"), "--jsonl", "a.jsonl", "--no-save")
+    monkeypatch.chdir("in")
+    assert "so go there" in detect("a.png", "--jsonl", "../a.jsonl", "--no-save", "--resume", status=1).stderr
+
+
+def test_a_forgotten_resume_keeps_the_unfinished_run(detect):
+    detect(*write_pictures("a.png", "b.png"), *ROWS)
+    assert "unfinished" not in detect("a.png", "b.png", *ROWS).stderr
+    as_if_killed(1)
+    assert "it is kept as a.jsonl.bak" in detect("a.png", "b.png", *ROWS).stderr
+    assert (len(json_lines("a.jsonl.bak")), len(json_lines("a.jsonl"))) == (1, 2)
+
+
+def test_two_runs_cannot_write_one_file(detect):
+    with locked(Path("a.jsonl"), ""):
+        assert "another run is writing" in detect(*write_pictures("a.png"), *ROWS, status=1).stderr
+
+
+def test_a_version_1_run_goes_on(cli):
+    for suffix in (".jsonl", ".jsonl.run.json"):
+        shutil.copy(STORED / f"run-v1{suffix}", f"a{suffix}")
+    names = "--names", write(Path("two.names"), "cat\ndog")
+    model = STORED / "spp.cfg", STORED / "spp.weights"
+    cli("detect", *model, *write_pictures("a.png", "b.png"), *names, *ROWS, "--resume", "--classes", "dog")
+    assert json_lines("a.jsonl")[0] == json_lines(STORED / "run-v1.jsonl")[0]
+    assert [row["source"] for row in json_lines("a.jsonl")] == ["a.png", "b.png"]
+
+
+def test_shards_split_the_sources_however_they_are_listed(detect):
+    names = write_pictures("in/a.png", "in/B.png", "in/c.png", "in/sub/d.png", "in/é.png")
+    write(Path("list.txt"), "\n".join(str(Path(name).absolute()) for name in reversed(names)))
+
+    def shard(source, index):
+        rows = detect(source, "--shard", f"{index}/3", "--jsonl", "-").stdout.splitlines()
+        return [Path(json.loads(row)["source"]).stem for row in rows]
+
+    for source in ("in", "list.txt"):
+        assert [shard(source, index) for index in range(3)] == [["B", "d"], ["a", "é"], ["c"]]
+    assert Path("predictions/sub/d.png").exists()
+
+
+def test_a_shard_is_not_resumed_once_the_sources_have_changed(detect):
+    write_pictures("in/b.png", "in/c.png")
+    detect("in", "--shard", "0/2", *ROWS)
+    write_pictures("in/a.png")
+    assert "the sources to shard changed" in detect("in", "--shard", "0/2", *ROWS, "--resume", status=1).stderr
+
+
+@pytest.mark.long
+def test_under_torchrun_detect_gives_the_result_of_one_process(model, detect):
+    write_pictures(*(f"in/{name}.png" for name in "acefg"))
+    write(Path("in/b.png"), "no picture")
+    write_video("in/d.mp4", 3)
+    arguments = "in", *ROWS, "--json", "a.json", "--save-labels", "labels", "--label-format", "coco", "--device", "cpu"
+    files = "a.jsonl", "a.csv", "a.json", "labels/annotations.json", "predictions/a.png", "predictions/f.png"
+    printed, expected = detect(*arguments, status=1).stdout, contents(*files)
+    for name in files:
+        Path(name).unlink()
+    result = torchrun("-m", "darknet_py", "detect", *model, *arguments)
+    assert (result.stdout, contents(*files)) == (printed, expected)
+    assert result.stderr.count("error: in/b.png") == result.stderr.count("error: 1 source failed") == 1
+    assert result.stderr.count("8 pictures in") == 1
+
+
+@pytest.mark.long
+def test_under_torchrun_map_gives_the_result_of_one_process(cli, tmp_path):
+    arguments = "map", write_data_set(tmp_path / "shapes", 25), *DEMO[:2], "--json", "a.json", "--device", "cpu"
+    printed, expected = cli(*arguments).stdout, contents("a.json")
+    Path("a.json").unlink()
+    result = torchrun("-m", "darknet_py", *arguments)
+    assert (result.returncode, result.stdout, contents("a.json")) == (0, printed, expected)

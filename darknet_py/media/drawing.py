@@ -58,13 +58,13 @@ def draw_boxes(
 
 
 def _text_sizes(xyxy: NDArray[np.float32], image: Pixels) -> NDArray[np.int64]:
-    """The height of each label's text: about what fits across its box, but legible and not huge.
+    """The height of each label's text: it grows with the root of its box's side, so a large box buries no small one.
 
     The sizes go up in steps of a quarter, so that a label does not tremble with its box in a video.
     """
     widths, heights = (xyxy[:, 2:] - xyxy[:, :2]).T
     largest = max(_SMALLEST_TEXT, sum(image.shape[:2]) / 80)
-    sizes = (np.sqrt(widths * heights) / 6).clip(_SMALLEST_TEXT, largest)
+    sizes = (1.3 * (widths * heights) ** 0.25).clip(_SMALLEST_TEXT, largest)
     return (_SMALLEST_TEXT * 1.25 ** np.floor(np.emath.logn(1.25, sizes / _SMALLEST_TEXT))).round().astype(np.int64)
 
 

@@ -168,7 +168,7 @@ class Detections(_Result):
         shown = self[np.argsort(-self.score, kind="stable")[: limits.DRAWN_BOXES]].clipped()
         notes = [f"{score:.0%}" for score in shown.score]
         if shown.track_id is not None:
-            notes = [note if id_ < 0 else f"#{id_} {note}" for id_, note in zip(shown.track_id, notes, strict=True)]
+            notes = [note if id_ < 0 else f"{note} #{id_}" for id_, note in zip(shown.track_id, notes, strict=True)]
         names = shown.name if labels else None
         return draw_boxes(self.image, shown.xyxy, shown.class_id.tolist(), names, notes, thickness, font_size)
 

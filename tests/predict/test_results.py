@@ -48,9 +48,11 @@ def test_wrong_boxes_are_refused(changes, message):
         made(**changes)
 
 
-@pytest.mark.parametrize("side", [60, 200, 500])
-def test_a_label_is_about_as_wide_as_its_box(side):
-    assert side / 2 < one_box(side)[: 90 if side > 60 else 98].any(axis=0).sum() < 1.2 * side
+def test_a_label_grows_with_its_box_but_more_slowly():
+    small, medium, large = (one_box(side)[: 90 if side > 60 else 98].any(axis=0).sum() for side in (60, 200, 500))
+    assert 30 < small < medium < large
+    assert small < 1.2 * 60
+    assert large < 500 / 3
 
 
 def test_lines_and_labels_can_be_set():

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Self, TextIO
 
@@ -105,8 +106,8 @@ def locate(written: str, *folders: Path) -> Path:
 
     Backslashes are also tried as slashes. If nothing exists, the path is returned as written.
     """
-    spellings = [as_path(written), as_path(written.replace("\\", "/"))]
-    places = [*spellings, *(folder / spelling for folder in folders for spelling in spellings)]
+    spellings = [as_path(spelling) for spelling in dict.fromkeys([written, written.replace("\\", "/")])]
+    places = chain(spellings, (folder / spelling for folder in folders for spelling in spellings))
     return next(filter(os.path.exists, places), spellings[0])
 
 

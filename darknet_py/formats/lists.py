@@ -13,19 +13,19 @@ from .sniff import FileKind
 URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://")
 
 
-def read_list(path: Path, report: Report, *folders: Path) -> list[Path | str]:
-    """The paths of a list, found by `locate` from `folders` and then from its own. A URL stays a string.
+def read_list(path: Path, report: Report, *folders: Path) -> list[str]:
+    """The paths of a list, found by `locate` from `folders` and then from its own. A URL stays as it is.
 
     Blank lines and quotes are left out, and an empty list is an error.
     """
     text = read_text(path, FileKind.LIST, limits.LIST_BYTES)
-    listed: list[Path | str] = []
+    listed: list[str] = []
     doubts_the_encoding = text.is_guessed
     for number, line in enumerate(text.lines, start=1):
         if "\0" in line:
             raise DarknetError(f"{path}:{number}: this line has zero bytes, as a crash leaves them; delete it")
         if written := line.strip().strip('"'):
-            listed.append(written if URL.match(written) else locate(written, *folders, path.parent))
+            listed.append(written if URL.match(written) else str(locate(written, *folders, path.parent)))
             if doubts_the_encoding and not written.isascii() and not os.path.exists(listed[-1]):
                 report.add(f"{written} is not found{text.guess_note}", path, number)
                 doubts_the_encoding = False

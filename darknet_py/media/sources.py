@@ -183,4 +183,4 @@ def _items_in_list(path: Path) -> Iterator[Named]:
     listed = read_list(path, report := Report())
     for problem in report.problems:  # the missing picture has its own error, which need not stop the others
         warn(str(problem))
-    return (Live(item) if isinstance(item, str) else str(item) for item in listed)
+    return (Live(item) if URL.match(item) else item for item in listed)

@@ -20,6 +20,7 @@ import torch
 from click.testing import CliRunner
 from draw_shapes import write_data_set
 from support import DETECTOR, RECORDINGS, ROOT, SPECS, STORED, example_cfg, noise, write
+from videos import write_video
 
 import darknet_py as dn
 from darknet_py.cli.main import main
@@ -192,6 +193,27 @@ def picture():
     return trial
 
 
+def video():
+    project()
+    names = ["a.mp4", "a.mkv", "a.avi", "a.ts"]
+    good = {name: write_video(name, 6, sound=0.6).read_bytes() for name in names}
+
+    def trial(random):
+        name = random.choice(names)
+        return not run("detect", *MODEL, write(Path(name), mutators.raw(good[name], random)), *TORCH)
+
+    return trial
+
+
+def _resuming(name):
+    project()
+    outputs = "--jsonl", "run/a.jsonl", "--csv", "run/a.csv", "--save-labels", "run", "--label-format", "coco"
+    detect = "detect", *MODEL, "set/pictures", *outputs, "--resume", "--no-save", "--thresh", 0.26, *TORCH
+    run(*detect)
+    shutil.copytree("run", "saved")
+    return damaging(f"run/{name}", mutators.text, detect, restored="saved")
+
+
 def _continuing(name, mutate):
     project()
     dn.train("set/shapes.data", "m.cfg", max_batches=1, backup="run", device="cpu", seed=0)
@@ -230,7 +252,10 @@ def cache():
 
 TARGETS = {
     **{target.__name__: target for target in (cfg, training_cfg, weights, safetensors, data, names, picture_list)},
-    **{target.__name__: target for target in (labels, tree, class_map, picture, recording, cache)},
+    **{target.__name__: target for target in (labels, tree, class_map, picture, video, recording, cache)},
+    "rows": partial(_resuming, "a.jsonl"),
+    "run": partial(_resuming, "a.jsonl.run.json"),
+    "coco_labels": partial(_resuming, "annotations.json"),
     "state": partial(_continuing, "m_last.state", mutators.archive),
     "log": partial(_continuing, "m.csv", mutators.text),
 }

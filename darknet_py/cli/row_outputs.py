@@ -65,6 +65,8 @@ class RowOutputs:
                 table.write(row)
 
         if path is None:
+            if hasattr(sys.stdout, "reconfigure"):  # the same bytes as in a file, whatever the locale
+                sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
             write_start(sys.stdout)
         else:
             with atomic(path) as scratch, _open_text(scratch, "w") as file:

@@ -96,8 +96,9 @@ class CocoLabels(Prelabels):
             self._known = {image["file_name"] for image in self._old["images"]}
             self._last_id = {key: max((int(each["id"]) for each in self._old[key]), default=0) for key in _LISTS}
             self._category_ids = self._categories()
-        except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
-            raise DarknetError(f"{self._path} is not a COCO file; choose another --save-labels") from None
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+            cause = f"an entry has no {error}" if isinstance(error, KeyError) else error
+            raise DarknetError(f"{self._path} is not a COCO file ({cause}); choose another --save-labels") from None
         # The new entries wait on the disk, so that memory does not grow with the run.
         with translating_os_errors(self.folder, "write"):
             self._new = {key: self.enter_context(tempfile.TemporaryFile("w+", dir=self.folder)) for key in _LISTS}  # noqa: SIM115

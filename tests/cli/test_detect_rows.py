@@ -10,7 +10,7 @@ import termios
 from pathlib import Path
 
 import pytest
-from support import fixed_boxes, json_lines, write, write_pictures
+from support import fixed_boxes, json_lines, start, write, write_pictures
 from videos import network_camera, read_by_opencv, write_video
 
 # A cat that may also be a dog, and a small "0".
@@ -124,3 +124,9 @@ def test_no_input_is_overwritten_and_a_mistyped_source_costs_no_report(option, d
 )
 def test_options_that_make_no_sense_are_bad_usage(flags, detect):
     assert flags.split()[0] in detect("a.png", *flags.split(), status=2).stderr
+
+
+def test_csv_on_stdout_is_utf8_in_any_locale():
+    arguments = *fixed_boxes(*BOXES), *write_pictures("é.png"), "--csv", "-", "--no-save"
+    with start("detect", *arguments, env=os.environ | {"PYTHONIOENCODING": "ascii"}, encoding="utf-8") as process:
+        assert process.communicate()[0].splitlines()[1].startswith("é.png,")

@@ -19,8 +19,14 @@ EXTRAS = {
     "openvino": ("onnx", "openvino"),
     "int8": ("onnx", "openvino", "nncf"),
     "track": ("supervision", "trackers"),
+    "coco": ("pycocotools",),
+    "tensorboard": ("tensorboard",),
 }
-_LEFT_OUT_WHEN_SLIM = ("torch", "av", "filelock", "matplotlib", "requests")
+# The requirements that a slim install may leave out, by the name of their module.
+_LEFT_OUT_WHEN_SLIM = {
+    **{name: name for name in ("torch", "av", "defusedxml", "filelock", "jinja2", "matplotlib", "requests")},
+    "yaml": "pyyaml",
+}
 
 
 def is_installed(extra: str) -> bool:
@@ -41,7 +47,8 @@ def explaining_a_slim_install() -> Iterator[None]:
     except ModuleNotFoundError as error:
         if error.name not in _LEFT_OUT_WHEN_SLIM:
             raise
-        raise DarknetError(f"this needs {error.name}. Install it with: {install_command(error.name)}") from None
+        package = _LEFT_OUT_WHEN_SLIM[error.name]
+        raise DarknetError(f"this needs {package}. Install it with: {install_command(package)}") from None
 
 
 def quietly_import(module: str) -> Any:

@@ -41,7 +41,7 @@ FRACTION = click.FloatRange(0, 1)
 
 size = click.option("--size", type=read_size, metavar="WxH", help="The input size, in place of the cfg's.")
 device = click.option("--device", help="cpu, cuda, cuda:N or mps.  [default: a GPU if there is one]")
-names = click.option("--names", metavar="FILE", help="A .names or .data file with the class names.")
+names = click.option("--names", metavar="FILE", help="A .names, .data or data.yaml file with the class names.")
 json = click.option("--json", "json_file", metavar="FILE", help="Write the results as JSON; - is stdout.")
 letterbox = click.option("--letterbox/--no-letterbox", default=None, help="Keep the aspect ratio with grey borders.")
 calibrate = click.option("--calibrate", metavar="SOURCE", help="For int8: pictures like those that the model will see.")

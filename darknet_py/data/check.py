@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from ..base.errors import DarknetError, Report
+from ..formats.data_yaml import YAML_SUFFIXES
 from ..formats.files import as_path, translating_os_errors
 from ..formats.keys import untrained_keys
 from ..formats.sniff import DATA_SUFFIXES, SNIFF_BYTES, FileKind, sniff
@@ -28,6 +29,7 @@ _BY_SUFFIX = {
     ".labels": FileKind.NAMES,
     ".list": FileKind.NAMES,
     ".txt": FileKind.NAMES,
+    **dict.fromkeys(YAML_SUFFIXES, FileKind.NAMES),
 }
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ..base.errors import Report
 from .data import DataFile, read_data
+from .data_yaml import YAML_SUFFIXES, read_data_yaml
 from .files import kind_of, read_text
 from .sniff import DATA_SUFFIXES, FileKind
 
@@ -22,7 +23,12 @@ def names_key(data: DataFile) -> str:
 
 
 def read_names(path: Path, report: Report) -> list[str]:
-    """Read the class names, without trailing blank lines, and warn where C would read them differently."""
+    """Read the class names, without trailing blank lines, and warn where C would read them differently.
+
+    A data.yaml gives the names that it holds.
+    """
+    if path.suffix.lower() in YAML_SUFFIXES:
+        return read_data_yaml(path).names()
     text = read_text(path, FileKind.NAMES)
     if text.is_guessed:
         report.warn(f"the names are read as {text.encoding}, a guess; save them as UTF-8 to be sure", path)

@@ -35,6 +35,7 @@ class FileKind(Enum):
     SAFETENSORS = "a .safetensors file"
     NAMES = "a list of class names"
     DATA = "a .data file"
+    YAML = "a data.yaml"
     LIST = "a list of pictures"
     LINKED = "a tree or map file"
     LABELS = "a label file"

@@ -153,3 +153,10 @@ def test_a_channel_count_that_no_picture_has_is_one_error(data, recipe, cli):
 def test_a_list_that_holds_only_a_folder_is_an_error(line, data, cli):
     write(data.parent / "train.txt", line)
     assert "none of its 1 pictures has a label" in cli("check", data, status=1).output
+
+
+def test_cvats_export_works_as_unzipped(recipe, cli):
+    picture("cvat/obj_train_data/a.png"), write(Path("cvat/obj_train_data/a.txt"), LABELS + "1 0.5 0.5 0.5 0.5")
+    write(Path("cvat/train.txt"), "data/obj_train_data/a.png\n"), write(Path("cvat/obj.names"), "a\nb\nc\n")
+    data = write(Path("cvat/obj.data"), "classes = 3\ntrain = data/train.txt\nnames = data/obj.names\nbackup = backup/")
+    assert cli("check", data, recipe()).stdout == "no problems found\n"

@@ -24,12 +24,20 @@ class DataFile:
     entries: dict[str, Entry]
     guess_note: str
 
+    @property
+    def root(self) -> Path | None:
+        """The folder that relative paths start from, if the key `root` says so.
+
+        The key is ours, and C ignores it. Without it, a train.txt in the working directory would win over a project's.
+        """
+        return self.path.parent / as_path(self.entries["root"].value) if "root" in self.entries else None
+
     def file(self, key: str, report: Report) -> Path:
         """The existing file that `key` names."""
         if key not in self.entries:
             raise DarknetError(f"{self.path}: it has no {key} file; add a line `{key} = PATH`")
         entry = self.entries[key]
-        found = locate(entry.value, self.path.parent)
+        found = locate(entry.value, self.path.parent, root=self.root)
         if os.path.exists(found):
             return found
         # Folders get moved off the machine that they were trained on, and their paths stay behind.
@@ -45,17 +53,19 @@ class DataFile:
     def pictures(self, key: str, report: Report) -> tuple[Path, list[Path]]:
         """The list that `key` names, and the pictures on it."""
         path = self.file(key, report)
-        return path, list(map(Path, read_list(path, report, self.path.parent)))
+        return path, list(map(Path, read_list(path, report, self.path.parent, root=self.root)))
 
     def folder(self, key: str, default: str) -> Path:
         """The output folder that `key` names, which need not exist yet.
 
-        A relative path starts from the working directory if the train list is found from there, and otherwise from this
-        file's folder.
+        Without a `root`, a relative path starts from the working directory if the train list is found from there, and
+        otherwise from this file's folder.
         """
         written = self.entries[key].value.replace("\\", "/") if key in self.entries else default
         if os.name != "nt" and re.match(r"[a-zA-Z]:/", written):
             raise DarknetError(f"{self.path}:{self.entries[key].line}: {written} is a Windows path; correct it")
+        if self.root:
+            return self.root / as_path(written)
         is_from_here = "train" not in self.entries or os.path.exists(locate(self.entries["train"].value))
         return locate(written) if is_from_here else self.path.parent / as_path(written)
 
@@ -114,7 +124,8 @@ def read_data(path: Path, report: Report) -> DataFile:
             report.warn(f"C Darknet would ignore {key}; write {key.lower()}", path, number)
         elif re.search(r"[\s\"']", value) or (content != line.strip() and not value.isdigit()):
             report.warn("C Darknet misreads a path with spaces, quotes or a comment after it", path, number)
+    file = DataFile(path, entries, text.guess_note)
     for entry in entries.values():  # a list is worth keeping even if this command has no use for it
         if "\0" not in entry.value:
-            note_input(locate(entry.value, path.parent))
-    return DataFile(path, entries, text.guess_note)
+            note_input(locate(entry.value, path.parent, root=file.root))
+    return file

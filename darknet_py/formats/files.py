@@ -101,14 +101,16 @@ def read_text(path: Path, expected: FileKind, limit: int = limits.TEXT_BYTES) ->
     return Text.of(data.decode(encoding, errors="replace"), encoding.lower())
 
 
-def locate(written: str, *folders: Path) -> Path:
+def locate(written: str, *folders: Path, root: Path | None = None) -> Path:
     """Find a path that is written in another file: from the working directory as in C, or else from one of `folders`.
 
     Backslashes are also tried as slashes. CVAT starts every path with data/, for an export that is unzipped into
     Darknet's folder of that name, so the `folders` are tried without it too. If nothing exists, the path is returned as
-    written.
+    written. With a `root`, a relative path starts from there alone.
     """
     spellings = [as_path(spelling) for spelling in dict.fromkeys([written, written.replace("\\", "/")])]
+    if root:
+        spellings, folders = [root / spelling for spelling in spellings], ()
     inner = [*spellings, *(Path(*spelling.parts[1:]) for spelling in spellings if spelling.parts[:-1][:1] == ("data",))]
     places = chain(spellings, (folder / spelling for spelling in inner for folder in folders))
     return next(filter(os.path.exists, places), spellings[0])

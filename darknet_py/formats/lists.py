@@ -13,10 +13,10 @@ from .sniff import FileKind
 URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://")
 
 
-def read_list(path: Path, report: Report, *folders: Path) -> list[str]:
-    """The paths of a list, found by `locate` from `folders` and then from its own. A URL stays as it is.
+def read_list(path: Path, report: Report, *folders: Path, root: Path | None = None) -> list[str]:
+    """The paths of a list, found by `locate` from `root`, or else from `folders` and then from its own.
 
-    Blank lines and quotes are left out, and an empty list is an error.
+    A URL stays as it is. Blank lines and quotes are left out, and an empty list is an error.
     """
     text = read_text(path, FileKind.LIST, limits.LIST_BYTES)
     listed: list[str] = []
@@ -25,7 +25,7 @@ def read_list(path: Path, report: Report, *folders: Path) -> list[str]:
         if "\0" in line:
             raise DarknetError(f"{path}:{number}: this line has zero bytes, as a crash leaves them; delete it")
         if written := line.strip().strip('"'):
-            listed.append(written if URL.match(written) else str(locate(written, *folders, path.parent)))
+            listed.append(written if URL.match(written) else str(locate(written, *folders, path.parent, root=root)))
             if doubts_the_encoding and not written.isascii() and not os.path.exists(listed[-1]):
                 report.add(f"{written} is not found{text.guess_note}", path, number)
                 doubts_the_encoding = False

@@ -160,3 +160,11 @@ def test_cvats_export_works_as_unzipped(recipe, cli):
     write(Path("cvat/train.txt"), "data/obj_train_data/a.png\n"), write(Path("cvat/obj.names"), "a\nb\nc\n")
     data = write(Path("cvat/obj.data"), "classes = 3\ntrain = data/train.txt\nnames = data/obj.names\nbackup = backup/")
     assert cli("check", data, recipe()).stdout == "no problems found\n"
+
+
+def test_with_a_root_the_working_directory_plays_no_part():
+    for folder, labels in [(".", "1 0.5 0.5 0.5 0.5"), ("project", LABELS)]:
+        picture(f"{folder}/a.png"), write(Path(folder, "a.txt"), labels), write(Path(folder, "train.txt"), "a.png")
+    dataset = open_dataset(write(Path("project/obj.data"), "root = .\ntrain = train.txt"), Report())
+    assert dataset.read_boxes("train", 3, check_pictures=True).rows.tolist() == ROWS
+    assert dataset.output_folder("backup") == Path("project/backup")

@@ -1,13 +1,18 @@
 """A data set, whatever its format. Training, scoring, `check` and `anchors` know data only through this class."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from ..base.discovery import subclasses_in
 from ..base.errors import DarknetError, Report
+from ..base.shell import command_line
 from ..base.types import Floats
-from ..formats.files import StrPath, as_path
+from ..formats.data_yaml import YAML_SUFFIXES
+from ..formats.files import StrPath, as_path, kind_of
+from ..formats.folders import suffix_of
+from ..formats.sniff import FileKind
 from ..model.class_names import Names
 from ..model.graph import Graph
 from .labelled import NO_LABELS, LabelledPictures
@@ -124,10 +129,18 @@ class DatasetReader:
         return pictures
 
 
-def open_dataset(data: StrPath, report: Report) -> DatasetReader:
-    """Open the data set at this file or folder, with the first reader that recognises it."""
+def open_dataset(data: StrPath, report: Report, cfg: object = "BASE_CFG") -> DatasetReader:
+    """Open the data set at this file or folder, with the first reader that recognises it.
+
+    A data set that only `init` takes is refused with the line to run, for this `cfg`.
+    """
     path = as_path(data)
-    return reader_of(path)(path, report)
+    reader = reader_of(path)
+    is_foreign = os.path.isdir(path) or (os.path.isfile(path) and suffix_of(path) in {*YAML_SUFFIXES, ".json"})
+    if reader.is_fallback and is_foreign and kind_of(path) is not FileKind.DATA:
+        command = command_line("darknet-py", "init", cfg if isinstance(cfg, str | Path) else "BASE_CFG", path)
+        raise DarknetError(f"{path}: expected a .data file. Make one from this data set with: {command}")
+    return reader(path, report)
 
 
 def reader_of(path: Path) -> type[DatasetReader]:

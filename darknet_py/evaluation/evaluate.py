@@ -48,7 +48,7 @@ def evaluate(
             f"points must be 0, for the area under the curve, or a count such as 11 or 101, not {points!r}"
         )
     report = Report()
-    dataset = open_dataset(data, report)
+    dataset = open_dataset(data, report, model)
     names = dataset.names()
     inference = InferenceOptions(
         engine=engine, precision=precision, device=device, letterbox=letterbox, calibrate=calibrate

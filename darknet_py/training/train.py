@@ -16,7 +16,7 @@ from ..base.machine import allowed_cpus
 from ..base.memory import explaining_lack_of_memory, require_memory
 from ..base.types import Device, Size
 from ..data.check import check_trainable
-from ..data.dataset import open_dataset
+from ..data.dataset import DatasetReader, open_dataset
 from ..formats.files import StrPath, as_path
 from ..formats.inputs import recording_inputs
 from ..model.graph import Graph
@@ -93,6 +93,7 @@ def train(
     with muting(ranks.rank() > 0):
         opened = open_model(model, weights, size)
         opened = replace(opened, graph=options.applied_to(opened.graph))
+        dataset = open_dataset(data, Report(), model)
         report = Report()
         check_trainable(opened.graph, report)
         report.raise_or_warn()
@@ -103,7 +104,7 @@ def train(
                 torch.random.fork_rng(gpus, device_type=gpus[0].type if gpus else "cuda"),
                 explaining_lack_of_memory(f"training {opened.graph.at_its_size}", TO_SAVE_MEMORY),
             ):
-                return _train(data, opened, options, group)
+                return _train(dataset, opened, options, group)
 
 
 @contextmanager
@@ -120,7 +121,7 @@ def _proven_group(graph: Graph, options: TrainingOptions) -> Iterator[tuple[Proc
         yield group, options
 
 
-def _train(data: StrPath, model: Model, options: TrainingOptions, group: ProcessGroup) -> Training:
+def _train(dataset: DatasetReader, model: Model, options: TrainingOptions, group: ProcessGroup) -> Training:
     """Set the run up and do it. Whatever is wrong with the weights or the data is found before anything is written."""
     saved = _saved_state(model, options)
     graph = replace(model.graph, net=group.with_shared_batch(model.graph.net))
@@ -133,8 +134,7 @@ def _train(data: StrPath, model: Model, options: TrainingOptions, group: Process
     network = starting_network(replace(model, graph=graph))
     first = 0 if options.clear else _first_iteration(network, model.weights.path)
 
-    report = Report()
-    dataset = open_dataset(data, report)
+    report = dataset.report
     task = read_task(dataset, graph, options)
     checkpoints = Checkpoints(
         dataset.output_folder("backup") if options.backup is None else as_path(options.backup),

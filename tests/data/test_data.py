@@ -1,5 +1,6 @@
 """Data sets as people have them: labels, lists, `check`, `init` and `anchors`."""
 
+import shlex
 from pathlib import Path
 
 import cv2
@@ -168,3 +169,10 @@ def test_with_a_root_the_working_directory_plays_no_part():
     dataset = open_dataset(write(Path("project/obj.data"), "root = .\ntrain = train.txt"), Report())
     assert dataset.read_boxes("train", 3, check_pictures=True).rows.tolist() == ROWS
     assert dataset.output_folder("backup") == Path("project/backup")
+
+
+@pytest.mark.parametrize("name", ["my data.yaml", "labels.json"])
+def test_a_foreign_data_set_gets_the_init_line(name, model, cli):
+    write(Path(name), '{"names": ["a", "b"]}')
+    for arguments in [("train", name, model[0]), ("map", name, *model)]:
+        assert shlex.join(["darknet-py", "init", str(model[0]), name]) in cli(*arguments, status=1).stderr

@@ -90,7 +90,7 @@ def run_detect(
             summary.add(report.row)
             if outputs:
                 outputs.add(report.row)
-        if journal and not job.is_cut_short:
+        if journal and not job.is_cut_short and not items.live:
             journal.finish()
 
 

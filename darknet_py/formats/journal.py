@@ -8,6 +8,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
@@ -86,17 +87,18 @@ class Journal(ExitStack):
                 yield from (line for line in file if line.endswith(b"\n"))
 
     def _keep_if_unfinished(self) -> None:
-        """A forgotten --resume must not cost days of work."""
+        """A forgotten --resume must not cost days of work, nor a restart the rows of a camera, which never finishes."""
         try:
             is_finished = self._read_run()["is_finished"]
         except DarknetError:
             return
         if not is_finished:
-            kept = self.path.with_name(f"{self.path.name}.bak")
+            choices = (Path(f"{self.path}.bak{number if number > 1 else ''}") for number in count(1))
+            kept = next(path for path in choices if not os.path.lexists(path))
             with translating_os_errors(kept, "write"):
                 self.path.replace(kept)
                 self.run_path.replace(f"{kept}.run.json")
-            warn(f"{self.path} was of an unfinished run, which --resume would have continued; it is kept as {kept}")
+            warn(f"{self.path} was of an unfinished run, and is not resumed; it is kept as {kept}")
 
     def _write_run(self, is_finished: bool) -> None:
         run = {"version": VERSION, "is_finished": is_finished, "folder": self.folder, "settings": self._settings}

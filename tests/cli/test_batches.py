@@ -126,6 +126,9 @@ def test_a_forgotten_resume_keeps_the_unfinished_run(detect):
     as_if_killed(1)
     assert "it is kept as a.jsonl.bak" in detect("a.png", "b.png", *ROWS).stderr
     assert (len(json_lines("a.jsonl.bak")), len(json_lines("a.jsonl"))) == (1, 2)
+    as_if_killed(2)
+    detect("a.png", *ROWS)
+    assert [len(json_lines(name)) for name in ("a.jsonl.bak", "a.jsonl.bak2")] == [1, 2]
 
 
 def test_two_runs_cannot_write_one_file(detect):

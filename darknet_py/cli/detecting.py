@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, groupby
 from typing import NamedTuple
@@ -29,7 +29,7 @@ from .layouts import Entry, detection_entry, detection_lines, detection_row, is_
 from .request import Request
 from .resuming import Remainder, remainder, settings_of
 from .row_outputs import RowOutputs
-from .saving import Saver
+from .saving import Blurring, Saver
 from .summary import Summary
 
 _FITS = {  # a model that was trained the other way finds less, and nothing else would show why
@@ -61,7 +61,7 @@ def run_detect(
         detector = DetectionPipeline(model, names, inference, replace(detection, classes=None))
     chosen = None if detection.classes is None else typed_class_numbers(map(str, detection.classes), detector.names)
     blurs = typed_class_numbers(request.blur, detector.names) if request.blur else ()
-    detector = detector.with_options(classes=chosen and (*chosen, *blurs))  # what is blurred has to be found too
+    detector, blurring = _with_blurring(detector, chosen, blurs)
     reported = [number for number in chosen or range(len(detector.names)) if is_shown(detector.names[number])]
     if team.is_first:
         console.note(_FITS[detector.fit].format(*detector.graph.size))
@@ -71,7 +71,7 @@ def run_detect(
             return  # a mistyped source must not empty the last run's files
         summary = job.enter(Summary(is_said=team.is_first))
         left, journal, outputs = Remainder(items.shard(*request.shard) if request.shard else items.all), None, None
-        saver = Saver(items, request, reported, blurs)
+        saver = Saver(items, request, reported, blurring)
         if team.is_first:
             journal = _open_journal(
                 job, request, lambda: settings_of(model, detector, inference, detection, request, items)
@@ -92,6 +92,20 @@ def run_detect(
                 outputs.add(report.row)
         if journal and not job.is_cut_short and not items.live:
             journal.finish()
+
+
+def _with_blurring(
+    detector: DetectionPipeline, chosen: Sequence[int] | None, blurs: Sequence[int]
+) -> tuple[DetectionPipeline, Blurring]:
+    """The pipeline for the `chosen` classes, and how the boxes to blur are found.
+
+    One pass finds both, unless classes suppress each other: then a motorbike would leave its rider sharp.
+    """
+    if not (blurs and detector.nms_options.is_agnostic):
+        return detector.with_options(classes=chosen and (*chosen, *blurs)), Blurring(blurs)
+    finder = detector.with_options(classes=blurs)
+    finder.nms_options = replace(finder.nms_options, is_agnostic=False)
+    return detector.with_options(classes=chosen), Blurring(blurs, lambda found: finder.predict([frame_of(found)])[0])
 
 
 def _require_possible(request: Request, items: Items, team: Team) -> None:

@@ -3,14 +3,15 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from ..base.types import Floats
 from ..formats.files import as_path
 from ..formats.folders import suffix_of
 from ..media.pictures import write_picture
@@ -24,15 +25,26 @@ from .request import Request
 _KEPT_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".tif", ".tiff", ".webp", ".mp4"}
 
 
+class Blurring(NamedTuple):
+    """The classes to blur, and the detections among which they are sought, given a picture's own."""
+
+    classes: Sequence[int]
+    among: Callable[[Detections], Detections] = lambda found: found
+
+    def boxes(self, found: Detections) -> Floats:
+        found = self.among(found)
+        return found.xyxy[np.isin(found.class_id, self.classes)]
+
+
 class Saver(ExitStack):
     """Another thread draws and writes while the network goes on. Closing it finishes the open video.
 
-    The classes `blurs` are blurred in all that is saved, and only the classes `reported` are handed on.
+    Blurring applies to all that is saved, and only the classes `reported` are handed on.
     """
 
-    def __init__(self, items: Items, request: Request, reported: Sequence[int], blurs: Sequence[int]) -> None:
+    def __init__(self, items: Items, request: Request, reported: Sequence[int], blurring: Blurring) -> None:
         super().__init__()
-        self._items, self._request, self._reported, self._blurs = items, request, np.array(reported), np.array(blurs)
+        self._items, self._request, self._reported, self._blurring = items, request, np.array(reported), blurring
         self._is_live = set(map(str, items.live))
         self._video, self._video_item = ExitStack(), -1
         self._annotated, self._last_annotated, self._crops = 0, Path(), 0
@@ -56,8 +68,9 @@ class Saver(ExitStack):
         waits, held = self._request.jsonl is not None and not self._is_live, None
         for everything in results:
             found = everything[np.isin(everything.class_id, self._reported)]
+            to_blur = self._blurring.boxes(everything) if self._blurring.classes else None
             self._wait()
-            self._writing = self._writer.submit(self._write, found, everything)
+            self._writing = self._writer.submit(self._write, found, to_blur)
             if not waits:
                 yield found
             elif held is not None:
@@ -73,13 +86,13 @@ class Saver(ExitStack):
         if writing:
             writing.result()
 
-    def _write(self, found: Detections, everything: Detections) -> None:
-        if len(self._blurs):
-            found = with_image(found, blurred(found.image, everything.xyxy[np.isin(everything.class_id, self._blurs)]))
+    def _write(self, found: Detections, to_blur: Floats | None) -> None:
+        if to_blur is not None:
+            found = with_image(found, blurred(found.image, to_blur))
         if frame_of(found).item != self._video_item:
             self._video.close()
         if target := self._target(str(found.source)):
-            self._annotate(found[~np.isin(found.class_id, self._blurs)], target)
+            self._annotate(found[~np.isin(found.class_id, self._blurring.classes)], target)
         if self._request.save_crops:
             self._crop(found, as_path(self._request.save_crops))
         if self._request.save_labels and found.frame is not None:

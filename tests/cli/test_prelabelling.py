@@ -135,3 +135,10 @@ def test_a_class_is_blurred_even_if_it_is_not_among_those_to_report(detect):
     row = json.loads(detect(*write_pictures("a.png"), "--blur", "cat", "--classes", "0", "--jsonl", "-").stdout)
     assert [found["name"] for found in row["objects"]] == ["0"]
     assert roughness(cv2.imread("predictions/a.png")[22:36, 16:48]) < roughness(noise()) / 8
+
+
+def test_no_other_class_hides_one_from_blurring(detect):
+    detect(*write_pictures("a.png"), "--blur", "dog", "--out", "plain", "--classes", "dog")
+    detect("a.png", "--blur", "dog", "--agnostic-nms")
+    inside = np.s_[22:32, 22:42]
+    assert (cv2.imread("predictions/a.png")[inside] == cv2.imread("plain/a.png")[inside]).mean() > 0.5

@@ -1,5 +1,6 @@
 """The command `detect`: its options. The work is in detecting.py, which `--help` need not import."""
 
+import os
 import re
 from dataclasses import fields
 from typing import Any
@@ -92,6 +93,8 @@ def detect(
         return {field.name: given[field.name] for field in fields(kind) if field.name in given}
 
     request = Request(**options_of(Request))
+    if request.save_crops and os.path.realpath(request.save_crops) in map(os.path.realpath, sources):
+        raise click.UsageError("--save-crops needs a folder of its own, or the next run would crop the crops")
     from ..predict.team import joining_a_team
     from .detecting import run_detect
     from .items import Items

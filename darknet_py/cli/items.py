@@ -1,5 +1,6 @@
 """The pictures, videos and streams that a command was given, and the names that its outputs take from them."""
 
+import logging
 import os
 import re
 import unicodedata
@@ -16,6 +17,8 @@ from ..formats.files import as_path
 from ..formats.folders import suffix_of
 from ..media.sources import Named, is_video, named_by
 from ..media.video.playback import Live
+
+_log = logging.getLogger("darknet_py")
 
 
 class Items:
@@ -39,11 +42,11 @@ class Items:
         self.all: list[Named] = []
         for source in sources:
             items = list(self._expand(source))
-            for folder in outputs:
-                items = self._outside(folder, items, source, lambda _: True)
-            if frames and any(is_video(item) for item in items if isinstance(item, str)):
-                items = self._outside(frames, items, source, re.compile(r"_\d{6,}\.jpg$").search)
+            for folder in filter(None, outputs):
+                items = _without_outputs(items, source, as_path(folder), self._real)
             self.all += items
+        if frames:
+            self.all = _without_frames(self.all, as_path(frames), self._real)
         self.live = [item for item in self.all if isinstance(item, Live)]
 
     @property
@@ -107,21 +110,6 @@ class Items:
             self.errors.append(error)
             return ()
 
-    def _outside(
-        self, folder: str | None, items: list[Named], source: str, is_ours: Callable[[str], object]
-    ) -> list[Named]:
-        """A folder or a glob that takes in an output folder would bring the last run's pictures."""
-        if folder is None or not os.path.isdir(as_path(folder)) or os.path.isfile(as_path(source)):
-            return items
-        if as_path(source).resolve().is_relative_to(real := as_path(folder).resolve()):
-            return items
-        inside = os.path.join(real, "")
-        return [
-            item
-            for item in items
-            if isinstance(item, Live) or not (is_ours(item) and self._real(item).startswith(inside))
-        ] or items
-
     def _real(self, path: str) -> str:
         """`realpath`, which would look at every folder of the path again for each file."""
         folder, name = os.path.split(path)
@@ -163,6 +151,31 @@ def numbered(name: Path) -> Iterator[Path]:
     """The name, and then those to use if it is taken: a-2.png, a-3.png and so on."""
     yield name
     yield from (name.with_stem(f"{name.stem}-{copy}") for copy in count(2))
+
+
+def _without_outputs(items: list[Named], source: str, folder: Path, real: Callable[[str], str]) -> list[Named]:
+    """A folder or a glob that takes in an output folder would bring the last run's pictures."""
+    if not os.path.isdir(folder) or os.path.isfile(as_path(source)):
+        return items
+    if as_path(source).resolve().is_relative_to(folder.resolve()):
+        return items
+    inside = os.path.join(folder.resolve(), "")
+    kept = [item for item in items if isinstance(item, Live) or not real(item).startswith(inside)] or items
+    if len(kept) < len(items):
+        _log.info("%s is where this command saves, so its %d files are no sources", folder, len(items) - len(kept))
+    return kept
+
+
+def _without_frames(items: list[Named], folder: Path, real: Callable[[str], str]) -> list[Named]:
+    """Leave out the frames of these very videos that an earlier run saved in `folder`, beside their labels."""
+    stems = {Path(item).stem for item in items if isinstance(item, str) and is_video(item)}
+    inside = os.path.join(folder.resolve(), "")
+
+    def is_frame(file: str) -> bool:
+        name = re.fullmatch(r"(.*)_\d{6,}\.jpg", os.path.basename(file))
+        return name is not None and name[1] in stems and real(file).startswith(inside)
+
+    return [item for item in items if isinstance(item, Live) or not is_frame(item)] if stems else items
 
 
 def _names_others(line: str) -> bool:

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import cv2
 import numpy as np
 import pytest
-from support import fixed_boxes, noise, write, write_pictures
+from support import fixed_boxes, json_lines, noise, write, write_pictures
 from videos import read_by_opencv, write_video
 
 # A cat that may also be a dog, from (16, 12) to (48, 36), and a "0" that reaches past the picture.
@@ -142,3 +142,11 @@ def test_no_other_class_hides_one_from_blurring(detect):
     detect("a.png", "--blur", "dog", "--agnostic-nms")
     inside = np.s_[22:32, 22:42]
     assert (cv2.imread("predictions/a.png")[inside] == cv2.imread("plain/a.png")[inside]).mean() > 0.5
+
+
+def test_frames_beside_their_video_are_passed_over_but_a_phones_photos_are_not(detect):
+    write_pictures("in/IMG_20240101_120000.jpg"), write_video("in/clip.mp4", 2)
+    for _ in range(2):
+        detect("in", "--no-save", "--save-labels", "in", "--jsonl", "a.jsonl")
+        assert [row["source"] for row in json_lines("a.jsonl")] == ["in/IMG_20240101_120000.jpg", *["in/clip.mp4"] * 2]
+    assert "a folder of its own" in detect("in", "--save-crops", "in/", status=2).stderr

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import time
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
@@ -39,6 +40,7 @@ class Items:
         self._named = [str(as_path(path)) for path in (*sources, *protected) if path]
         self._folders = [str(path) for path in map(as_path, sources) if os.path.isdir(path)]
         self._real_folder = lru_cache(maxsize=1024)(os.path.realpath)
+        self._started = time.strftime("%Y%m%d-%H%M%S")
         self.all: list[Named] = []
         for source in sources:
             items = list(self._expand(source))
@@ -66,9 +68,13 @@ class Items:
         return Path(path[len(self._root) :] if is_under_root else path.replace(":", "", 1).lstrip("/\\"))
 
     def picture_name(self, source: str, frame: int | None) -> Path:
-        """The same, but a video's frame is named as a picture of its own."""
+        """The same, but a video's frame is named as a picture of its own.
+
+        A camera's frames count from 0 each time that it is opened, so their names also have the time of that.
+        """
         name = self.name(source)
-        return name if frame is None else name.with_name(f"{name.stem}_{frame:06}.jpg")
+        stem = f"{name.stem}-{self._started}" if source in self._live_names else name.stem
+        return name if frame is None else name.with_name(f"{stem}_{frame:06}.jpg")
 
     def is_taken(self, name: Path) -> bool:
         """Whether a source has this `name`."""

@@ -2,13 +2,14 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import cv2
 import numpy as np
 import pytest
 from support import fixed_boxes, json_lines, noise, write, write_pictures
-from videos import read_by_opencv, write_video
+from videos import network_camera, read_by_opencv, write_video
 
 # A cat that may also be a dog, from (16, 12) to (48, 36), and a "0" that reaches past the picture.
 BOXES = (0.5, 0.9, 0.4, 0.01), (1.5, 0.01, 0.01, 0.7)
@@ -150,3 +151,11 @@ def test_frames_beside_their_video_are_passed_over_but_a_phones_photos_are_not(d
         detect("in", "--no-save", "--save-labels", "in", "--jsonl", "a.jsonl")
         assert [row["source"] for row in json_lines("a.jsonl")] == ["in/IMG_20240101_120000.jpg", *["in/clip.mp4"] * 2]
     assert "a folder of its own" in detect("in", "--save-crops", "in/", status=2).stderr
+
+
+def test_each_run_on_a_camera_adds_its_own_frames(detect, monkeypatch):
+    with network_camera([0, 0], [0, 0]) as url:
+        for started in ("first", "second"):
+            monkeypatch.setattr("darknet_py.cli.items.time", SimpleNamespace(strftime=lambda _, now=started: now))
+            detect(url, "--save-labels", "labels", status=1)
+    assert len(list(Path("labels").glob("stream-*_00000[01].jpg"))) == 4

@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from ..base.errors import warn
 from ..base.types import Floats
 from ..formats.files import as_path
 from ..formats.folders import suffix_of
@@ -18,6 +19,7 @@ from ..media.pictures import write_picture
 from ..media.regions import blurred, regions
 from ..media.sources import Named, is_video
 from ..predict.results import Detections, frame_of, with_image
+from ..predict.team import current_team
 from . import console
 from .items import Items, numbered
 from .request import Request
@@ -47,7 +49,7 @@ class Saver(ExitStack):
         self._items, self._request, self._reported, self._blurring = items, request, np.array(reported), blurring
         self._is_live = set(map(str, items.live))
         self._video, self._video_item = ExitStack(), -1
-        self._annotated, self._last_annotated, self._crops = 0, Path(), 0
+        self._annotated, self._last_annotated, self._crops, self._kept_frames = 0, Path(), 0, 0
         self._writing: Future[None] | None = None
 
     def __enter__(self) -> Self:
@@ -99,6 +101,8 @@ class Saver(ExitStack):
             path = as_path(self._request.save_labels) / self._items.picture_name(str(found.source), found.frame)
             if not os.path.lexists(path):  # it belongs to a label, which may have been corrected since
                 write_picture(path, found.image)
+            elif to_blur is not None:
+                self._kept_frames += 1
 
     def _annotate(self, found: Detections, target: Path) -> None:
         frame = frame_of(found)
@@ -132,12 +136,18 @@ class Saver(ExitStack):
         return self._items.writable(as_path(self._request.folder) / name, "--out")
 
     def _say_what_was_saved(self) -> None:
-        if self._annotated > 1:
-            console.note(f"saved {self._annotated} files under {self._request.folder}")
-        elif self._annotated:
+        team, request = current_team(), self._request
+        annotated, crops, kept = np.sum(team.gather((self._annotated, self._crops, self._kept_frames)), 0)
+        if not team.is_first:
+            return
+        if annotated == self._annotated == 1:
             console.note(f"saved {self._last_annotated}")
-        if self._crops:
-            console.note(f"saved {console.counted(self._crops, 'crop')} under {self._request.save_crops}")
+        elif annotated:
+            console.note(f"saved {console.counted(annotated, 'file')} under {request.folder}")
+        if crops:
+            console.note(f"saved {console.counted(crops, 'crop')} under {request.save_crops}")
+        if kept:
+            warn(f"{request.save_labels} had {console.counted(kept, 'frame')} already, which this run did not blur")
 
 
 def _as_folder_name(name: str) -> str:

@@ -159,3 +159,11 @@ def test_each_run_on_a_camera_adds_its_own_frames(detect, monkeypatch):
             monkeypatch.setattr("darknet_py.cli.items.time", SimpleNamespace(strftime=lambda _, now=started: now))
             detect(url, "--save-labels", "labels", status=1)
     assert len(list(Path("labels").glob("stream-*_00000[01].jpg"))) == 4
+
+
+def test_frames_that_stay_sharp_are_counted(detect):
+    detect(write_video("a.mp4", 2), "--save-labels", "labels")
+    assert (
+        "2 frames already, which this run did not blur"
+        in detect("a.mp4", "--save-labels", "labels", "--blur", "cat").stderr
+    )

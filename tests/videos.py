@@ -13,12 +13,14 @@ import numpy as np
 from support import noise
 
 
-def write_video(name, pictures, rate=10, *, codec="h264", times=None, sound=0, sound_codec="aac", options=None):
+def write_video(
+    name, pictures, rate=10, *, codec="h264", times=None, sound=0, sound_codec="aac", options=None, pixel=1
+):
     """`pictures` may be a count. `sound` is how many seconds of it there are: silence, and a tone from 1 s on."""
     pictures = [noise(seed=seed) for seed in range(pictures)] if isinstance(pictures, int) else pictures
     with av.open(str(name), "w", container_options=options or {}) as output:
         video = output.add_stream(codec, Fraction(rate), width=pictures[0].shape[1], height=pictures[0].shape[0])
-        video.gop_size = 5
+        video.gop_size, video.codec_context.sample_aspect_ratio = 5, Fraction(pixel)
         if sound:
             audio = output.add_stream(sound_codec, 48000, layout="mono")
             seconds = np.arange(round(sound * 48000)) / 48000

@@ -111,3 +111,9 @@ def test_a_saved_video_keeps_the_sound_in_step(name, codec, model, cli):
 def test_opencv_is_loaded_before_pyav_or_imshow_would_hang():
     code = "import sys, darknet_py.media.video.files; print([name for name in sys.modules if name in ('av', 'cv2')])"
     assert python(code).stdout == "['cv2', 'av']\n"
+
+
+def test_a_saved_video_keeps_the_shape_of_its_pixels(model, cli):
+    cli("detect", *model, write_video("a.mp4", 2, pixel="4/3"))
+    with av.open("predictions/a.mp4") as saved:
+        assert str(saved.streams.video[0].sample_aspect_ratio) == "4/3"

@@ -49,8 +49,12 @@ def writing_video(path: Path, first: Frame) -> Iterator[AddFrame]:
         output = stack.enter_context(av.open(str(scratch), "w", container_options={"movflags": "faststart"}))
         video = _video_stream(output, suffix := path.suffix.lower(), width, height, rate)
         tick, sound = video.codec_context.time_base, None
-        if first.number is not None and os.path.isfile(source := first.source or "") and suffix in _H264_SUFFIXES:
-            sound = Sound.of(stack.enter_context(opened(Path(source))), output)
+        if first.number is not None and os.path.isfile(first.source or ""):
+            source = stack.enter_context(opened(Path(str(first.source))))
+            if shape := source.stream.sample_aspect_ratio:  # a DVD's or an AVCHD camera's pixels are not square
+                is_turned = first.size != (source.stream.width, source.stream.height)
+                video.codec_context.sample_aspect_ratio = 1 / shape if is_turned else shape
+            sound = Sound.of(source, output) if suffix in _H264_SUFFIXES else None
         yield add
         output.mux(video.encode(None))
         if sound:

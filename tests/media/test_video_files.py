@@ -117,3 +117,9 @@ def test_a_saved_video_keeps_the_shape_of_its_pixels(model, cli):
     cli("detect", *model, write_video("a.mp4", 2, pixel="4/3"))
     with av.open("predictions/a.mp4") as saved:
         assert str(saved.streams.video[0].sample_aspect_ratio) == "4/3"
+
+
+def test_time_runs_on_where_the_clock_starts_again(model):
+    joined = write(Path("b.ts"), write_video("a.ts", 10).read_bytes() * 2)
+    times = [found.time for found in dn.Detector(*model).stream(joined, on_error=lambda _: None)]
+    assert times == pytest.approx(np.arange(20) / 10)

@@ -32,6 +32,7 @@ class Decoder:
         self.start = float((stream.start_time or 0) * (stream.time_base or 0))  # in seconds, on the container's clock
         self._converter = VideoReformatter()
         self._frames, self._seconds, self._end = 0, -1 / self.rate, 0.0
+        self._resets = 0.0  # the seconds by which the clock has been set back so far
         self._damaged_at: float | None = None
         self._has_lost_frames = False
 
@@ -83,7 +84,11 @@ class Decoder:
         seconds = float(ticks * self.stream.time_base)
         if self.format == "avi" and not self._frames:
             self.start = seconds
-        return seconds - self.start
+        seconds += self._resets - self.start
+        if self._frames and seconds < self._seconds - _SLACK_SECONDS:  # as where two recordings were joined
+            self._resets += self._seconds + 1 / self.rate - seconds
+            return self._seconds + 1 / self.rate
+        return seconds
 
     def _note_damage(self) -> None:
         if self._damaged_at is None:

@@ -5,6 +5,7 @@ from itertools import islice
 from types import SimpleNamespace
 
 import cv2
+import numpy as np
 import pytest
 from support import noise
 from videos import network_camera, serving, write_video
@@ -116,3 +117,14 @@ def test_a_camera_that_is_unplugged_is_an_error(latest, monkeypatch):
     assert list(watch(2, errors.append, latest=latest))[-1].number == 1
     assert list(map(str, errors)) == ["camera 2: it has stopped giving frames"]
     assert released == [True]
+
+
+def test_a_snapshot_behind_a_url_may_end(model):
+    jpeg = cv2.imencode(".jpg", np.zeros((48, 64, 3), np.uint8))[1].tobytes()
+
+    def handle(request):
+        request.send_response(200), request.send_header("Content-Length", len(jpeg)), request.end_headers()
+        request.wfile.write(jpeg)
+
+    with serving(handle) as url:
+        assert len(list(dn.Detector(*model).stream(url))) == 1

@@ -88,7 +88,8 @@ def _stream(source: Live) -> Iterator[Arrival]:
         raise DarknetError(f"{source}: cannot open it: {_cause(error)}") from None
     with container:
         decoder = Decoder(container, source)
-        is_live = not container.duration
+        is_picture = decoder.format.endswith("_pipe") and (container.size or 0) > 0  # such as a camera's snapshot
+        is_live = not (container.duration or is_picture)
         try:
             for frame, seconds in decoder:
                 moment = time.monotonic() if is_live and decoder.format in _UNTIMED else seconds

@@ -119,9 +119,14 @@ class Saver(ExitStack):
 
     def _crop(self, found: Detections, folder: Path) -> None:
         picture, counts = self._items.picture_name(str(found.source), found.frame), Counter[str]()
-        for name, crop in zip(found.name, regions(found.image, found.xyxy), strict=True):
+        tracks = np.full(len(found), -1) if found.track_id is None else found.track_id
+        for name, track, crop in zip(found.name, tracks, regions(found.image, found.xyxy), strict=True):
             counts[kind := _as_folder_name(name)] += 1
-            path = folder / kind / picture.with_name(f"{picture.stem}_{counts[kind]}.jpg")
+            path = (
+                folder
+                / kind
+                / picture.with_name(f"{picture.stem}_{counts[kind]}{f'_id{track}' if track >= 0 else ''}.jpg")
+            )
             write_picture(self._items.writable(path, "--save-crops"), crop)
         self._crops += len(found)
 

@@ -93,7 +93,7 @@ class CocoLabels(Prelabels):
         empty: dict[str, Any] = {"info": {}, "licenses": [], "categories": [], "images": [], "annotations": []}
         try:
             self._old = empty | (self._read() if self._path.exists() else {})
-            self._known = {image["file_name"] for image in self._old["images"]}
+            self._known = {hash(image["file_name"]) for image in self._old["images"]}
             self._last_id = {key: max((int(each["id"]) for each in self._old[key]), default=0) for key in _LISTS}
             self._category_ids = self._categories()
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
@@ -106,14 +106,16 @@ class CocoLabels(Prelabels):
         return self
 
     def add(self, picture: Path, row: Row) -> None:
-        if picture.as_posix() in self._known:
+        if (key := hash(picture.as_posix())) in self._known:
             self.kept += 1
             return
+        self._known.add(key)  # a picture may be among the sources twice
         image = self._add("images", file_name=picture.as_posix(), width=row["width"], height=row["height"])
         for (x1, y1, x2, y2), found in _boxes(row):
             box = [round(value, 2) for value in (x1, y1, x2 - x1, y2 - y1)]
             category, area = self._category_ids[found["class_id"]], round(box[2] * box[3], 2)
-            self._add("annotations", image_id=image, category_id=category, bbox=box, area=area, iscrowd=0)
+            track = {"attributes": {"track_id": found["track_id"]}} if found.get("track_id", -1) >= 0 else {}  # CVAT's
+            self._add("annotations", image_id=image, category_id=category, bbox=box, area=area, iscrowd=0, **track)
         self.written += 1
 
     def _read(self) -> Any:

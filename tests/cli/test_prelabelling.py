@@ -167,3 +167,15 @@ def test_frames_that_stay_sharp_are_counted(detect):
         "2 frames already, which this run did not blur"
         in detect("a.mp4", "--save-labels", "labels", "--blur", "cat").stderr
     )
+
+
+def test_ids_go_into_coco_labels_and_the_names_of_crops(detect):
+    arguments = "--classes", "cat", "--save-labels", "labels", "--label-format", "coco", "--save-crops", "crops"
+    detect(write_video("a.mp4", 3), "--track", *arguments)
+    assert json.loads(Path("labels/annotations.json").read_text())["annotations"][-1]["attributes"] == {"track_id": 0}
+    assert files_in("crops")[-1] == "cat/a_000002_1_id0.jpg"
+
+
+def test_a_picture_that_is_given_twice_is_labelled_once(detect):
+    detect(*write_pictures("a.png"), "a.png", "--save-labels", "labels", "--label-format", "coco")
+    assert len(json.loads(Path("labels/annotations.json").read_text())["images"]) == 1

@@ -19,6 +19,8 @@ from .request import Request
 
 
 def _read_class_thresh(text: str) -> tuple[str, float]:
+    if re.search(r"=[\s0-9.]+,", text):
+        raise ValueError(f"{text!r} has several classes; repeat the option for each")
     if not (match := re.fullmatch(r"(.+)=\s*([0-9]*\.?[0-9]+)\s*", text)):
         raise ValueError(f"{text!r} is not a class and its threshold, such as person=0.6")
     return match[1].strip(), float(match[2])
@@ -93,6 +95,8 @@ def detect(
         return {field.name: given[field.name] for field in fields(kind) if field.name in given}
 
     request = Request(**options_of(Request))
+    if given["tile"] is None and given["overlap"] != DetectionOptions.overlap:
+        raise click.UsageError("--overlap is for --tile")
     if request.save_crops and os.path.realpath(request.save_crops) in map(os.path.realpath, sources):
         raise click.UsageError("--save-crops needs a folder of its own, or the next run would crop the crops")
     from ..predict.team import joining_a_team

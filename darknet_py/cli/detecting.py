@@ -77,7 +77,7 @@ def run_detect(
                 job, request, lambda: settings_of(model, detector, inference, detection, request, items)
             )
             if journal and journal.resumes:
-                total, left = len(left.items), remainder(left.items, journal)
+                total, left = len(left.items), remainder(left.items, journal, request.every)
                 console.note(f"resuming: {total - len(left.items)} of {console.counted(total, 'source')} are done")
             saver.require_writable(left.items)
             outputs = RowOutputs(job, request, detector.names, journal)
@@ -113,6 +113,8 @@ def _require_possible(request: Request, items: Items, team: Team) -> None:
         require("track", "--track")
     if items.live and (request.resume or team.size > 1):
         raise DarknetError(f"{items.live[0]} has no end, so it can be neither resumed nor shared out by torchrun")
+    if request.reconnect and items.live and items.live[0] is not items.all[-1]:
+        raise DarknetError(f"with --reconnect, {items.live[0]} never ends, so the next source needs a run of its own")
     if request.track and (request.shard or team.size > 1) and not all(map(is_video, items.files)):
         raise DarknetError("--track needs all of a run of pictures, so they cannot be shared out; videos can")
     if request.save_crops:
@@ -138,10 +140,10 @@ def _reports(
 ) -> Iterator[_Report]:
     """The report for each picture or frame that has no row yet, from whichever process has it."""
 
+    last_frames = job.team.share(left.last_frames)
+
     def is_new(frame: Frame) -> bool:
-        return not (
-            job.team.is_first and frame.item == 0 and frame.number is not None and frame.number <= left.last_frame
-        )
+        return frame.number is None or frame.item >= len(last_frames) or frame.number > last_frames[frame.item]
 
     frames = job.frames(
         detector, job.team.share(left.items), Playback(request.every, request.latest, request.reconnect)

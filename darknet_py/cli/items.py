@@ -64,8 +64,8 @@ class Items:
         if source in self._live_names:
             return self._live_names[source]
         path = os.path.abspath(source)
-        is_under_root = self._root and path.startswith(self._root)
-        return Path(path[len(self._root) :] if is_under_root else path.replace(":", "", 1).lstrip("/\\"))
+        is_under_root = self.root and path.startswith(self.root)
+        return Path(path[len(self.root) :] if is_under_root else path.replace(":", "", 1).lstrip("/\\"))
 
     def picture_name(self, source: str, frame: int | None) -> Path:
         """The same, but a video's frame is named as a picture of its own.
@@ -78,7 +78,7 @@ class Items:
 
     def is_taken(self, name: Path) -> bool:
         """Whether a source has this `name`."""
-        return self._is_input(os.path.join(self._root, name))
+        return self._is_input(os.path.join(self.root, name))
 
     def writable(self, path: Path, option: str) -> Path:
         """Give `path` back, or raise if it is one of the inputs. `option` is the flag that chose it."""
@@ -133,8 +133,8 @@ class Items:
         return np.sort(_hashes(os.path.normcase(self._real(path)) for path in paths))
 
     @cached_property
-    def _root(self) -> str:
-        """With a separator at its end. It is empty if there are no files, or they are on several drives."""
+    def root(self) -> str:
+        """The deepest folder that holds all the sources, with a separator at its end, or "" if there is none."""
         parents = {*(os.path.dirname(file) for file in self.files), *self._folders}
         folders = {os.path.abspath(parent) for parent in parents if os.path.isdir(parent or os.curdir)}
         return (

@@ -6,10 +6,12 @@ import os
 import zlib
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from ..base.errors import DarknetError
 from ..engines.options import InferenceOptions
+from ..formats.files import as_path
 from ..formats.journal import Journal, Settings
 from ..media.sources import Named
 from ..model.model import Model
@@ -21,7 +23,7 @@ from .request import Request
 
 class Remainder(NamedTuple):
     items: Sequence[Named]
-    last_frame: int = -1  # of the first item, if that is a video whose rows reach this far already
+    last_frames: Sequence[int] = ()  # of the first items, which are videos whose rows reach this far already
 
 
 def settings_of(
@@ -59,31 +61,53 @@ def settings_of(
         "--label-format": request.save_labels and (request.label_format or "yolo"),
         "--blur": sorted(request.blur) or None,
         "--shard": request.shard and "{}/{}".format(*request.shard),
+        "the folder that holds all the sources, from which saved files take their names,": (
+            _seen_from(items.root, str(request.jsonl)) if request.saves_pixels and items.root else None
+        ),
         # One more file would move all that follow it to another shard.
         "the sources to shard": request.shard and sum(_number(str(items.name(file))) for file in items.files),
     }
 
 
-def remainder(items: Sequence[Named], journal: Journal) -> Remainder:
-    """The items that have no row yet. A video that may be unfinished comes first, so that only the last ever is."""
-    done, last = Counter[int](), None
+def remainder(items: Sequence[Named], journal: Journal, every: int) -> Remainder:
+    """The items that have no row yet, after the videos that may be unfinished.
+
+    Those are a video whose rows stop short of its stated length, and the one that a killed run was at.
+    """
+    done, last_frames, last = Counter[int](), dict[int, int](), None
     for last in journal.rows():
         done[_key(last["source"])] += not last["frame"]  # a source may be given twice
-    unfinished = None if last is None or last["frame"] is None or journal.was_finished else _key(last["source"])
-    first, rest, matches = [], [], 0
+        if last["frame"] is not None:
+            last_frames[_key(last["source"])] = last["frame"]
+    killed_at = None if last is None or journal.was_finished else _key(last["source"])
+    videos, frames, rest, matches = [], [], [], 0
     for item in items:
         if done[key := _key(str(item))] > 0:
             done[key] -= 1
             matches += 1
-            if key == unfinished and not done[key]:
-                first.append(item)
+            frame = None if done[key] else last_frames.get(key)
+            if frame is not None and (key == killed_at or frame + every < _frame_count(str(item))):
+                videos.append(item)
+                frames.append(frame)
         else:
             rest.append(item)
     if last and not matches and journal.folder != os.getcwd():
         raise DarknetError(
             f"{journal.path} has none of these sources; its paths are from {journal.folder}, so go there"
         )
-    return Remainder(first + rest, last["frame"] if last and first else -1)
+    return Remainder(videos + rest, frames)
+
+
+def _seen_from(folder: str, file: str) -> str:
+    """A path that stays the same when both are moved. Windows has none from one drive to another."""
+    start = os.path.dirname(os.path.abspath(as_path(file)))
+    return os.path.relpath(folder, start) if Path(folder).anchor == Path(start).anchor else folder
+
+
+def _frame_count(video: str) -> int:
+    from ..media.video.files import frame_count
+
+    return frame_count(Path(video))
 
 
 def _key(source: str) -> int:

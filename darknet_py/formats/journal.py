@@ -120,11 +120,11 @@ class Journal(ExitStack):
         raise DarknetError(f"{self.run_path} is damaged; {_START_AGAIN}")
 
     def _require_settings(self, theirs: Settings) -> None:
-        """A setting that is absent is None, so a later release can add one."""
+        """A later release may add settings. An absent option was not given, and any other is not known."""
         changes = [
             _change(name, theirs.get(name), self._settings.get(name))
             for name in theirs | self._settings
-            if theirs.get(name) != self._settings.get(name)
+            if theirs.get(name) != self._settings.get(name) and (name in theirs or name.startswith("--"))
         ]
         if changes:
             raise DarknetError(

@@ -189,3 +189,31 @@ def test_under_torchrun_map_gives_the_result_of_one_process(cli, tmp_path):
     Path("a.json").unlink()
     result = torchrun("-m", "darknet_py", *arguments)
     assert (result.returncode, result.stdout, contents("a.json")) == (0, printed, expected)
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        (["http://127.0.0.1:9/a", "http://127.0.0.1:9/b", "--reconnect"], 1, "needs a run of its own"),
+        (["a.png", "--class-thresh", "0=0.6,1=0.3"], 2, "repeat the option"),
+        (["a.png", "--overlap", "0.5"], 2, "--overlap is for --tile"),
+    ],
+)
+def test_options_that_could_not_do_what_they_say_are_refused(flags, status, message, detect):
+    assert message in detect(*flags, status=status).stderr
+
+
+def test_resuming_finishes_a_video_that_failed_or_was_killed_earlier(detect):
+    whole = write_video("a.mp4", 30, options={"movflags": "faststart"}).read_bytes()
+    write(Path("a.mp4"), whole[: len(whole) // 2])
+    detect("a.mp4", *ROWS, "--no-save", status=1)
+    detect(*write_pictures("b.png"), *ROWS, "--no-save", "--resume")
+    write(Path("a.mp4"), whole)
+    detect("b.png", "a.mp4", *ROWS, "--no-save", "--resume")
+    assert [row["frame"] for row in json_lines("a.jsonl") if row["source"] == "a.mp4"] == list(range(30))
+
+
+def test_another_folder_of_sources_cannot_take_the_names_of_saved_files(detect):
+    write_pictures("day1/a.png", "day2/a.png")
+    detect("day1", *ROWS)
+    assert "the folder that holds all the sources" in detect("day2", *ROWS, "--resume", status=1).stderr

@@ -39,6 +39,8 @@ class FileKind(Enum):
     LIST = "a list of pictures"
     LINKED = "a tree or map file"
     LABELS = "a label file"
+    XML = "a Pascal VOC annotation"
+    COCO = "a COCO file"
     LOG = "a training log"
     RUN = "the settings of a run"
     PICTURE = "a picture"
@@ -85,6 +87,6 @@ def require_kind(path: Path | str, start: bytes, expected: FileKind) -> None:
     if start and not any(start) and expected is not FileKind.WEIGHTS:
         raise DarknetError(f"{path}: it holds only zero bytes, as a crash or an unfinished copy leaves a file")
     found = sniff(start)
-    if found not in (None, expected):
+    if found not in (None, expected) and (found, expected) != (FileKind.HTML, FileKind.XML):  # both may start <?xml
         advice = f". {_ADVICE[found]}" if found in _ADVICE else ""
         raise DarknetError(f"{path}: expected {expected.value}, but this appears to be {found.value}{advice}")

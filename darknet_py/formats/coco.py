@@ -1,0 +1,86 @@
+"""A COCO file of annotations: lists of `images`, `categories` and `annotations`, which refer to each other by id."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..base import limits
+from ..base.errors import DarknetError
+from .annotations import Annotation, NamedBox
+from .files import read_text
+from .sniff import FileKind
+
+Id = int | str
+
+
+@dataclass(frozen=True)
+class CocoFile:
+    path: Path
+    content: dict[str, Any]  # as it was parsed
+    categories: dict[Id, str]  # the names, in the order of their ids, which may have gaps
+    images: dict[Id, Annotation]
+
+
+def read_coco(path: Path) -> CocoFile | None:
+    """Read the boxes. JSON of any other kind gives None."""
+    text = str(read_text(path, FileKind.COCO, limits.LIST_BYTES))
+    if '"images"' not in text:
+        return None
+    try:
+        content = json.loads(text)
+        return _parse(path, content) if isinstance(content, dict) and "categories" in content else None
+    except json.JSONDecodeError as error:
+        raise DarknetError(f"{path}:{error.lineno}: this is not valid JSON: {error.msg}") from None
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
+        cause = f"an entry has no {error}" if isinstance(error, KeyError) else error
+        raise DarknetError(f"{path}: this is not a sound COCO file: {cause}") from None
+
+
+def _parse(path: Path, content: dict[str, Any]) -> CocoFile:
+    listed = sorted(content["categories"], key=lambda category: int(category["id"]))
+    categories = {category["id"]: " ".join(str(category["name"]).split()) for category in listed}
+    images = {
+        image["id"]: Annotation(path, str(image["file_name"]), (_side(image, "width"), _side(image, "height")))
+        for image in content["images"]
+    }
+    if len(images) < len(content["images"]) or len(categories) < len(listed):
+        raise ValueError("two images or two categories have the same id")
+    used = set()
+    for entry in content.get("annotations") or ():
+        for key, known in (("image_id", images), ("category_id", categories)):
+            if entry[key] not in known:
+                raise ValueError(f"an annotation has the {key} {entry[key]!r}, which is not listed")
+        is_crowd = any(entry.get(key) in (1, "1") for key in ("iscrowd", "ignore"))
+        images[entry["image_id"]].boxes.append(NamedBox(categories[entry["category_id"]], _corners(entry), is_crowd))
+        used.add(entry["category_id"])
+    # Roboflow's first category stands for the whole set. It has no box, and is the supercategory of all the others.
+    if (
+        listed[1:]
+        and listed[0]["id"] not in used
+        and {each.get("supercategory") for each in listed[1:]} == {listed[0]["name"]}
+    ):
+        del categories[listed[0]["id"]]
+    return CocoFile(path, content, categories, images)
+
+
+def _side(image: dict[str, Any], key: str) -> float:
+    return _finite(image.get(key) or 0)
+
+
+def _corners(entry: dict[str, Any]) -> tuple[float, float, float, float]:
+    """From `bbox`, which is left, top, width and height, or else from the polygons."""
+    if not entry.get("bbox") and isinstance(polygons := entry.get("segmentation"), list) and polygons:
+        xs, ys = ([_finite(value) for polygon in polygons for value in polygon[axis::2]] for axis in (0, 1))
+        return min(xs), min(ys), max(xs), max(ys)
+    if len(entry["bbox"]) != 4:
+        raise ValueError("a bbox must be left, top, width and height")
+    left, top, width, height = map(_finite, entry["bbox"])
+    return left, top, left + width, top + height
+
+
+def _finite(value: Any) -> float:
+    if not math.isfinite(number := float(value)):
+        raise ValueError(f"{value} is no size or position")
+    return number

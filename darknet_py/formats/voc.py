@@ -1,0 +1,51 @@
+"""Pascal VOC's XML file for one picture, which labelImg, CVAT and Roboflow write too."""
+
+import math
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import DefusedXmlException, ElementTree
+
+from ..base.errors import DarknetError
+from .annotations import Annotation, NamedBox
+from .files import read_text
+from .sniff import FileKind
+
+
+def read_voc(path: Path) -> Annotation | None:
+    """Read the objects, without their parts such as hands and feet. XML of any other kind gives None."""
+    try:
+        root = ElementTree.fromstring(str(read_text(path, FileKind.XML)).lstrip())
+    except ParseError as error:
+        raise DarknetError(f"{path}: this is not valid XML: {error}") from None
+    except DefusedXmlException:
+        raise DarknetError(f"{path}: it defines XML entities, which are refused; delete its DOCTYPE") from None
+    if root.tag != "annotation":
+        return None
+    try:
+        size = _number(root, "size/width", "0"), _number(root, "size/height", "0")
+        return Annotation(path, _text(root, "filename"), size, [_box(each) for each in root.findall("object")])
+    except ValueError as error:
+        raise DarknetError(f"{path}: {error}") from None
+
+
+def _box(element: Element) -> NamedBox:
+    """The corners are taken as they are. VOC itself counts pixels from 1, but most tools that write it count from 0."""
+    if not (name := _text(element, "name")):
+        raise ValueError("an <object> has no <name>")
+    left, top, right, bottom = (_number(element, f"bndbox/{edge}") for edge in ("xmin", "ymin", "xmax", "ymax"))
+    return NamedBox(name, (left, top, right, bottom), _text(element, "difficult").lower() in ("1", "true"))
+
+
+def _text(element: Element, tag: str) -> str:
+    return " ".join(element.findtext(tag, "").split())
+
+
+def _number(element: Element, tag: str, default: str = "") -> float:
+    text = _text(element, tag) or default
+    try:
+        if math.isfinite(number := float(text)):
+            return number
+    except ValueError:
+        pass
+    raise ValueError(f"{tag} must be a number, such as 12 or 12.5, not {text[:20]!r}")

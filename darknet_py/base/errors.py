@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Literal
 
@@ -57,6 +57,7 @@ class Problem:
     file: str = ""
     line: int = 0
     stops: Stops = "loading"
+    pictures: tuple[str, ...] = field(default=(), compare=False)  # those that show it, for a report
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file
@@ -72,8 +73,8 @@ class Report:
     def add(self, message: str, file: object = "", line: int = 0, stops: Stops = "loading") -> None:
         self.problems.append(Problem(message, str(file), line, stops))
 
-    def warn(self, message: str, file: object = "", line: int = 0) -> None:
-        self.add(message, file, line, stops="nothing")
+    def warn(self, message: str, file: object = "", line: int = 0, pictures: Iterable[object] = ()) -> None:
+        self.problems.append(Problem(message, str(file), line, "nothing", tuple(map(str, pictures))))
 
     @contextmanager
     def catching(self) -> Iterator[None]:

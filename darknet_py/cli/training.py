@@ -22,18 +22,35 @@ _MAX_UPDATES_BETWEEN_LINES = 100
 
 @click.command()
 @click.argument("base_cfg")
-@click.argument("pictures")
-@click.option("--names", required=True, metavar="FILE", help="The class names, one a line.")
+@click.argument("dataset")
+@click.option("--names", metavar="FILE", help="The class names, in place of those that the data set has.")
 @click.option("--out", default="project", show_default=True, metavar="DIR", help="Where the project goes.")
-@click.option("--valid", type=options.FRACTION, default=0.2, show_default=True, help="The share kept for validation.")
-@click.option("--seed", type=int, default=0, show_default=True, help="Decides the split.")
-def init(base_cfg: str, pictures: str, names: str, out: str, valid: float, seed: int) -> None:
-    """Make a cfg, a .data file and a split from a folder of labelled pictures."""
+@click.option(
+    "--valid",
+    type=options.FRACTION,
+    default=0.2,
+    help="Split afresh, and keep this share for validation.  [default: the set's own split, or else 0.2]",
+)
+@click.option("--seed", type=int, default=0, show_default=True, help="Decides a new split.")
+@options.size
+@click.option("--fit-anchors", is_flag=True, help="Choose anchors that suit the boxes.")
+def init(base_cfg: str, dataset: str, out: str, valid: float, **settings: Any) -> None:
+    """Make a project to train from labelled pictures.
+
+    DATASET is a folder, a data.yaml or a COCO .json. The folder may be Darknet's, Pascal VOC's, COCO's or Ultralytics',
+    or an export from Roboflow or CVAT. It is never changed.
+    """
     from ..data.project import create_project
 
-    data, cfg = create_project(base_cfg, pictures, names, out, valid, seed)
-    console.note("the project is ready. Add pretrained weights, if you have some, and train with:")
-    console.say(command_line("darknet-py", "train", data, cfg, "--clear", "--map"))
+    is_asked = click.get_current_context().get_parameter_source("valid") is not click.core.ParameterSource.DEFAULT
+    project = create_project(base_cfg, dataset, out, valid_share=valid if is_asked else None, **settings)
+    files = "darknet-py", project.data, project.cfg
+    best = project.data.with_name("backup") / f"{project.cfg.stem}_best.weights"
+    score = command_line(files[0], "map", *files[1:], best, *(["--list", project.test] if project.test else []))
+    advice = "" if project.weights else " Add pretrained weights, if you have some."
+    console.note(f"the project is ready, with labels of its own.{advice} --epochs N sets the run's length. Train with:")
+    console.say(command_line(files[0], "train", *files[1:], *filter(None, [project.weights]), "--clear", "--map"))
+    console.note(f"and then score it with:\n{score}")
 
 
 @click.command()
@@ -76,6 +93,7 @@ def train(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
 @click.option("--points", default=0, show_default=True, help="Recall points: 11 for VOC 2007, 101 for COCO, 0 for all.")
 @click.option("--thresh", type=options.FRACTION, default=0.25, show_default=True, help="For the TP, FP and F1 lines.")
 @click.option("--json", metavar="FILE", help="Write the detections as COCO results, for pycocotools.")
+@click.option("--list", metavar="FILE", help="The pictures to score, such as test.txt, in place of the valid list.")
 @options.inference
 def map_(data: str, cfg: str, weights: str | None, json: str | None, **settings: Any) -> None:
     """Score a model on the valid list of a .data file, as C's `detector map` does."""

@@ -49,10 +49,7 @@ class Anchors:
 
 
 def find_anchors(data: StrPath, clusters: int, size: Size, seed: int = 0) -> Anchors:
-    """Cluster the training boxes of a data set into `clusters` anchors, for an input or a grid of this `size`.
-
-    k-means can settle in a local optimum, so it runs from several random starts and the best result is kept.
-    """
+    """Cluster the training boxes of a data set into `clusters` anchors, for an input or a grid of this `size`."""
     size = checked_size(size)
     report = Report()
     dataset = open_dataset(data, report)
@@ -60,16 +57,23 @@ def find_anchors(data: StrPath, clusters: int, size: Size, seed: int = 0) -> Anc
     report.raise_or_warn()
     rows = rows[(rows[:, 3:] > 0).all(1)]  # a row is class, x, y, width and height, relative to its picture
     sizes = rows[:, 3:] * np.array(size, np.float32)
+    centres = cluster(sizes, clusters, seed, data)
+    counters = np.bincount(rows[:, 0].astype(int), minlength=dataset.int_setting("classes", 0))
+    return Anchors(centres, average_iou(sizes, centres), counters.tolist(), size[0] <= _LARGEST_GRID)
+
+
+def cluster(sizes: Floats, clusters: int, seed: int, origin: object) -> Floats:
+    """The (k, 2) centres of the (n, 2) `sizes`, smallest area first.
+
+    k-means can settle in a local optimum, so it runs from several random starts and the best result is kept.
+    """
     distinct = np.unique(sizes, axis=0)
     if not 1 <= clusters <= len(distinct):
-        raise DarknetError(f"cannot make {clusters} clusters of the {len(distinct)} different box sizes in {data}")
+        raise DarknetError(f"cannot make {clusters} clusters of the {len(distinct)} different box sizes in {origin}")
     random = np.random.default_rng(seed)
     attempts = (_k_means(sizes, random.choice(distinct, clusters, replace=False)) for _ in range(_STARTS))
-    best = max(attempts, key=lambda centres: _average_iou(sizes, centres))
-    counters = np.bincount(rows[:, 0].astype(int), minlength=dataset.int_setting("classes", 0))
-    return Anchors(
-        best[np.argsort(best.prod(1))], _average_iou(sizes, best), counters.tolist(), size[0] <= _LARGEST_GRID
-    )
+    best = max(attempts, key=lambda centres: average_iou(sizes, centres))
+    return best[np.argsort(best.prod(1))]
 
 
 def _k_means(sizes: Floats, centres: Floats) -> Floats:
@@ -83,12 +87,12 @@ def _k_means(sizes: Floats, centres: Floats) -> Floats:
         nearest = shape_iou(sizes[:, None], centres).argmax(1)
         if previous is not None and np.array_equal(previous, nearest):
             break
-        for cluster in np.unique(nearest):
-            centres[cluster] = sizes[nearest == cluster].mean(0, dtype=np.float64)
+        for index in np.unique(nearest):
+            centres[index] = sizes[nearest == index].mean(0, dtype=np.float64)
         previous = nearest
     return centres
 
 
-def _average_iou(sizes: Floats, centres: Floats) -> float:
+def average_iou(sizes: Floats, centres: Floats) -> float:
     """The mean IoU of each box with its nearest centre."""
     return float(shape_iou(sizes[:, None], centres).max(1).mean())

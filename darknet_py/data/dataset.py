@@ -72,16 +72,20 @@ class DatasetReader:
         """The file that lists the split, which errors about its pictures name."""
         return self.path
 
-    def difficult_boxes(self, split: Split, pictures: int, classes: int | None) -> list[Floats]:
+    def difficult_boxes(self, split: Split, pictures: Sequence[str], classes: int | None) -> list[Floats]:
         """For each picture, the (n, 5) labels that are marked difficult, as in Pascal VOC.
 
         Average precision ignores a detection that matches only such a box. The rows are like `LabelledPictures.rows`.
         """
-        return [NO_LABELS] * pictures
+        return [NO_LABELS] * len(pictures)
 
     def class_map(self, classes: int) -> Sequence[int] | None:
         """The network's class for each class of the labels, if they differ."""
         return None
+
+    def score_on(self, path: Path) -> None:
+        """Take this list of pictures for the validation split."""
+        raise DarknetError(f"{self.path}: --list needs a .data file")
 
     def check_against(self, graph: Graph | None) -> None:
         """For `check`: report whatever else the format states that is missing, or that disagrees with the cfg."""

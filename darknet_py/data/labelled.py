@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..base.errors import Report
-from ..base.types import Floats
+from ..base.types import Floats, Size
 from ..formats.labels import c_label_path, find_labels, read_labels
 
 NO_LABELS = np.empty((0, 5), np.float32)
@@ -24,6 +24,7 @@ class LabelledPictures:
     pictures: Sequence[str]
     rows: Floats  # (n, 5) of class, centre x, centre y, width and height, with the box relative to its picture
     ends: NDArray[np.intp]  # picture i has the rows from ends[i] up to ends[i + 1]
+    sizes: NDArray[np.int64] | None = None  # each picture's width and height, if they have been decoded
 
     @classmethod
     def of(cls, pictures: Sequence[Path], labels: Sequence[Floats]) -> "LabelledPictures":
@@ -39,6 +40,18 @@ class LabelledPictures:
         """For each picture, whether its only label is a class with no box."""
         rows_without_a_box = np.flatnonzero(~self.rows[:, 1:].any(1))
         return np.isin(self.ends[:-1], rows_without_a_box) & (np.diff(self.ends) == 1)
+
+    @property
+    def owners(self) -> NDArray[np.intp]:
+        """For each row, the index of its picture."""
+        return np.repeat(np.arange(len(self)), np.diff(self.ends))
+
+    def box_sizes(self, size: Size, is_letterboxed: bool) -> Floats:
+        """Each box's width and height in pixels, once its picture has been fitted to an input of this `size`."""
+        fitted = np.array(size, np.float32)
+        if is_letterboxed and self.sizes is not None:
+            fitted = (self.sizes * (fitted / self.sizes).min(1, keepdims=True))[self.owners].astype(np.float32)
+        return self.rows[:, 3:] * fitted
 
     def labels(self, index: int) -> Floats:
         """The (n, 5) rows of one picture."""

@@ -1,131 +1,136 @@
-"""The `init` command: it turns a base cfg and a folder of labelled pictures into a project that C can train too."""
+"""The `init` command: it turns a base cfg and anyone's labelled pictures into a project that C can train too.
+
+A project holds all that it needs and has only relative paths, so it can be moved. Its pictures are hard links to the
+originals where the disk allows that, so they take no room.
+"""
 
 import os
-import random
 import re
 import shutil
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, count
 from pathlib import Path
 
-from ..base.errors import DarknetError, Report, warn
+from ..base.errors import DarknetError, Report
+from ..base.types import Floats, Size
 from ..formats.atomic import atomic_folder
-from ..formats.cfg import Edits, edited
 from ..formats.files import StrPath, as_path
-from ..formats.folders import files_under, with_suffixes
-from ..formats.labels import c_label_path, find_labels
-from ..formats.names import names_file, read_names
-from ..formats.sniff import PICTURE_SUFFIXES
+from ..formats.weights import Header
 from ..model.catalogue import find_cfg
-from ..model.graph import Graph, open_graph, prediction_layers
+from ..model.graph import Graph, open_graph
+from ..model.weights_file import expected_size
 from .check import check_trainable
-from .labelled import LabelledPictures, with_txt_labels
-from .picture_check import report_bad_pictures
+from .importing.reading import Imported, import_dataset
+from .project_cfg import BATCH, cfg_edits
 
-_BATCH, _SUBDIVISIONS = 64, 16
-_BATCHES_PER_CLASS, _FEWEST_BATCHES = 2000, 6000  # the advice of AlexeyAB's README
-# The pictures whose labels C can find, and the label files that it reads correctly.
-_C_SUFFIXES = {
-    spelling(suffix)
-    for suffix in (".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".tiff")
-    for spelling in (str.lower, str.upper)
-}
-_C_LABELS = re.compile(rb"\s*([0-9]+([ \t]+[-+0-9.eE]+){4}(\s+|\Z))*")
+# C decodes a picture by its content, so a wrong suffix is harmless, but it finds labels only for these.
+_C_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".tiff"}
+_UNFIT_FOR_A_LIST = re.compile(r'[\x00-\x1f\\"\ud800-\udfff]|\.(?=jpe?g|png|bmp|ppm|tiff)', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Project:
+    """The files that the next commands take. `weights` are the base cfg's own, if they were found."""
+
+    data: Path
+    cfg: Path
+    weights: Path | None
+    test: Path | None
 
 
 def create_project(
-    base: StrPath, folder: StrPath, names: StrPath, out: StrPath, valid_share: float, seed: int
-) -> tuple[Path, Path]:
-    """Write a cfg, a .data file, the class names and the two picture lists into `out`.
-
-    A random `valid_share` of the pictures is held out for validation. Returns the paths of the .data file and the cfg.
-    """
-    graph, root = open_graph(find_cfg(base)), as_path(out).absolute()
-    report = Report()
-    classes = read_names(names_file(as_path(names), report), report)
-    if not classes or "" in classes:
-        raise DarknetError(f"{names}: it is empty or has a blank line; write one class name a line")
+    base: StrPath,
+    dataset: StrPath,
+    out: StrPath,
+    *,
+    names: StrPath | None,
+    valid_share: float | None,
+    seed: int,
+    size: Size | None,
+    fit_anchors: bool,
+) -> Project:
+    """Write a cfg, a .data file, the class names, the lists and the labelled pictures into `out`."""
+    graph, folder, report = open_graph(find_cfg(base), size), as_path(out), Report()
     # The new cfg gets its own batch and schedule, so faults in those of the base do not matter.
-    sound_net = replace(graph.net, batch=_BATCH, subdivisions=1, max_batches=1, policy="constant")
+    sound_net = replace(graph.net, batch=BATCH, subdivisions=1, max_batches=1, policy="constant")
     check_trainable(replace(graph, net=sound_net), report)
-    dataset = _read_folder(as_path(folder), len(classes), report)
+    report.raise_if_stopping("loading")
+    if not graph.box_heads:
+        raise DarknetError(f"{graph.file} is not a detector; init takes a cfg such as yolov4-tiny")
+    if os.path.lexists(folder / "obj.data"):  # known before a large set is read
+        raise DarknetError(f"{folder} already has obj.data; nothing was written, so choose another --out")
+    imported = import_dataset(as_path(dataset), None if names is None else as_path(names), valid_share, seed, report)
     report.raise_or_warn()
 
     cfg = f"{Path(graph.file).stem.replace('.', '_').replace(' ', '_')}-custom.cfg"
-    # C deletes the blanks in a .data file, so if the folder's path has any, the paths are written relative to it.
-    place = Path() if re.search(r"\s", str(root)) else root
-    data = {
-        "classes": len(classes),
-        "train": place / "train.txt",
-        "valid": place / "valid.txt",
-        "names": place / "obj.names",
-        "backup": place / "backup",
-    }
-    with atomic_folder(root) as scratch:
-        pictures = [_path_for_c(dataset, index, scratch, root) for index in range(len(dataset))]
-        random.Random(seed).shuffle(pictures)
-        held_out = min(max(round(valid_share * len(pictures)), 1), len(pictures) - 1)
-        _write_lines(scratch / "valid.txt", sorted(pictures[:held_out]))
-        _write_lines(scratch / "train.txt", sorted(pictures[held_out:]))
-        _write_lines(scratch / "obj.names", classes)
+    edits = cfg_edits(graph, len(imported.names), imported.labelled("train"), fit_anchors, seed)
+    with atomic_folder(folder) as scratch:
+        lists = _write_pictures(imported, scratch)
+        data = {"classes": len(imported.names), "root": ".", **lists, "names": "obj.names", "backup": "backup"}
+        _write_lines(scratch / "obj.names", imported.names)
         _write_lines(scratch / "obj.data", (f"{key} = {value}" for key, value in data.items()))
-        _write_lines(scratch / cfg, [edited(graph.sections, _cfg_edits(graph, len(classes), len(pictures) - held_out))])
-        if not (root / "backup").is_dir():
+        _write_lines(scratch / cfg, [graph.cfg_text(edits)])
+        if not (folder / "backup").is_dir():
             (scratch / "backup").mkdir()
-    return as_path(out) / "obj.data", as_path(out) / cfg
+    test = folder / lists["test"] if "test" in lists else None
+    return Project(folder / "obj.data", folder / cfg, _weights_of(graph), test)
 
 
-def _read_folder(folder: Path, classes: int, report: Report) -> LabelledPictures:
-    pictures = list(map(Path, with_suffixes(files_under(folder), PICTURE_SUFFIXES, folder)))
-    if len(pictures) < 2:
-        raise DarknetError(f"{folder}: expected a folder of labelled pictures, at least two, but found {len(pictures)}")
-    report_bad_pictures(pictures, folder, report)
-    return with_txt_labels(pictures, classes, folder, report)
+def _write_pictures(imported: Imported, folder: Path) -> dict[str, str]:
+    """Put each picture and its labels into pictures/, and write the lists. Gives their names, by their key in obj.data.
 
-
-def _path_for_c(dataset: LabelledPictures, index: int, scratch: Path, root: Path) -> str:
-    """The path to list for a picture. If C would miss or misread its labels, that is a copy's, with clean labels.
-
-    The copy is written under `scratch`, which becomes `root` once the project is complete.
+    C takes difficult boxes from the labels of a second list, in the order of the first (validate_detector_map).
     """
-    picture = Path(os.path.abspath(dataset.pictures[index]))
-    labels = find_labels(picture)
-    if picture.suffix in _C_SUFFIXES and labels == c_label_path(picture) and _C_LABELS.fullmatch(labels.read_bytes()):
-        return str(picture)
-    # C decodes a picture by its content, so a wrong suffix is harmless, but it finds labels only for some suffixes.
-    suffix = picture.suffix if picture.suffix in _C_SUFFIXES else ".jpg"
-    copy = Path("pictures", f"{index:06}_{picture.stem.replace('.', '_')}{suffix}")
-    (scratch / copy).parent.mkdir(exist_ok=True)
-    shutil.copyfile(picture, scratch / copy)
-    rows = (f"{label:.0f} {' '.join(map(str, box))}" for label, *box in dataset.labels(index))
-    _write_lines((scratch / copy).with_suffix(".txt"), rows)
-    return str(root / copy)
-
-
-def _cfg_edits(graph: Graph, classes: int, pictures: int) -> Edits:
-    """The changes to the base cfg: a batch size, a schedule, and heads that predict this many classes."""
-    if not graph.box_heads:
-        raise DarknetError(f"{graph.file} is not a detector; init takes a cfg such as yolov4-tiny")
-    batches = max(_BATCHES_PER_CLASS * classes, pictures, _FEWEST_BATCHES)
-    schedule = {
-        "max_batches": batches,
-        "policy": "steps",
-        "steps": f"{batches * 8 // 10},{batches * 9 // 10}",
-        "scales": ".1,.1",
+    (folder / "pictures").mkdir()
+    taken = set[str]()
+    names = {picture: _name_for_c(picture, taken) for picture in sorted(imported.labels)}
+    for picture, name in names.items():
+        _link_or_copy(picture, folder / "pictures" / name)
+        _write_labels(folder / "pictures" / name, imported.labels[picture].rows)
+    lists: dict[str, list[str]] = {
+        part: [f"pictures/{names[each]}" for each in pictures] for part, pictures in imported.parts.items()
     }
-    net: dict[str, object] = {"batch": _BATCH, "subdivisions": _SUBDIVISIONS, **schedule}
-    if graph.net.letter_box and graph.net.mosaic:
-        warn("C Darknet refuses mosaic with letter_box, so the new cfg has mosaic=0; darknet-py trains with either")
-        net["mosaic"] = 0
-    edits = {graph.net_section.line: net}
-    feeders = {head.index: feeder for head, feeder in prediction_layers(graph)}
-    for head in graph.box_heads:
-        if (feeder := feeders.get(head.index)) is None or not feeder.spec.width_key:
-            raise DarknetError(f"{head} is not fed by one layer whose size init could set; edit this cfg by hand")
-        edits[head.section.line] = {"classes": classes, "counters_per_class": None, "map": None, "tree": None}
-        edits[feeder.section.line] = {feeder.spec.width_key: head.spec.input_size_for(classes)}
-    return edits
+    scored = [*imported.parts["valid"], *imported.parts.get("test", [])]
+    if any(len(imported.labels[picture].difficult) for picture in scored):
+        (folder / "difficult").mkdir()
+        lists["difficult"] = [f"difficult/{names[picture]}" for picture in scored]
+        for picture in scored:
+            _write_labels(folder / "difficult" / names[picture], imported.labels[picture].difficult)
+    for key, lines in lists.items():
+        _write_lines(folder / f"{key}.txt", lines)
+    return {key: f"{key}.txt" for key in lists}
+
+
+def _name_for_c(picture: Path, taken: set[str]) -> str:
+    """The picture's own name, unless another has taken it or C would miss its labels."""
+    stem, suffix = _UNFIT_FOR_A_LIST.sub("_", picture.stem), picture.suffix
+    stems: Iterator[str] = chain([stem], (f"{stem}-{copy}" for copy in count(2)))
+    stem = next(each for each in stems if each.casefold() not in taken)
+    taken.add(stem.casefold())
+    if suffix.lower() not in _C_SUFFIXES:
+        return f"{stem}.jpg"
+    return stem + (suffix if suffix.isupper() else suffix.lower())
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(os.path.realpath(source), target)
+    except OSError:  # on another disk, or one that has no links
+        shutil.copyfile(source, target)
+
+
+def _write_labels(picture: Path, rows: Floats) -> None:
+    _write_lines(picture.with_suffix(".txt"), (f"{label:.0f} {' '.join(map(str, box))}" for label, *box in rows))
 
 
 def _write_lines(path: Path, lines: Iterable[str]) -> None:
-    path.write_bytes("".join(f"{line}\n" for line in lines).encode(errors="surrogateescape"))
+    path.write_bytes("".join(f"{line}\n" for line in lines).encode(errors="replace"))
+
+
+def _weights_of(graph: Graph) -> Path | None:
+    """Weights of the cfg's name and size: beside it, or where `download` puts them."""
+    beside = Path(graph.file).with_suffix(".weights")
+    places = (beside, Path("weights", beside.name), Path(beside.name))
+    size = expected_size(graph, Header())  # an old header is 4 bytes shorter
+    return next((path for path in places if path.is_file() and path.stat().st_size in (size, size - 4)), None)

@@ -39,4 +39,4 @@ def read_validation(
     if (split := dataset.scored_split) == "train":
         dataset.report.warn("it has no valid list, so the training pictures are scored, as in C", dataset.path)
     valid = dataset.read_boxes(split, classes, check_pictures=check_pictures)
-    return valid, dataset.difficult_boxes(split, len(valid), classes)
+    return valid, dataset.difficult_boxes(split, valid.pictures, classes)

@@ -4,7 +4,7 @@ from ..base.errors import DarknetError, Report, checked_fraction
 from ..base.types import Device, Size
 from ..data.dataset import open_dataset
 from ..engines.options import InferenceOptions
-from ..formats.files import StrPath
+from ..formats.files import StrPath, as_path
 from ..formats.inputs import recording_inputs
 from ..formats.outputs import report_path
 from ..media.sources import Source
@@ -29,6 +29,7 @@ def evaluate(
     points: int = 0,
     thresh: float = 0.25,
     json: StrPath | None = None,
+    list: StrPath | None = None,
     device: Device | None = None,
     size: Size | None = None,
     engine: str = "auto",
@@ -40,7 +41,8 @@ def evaluate(
     """The numbers of C's `detector map` or `classifier valid`, on the `valid` list of a .data file.
 
     `iou_thresh` may be a range such as "0.5:0.95". `points` is 0 for the area under the curve, or else the number of
-    recall points. `thresh` decides only what counts as TP and FP. `json` is a file for COCO results.
+    recall points. `thresh` decides only what counts as TP and FP. `json` is a file for COCO results. `list` is a
+    list of pictures to score in place of the .data file's.
     """
     thresholds, thresh = iou_thresholds(iou_thresh), checked_fraction("thresh", thresh)
     if not isinstance(points, int) or not (points == 0 or 2 <= points <= 100_000):
@@ -49,6 +51,8 @@ def evaluate(
         )
     report = Report()
     dataset = open_dataset(data, report, model)
+    if list is not None:
+        dataset.score_on(as_path(list))
     names = dataset.names()
     inference = InferenceOptions(
         engine=engine, precision=precision, device=device, letterbox=letterbox, calibrate=calibrate

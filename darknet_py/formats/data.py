@@ -50,10 +50,10 @@ class DataFile:
             f"nor from this file's folder; correct the path{'' if entry.value.isascii() else self.guess_note}"
         )
 
-    def pictures(self, key: str, report: Report) -> tuple[Path, list[Path]]:
-        """The list that `key` names, and the pictures on it."""
-        path = self.file(key, report)
-        return path, list(map(Path, read_list(path, report, self.path.parent, root=self.root)))
+    def pictures_on(self, path: Path, report: Report) -> list[Path]:
+        """The pictures on a list. One that lies outside the `root` is not bound to it."""
+        is_inside = self.root and path.resolve().is_relative_to(self.root.resolve())
+        return list(map(Path, read_list(path, report, self.path.parent, root=self.root if is_inside else None)))
 
     def folder(self, key: str, default: str) -> Path:
         """The output folder that `key` names, which need not exist yet.

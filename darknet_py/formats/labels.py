@@ -6,6 +6,7 @@ The four numbers of the box are relative to the picture, so they run from 0 to 1
 import math
 import os
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,8 @@ from .files import read_text
 from .sniff import FileKind
 
 _LARGEST_SIDE = 1.5  # a box may overhang its picture; a larger number is taken for pixels
+
+AsBox = Callable[[list[float]], Sequence[float]]  # raises ValueError if the numbers make no box
 
 
 def c_label_path(picture: Path) -> Path:
@@ -41,17 +44,20 @@ def find_labels(picture: Path) -> Path | None:
     return next(filter(os.path.isfile, [*places, *(place.with_suffix(".TXT") for place in places)]), None)
 
 
-def read_labels(path: Path, classes: int | None, report: Report, allow_class_only: bool = False) -> Floats:
+def read_labels(
+    path: Path, classes: int | None, report: Report, allow_class_only: bool = False, as_box: AsBox | None = None
+) -> Floats:
     """Read the valid lines as (n, 5) rows of class, centre x, centre y, width and height, and report the others.
 
-    `allow_class_only` accepts the line `CLASS 0 0 0 0`, which labels a whole picture and has no box.
+    `allow_class_only` accepts the line `CLASS 0 0 0 0`, which labels a whole picture and has no box. `as_box` is given
+    the numbers after the class on a line that has more than four, such as a polygon's.
     """
     rows = []
     for number, line in enumerate(read_text(path, FileKind.LABELS).lines, start=1):
         if not (fields := line.partition("#")[0].split()):
             continue
         try:
-            rows.append(_read_row(fields, classes))
+            rows.append(_read_row(fields, classes, as_box))
         except ValueError as error:
             report.add(str(error), path, number)
         else:
@@ -62,18 +68,19 @@ def read_labels(path: Path, classes: int | None, report: Report, allow_class_onl
     return np.array(rows, np.float32).reshape(-1, 5)
 
 
-def _read_row(fields: list[str], classes: int | None) -> list[float]:
+def _read_row(fields: list[str], classes: int | None, as_box: AsBox | None) -> list[float]:
     """Parse the fields of one line. Raises ValueError with the likely cause if they are not a class and a box."""
     if any("," in field for field in fields):
         is_decimal = len(fields) == 5 and not any(field.endswith(",") for field in fields)
         raise ValueError(
             "a decimal comma; write 0.5, not 0,5" if is_decimal else "commas; separate the numbers by spaces"
         )
-    if len(fields) != 5:
-        extra = ", and C Darknet would misread every later line; delete the extra ones" if len(fields) > 5 else ""
-        raise ValueError(f"{len(fields)} columns where `class x y width height` has 5{extra}")
-    row = label, x, y, width, height = [_read_number(field) for field in fields]
-    last = "" if classes is None else f" to {classes - 1}, as the cfg has classes={classes}"
+    if len(fields) < 5 or (len(fields) > 5 and not as_box):
+        raise ValueError(wrong_columns(len(fields)))
+    label, *numbers = [_read_number(field) for field in fields]
+    x, y, width, height = as_box(numbers) if as_box and len(numbers) > 4 else numbers
+    row = [label, x, y, width, height]
+    last = "" if classes is None else f" to {classes - 1}, as there are {classes}"
     if label % 1 or not 0 <= label < (classes or 1_000_000):
         raise ValueError(f"class {fields[0]} is out of range; classes are whole numbers from 0{last}")
     if max(row[1:]) > _LARGEST_SIDE:
@@ -81,6 +88,16 @@ def _read_row(fields: list[str], classes: int | None) -> list[float]:
     if not (0 <= x <= 1 and 0 <= y <= 1 and width >= 0 and height >= 0):
         raise ValueError("the centre must lie within 0 to 1, and the size cannot be negative")
     return row
+
+
+def wrong_columns(count: int) -> str:
+    """What is wrong with a line of so many columns. C would take the extra ones for the start of the next label."""
+    fault = f"{count} columns where `class x y width height` has 5"
+    if count == 6:
+        return f"{fault}, and C Darknet would misread every later line; delete the last if it is a score or an id"
+    if count > 6:
+        return f"{fault}. If these are polygons or keypoints, `darknet-py init` turns them into boxes"
+    return fault
 
 
 def _read_number(field: str) -> float:

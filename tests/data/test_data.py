@@ -118,7 +118,7 @@ def test_init_copies_what_c_would_not_find(cli):
         picture(f"set/images/{name}.png"), write(Path(f"set/labels/{name}.txt"), LABELS.replace("2 ", "2.0 "))
     cli("init", "yolov4-tiny", "set", "--names", write(Path("a.names"), "a\nb\nc"))
     [listed] = Path("project/train.txt").read_text().splitlines()
-    assert Path(listed).with_suffix(".txt").read_text() == LABELS
+    assert Path("project", listed).with_suffix(".txt").read_text() == LABELS
 
 
 def test_anchors_worked_by_hand(cli):

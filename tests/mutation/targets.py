@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import layouts
 import mutators
 import numpy as np
 import PIL.Image
@@ -250,9 +251,27 @@ def cache():
     return trial
 
 
+def _importing(layout, name):
+    project()
+    items = [(picture, (32, 32), [("a", 1, 2, 9, 20), ("b", 8, 8, 30, 30)]) for picture in Path("set").glob("*/*.jpg")]
+    layout(Path("foreign"), {"train": items[:3], "valid": items[3:]}, ["a", "b"])
+
+    def within_the_folder(content, random):
+        """A path of "/" is valid, and would have `init` go through the whole machine."""
+        while re.search(rb":[\0\s\"'\[]*(/|~|\.\.(?!/[tv]))", damaged := mutators.text(content, random)):
+            pass
+        return damaged
+
+    return damaging(f"foreign/{name}", within_the_folder, ("init", "m.cfg", "foreign", "--out", "run"))
+
+
 TARGETS = {
     **{target.__name__: target for target in (cfg, training_cfg, weights, safetensors, data, names, picture_list)},
     **{target.__name__: target for target in (labels, tree, class_map, picture, video, recording, cache)},
+    "data_yaml": partial(_importing, layouts.roboflow_yaml, "data.yaml"),
+    "voc": partial(_importing, layouts.voc, "Annotations/00000.xml"),
+    "image_set": partial(_importing, layouts.voc, "ImageSets/Main/val.txt"),
+    "coco": partial(_importing, layouts.roboflow_coco, "valid/_annotations.coco.json"),
     "rows": partial(_resuming, "a.jsonl"),
     "run": partial(_resuming, "a.jsonl.run.json"),
     "coco_labels": partial(_resuming, "annotations.json"),

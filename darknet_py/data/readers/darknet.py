@@ -24,6 +24,7 @@ class DarknetReader(DatasetReader):
     def __init__(self, path: Path, report: Report) -> None:
         super().__init__(path, report)
         self._file = read_data(path, report)
+        self._list: Path | None = None
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
@@ -31,13 +32,16 @@ class DarknetReader(DatasetReader):
         return True
 
     def has(self, split: Split) -> bool:
-        return split in self._file.entries
+        return split in self._file.entries or (split == "valid" and self._list is not None)
 
     def origin(self, split: Split) -> Path:
-        return self._file.file(split, self.report)
+        return self._list if split == "valid" and self._list else self._file.file(split, self.report)
 
     def pictures(self, split: Split) -> list[Path]:
-        return self._file.pictures(split, self.report)[1]
+        return self._file.pictures_on(self.origin(split), self.report)
+
+    def score_on(self, path: Path) -> None:
+        self._list = path
 
     def names(self) -> Path | None:
         key = names_key(self._file)
@@ -73,16 +77,25 @@ class DarknetReader(DatasetReader):
                 self.report.add(message, self.origin(split))
         return LabelledPictures.of(pictures, list(rows))
 
-    def difficult_boxes(self, split: Split, pictures: int, classes: int | None) -> list[Floats]:
-        """The labels of a second list, `difficult`, which is in the same order as the split (validate_detector_map)."""
+    def difficult_boxes(self, split: Split, pictures: Sequence[str], classes: int | None) -> list[Floats]:
+        """The labels of a second list, `difficult`, which is in the same order as the split (validate_detector_map).
+
+        It may go on with the twins of other pictures, which C does not read. Then twins are matched by their names.
+        """
         if "difficult" not in self._file.entries:
             return super().difficult_boxes(split, pictures, classes)
-        path, difficult_pictures = self._file.pictures("difficult", self.report)
-        files = [find_labels(picture) for picture in difficult_pictures]
-        if len(files) != pictures or not any(files):
-            self.report.add(
-                f"it must name a labelled twin for each of the {pictures} pictures of the {split} list", path
-            )
+        difficult_pictures = self._file.pictures_on(path := self._file.file("difficult", self.report), self.report)
+        twins = {twin.name: twin for twin in difficult_pictures}
+        names = [Path(picture).name for picture in pictures]
+        if self._list or (len(twins) == len(difficult_pictures) and twins.keys() >= set(names)):
+            files = [find_labels(twins[name]) if name in twins else None for name in names]
+        else:
+            files = [find_labels(twin) for twin in difficult_pictures]
+        if self._list and not any(files):
+            self.report.warn(f"it has no twin of a picture on {self._list}, so no box counts as difficult", path)
+        elif len(files) != len(pictures) or not any(files):
+            message = f"it must name a labelled twin for each of the {len(pictures)} pictures of the {split} list"
+            self.report.add(message, path)
         return [read_labels(file, classes, self.report) if file else NO_LABELS for file in files]
 
     def class_map(self, classes: int) -> Sequence[int] | None:

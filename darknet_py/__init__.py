@@ -17,6 +17,7 @@ __all__ = [
     "Conversion",
     "DarknetError",
     "DarknetWarning",
+    "Dataset",
     "Detections",
     "Detector",
     "Evaluation",
@@ -41,6 +42,7 @@ _HOMES = {
     "Network": ".network.network",
     "Evaluation": ".evaluation.average_precision",
     "Training": ".training.train",
+    "Dataset": ".training.torch_dataset",
     "Conversion": ".export.convert",
     "Verification": ".verification.report",
     "convert": ".export.convert",
@@ -62,6 +64,7 @@ if _TYPE_CHECKING:
     from .predict.classifier import Classifier
     from .predict.detector import Detector
     from .predict.results import Classifications, Detections
+    from .training.torch_dataset import Dataset
     from .training.train import Training, train
     from .verification.report import Verification
     from .verification.verify import verify

@@ -1,6 +1,6 @@
 """Mini-batches of augmented pictures, as a torch.utils.data Dataset."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -16,10 +16,11 @@ from ..formats.outputs import require_not_input
 from ..media.drawing import draw_boxes
 from ..media.pictures import as_rgb, with_channels, write_picture
 from ..ops.transfer import upload
-from .augmentation.detection import Sample
+from .augmentation.classification import ClassificationSamples
+from .augmentation.detection import DetectionSamples, Sample
 from .schedule import RandomStream, SizeSchedule, random_for
 
-Samples = Callable[[Size, np.random.Generator], Sample]  # makes one augmented picture of that size
+Samples = DetectionSamples | ClassificationSamples
 
 
 class MiniBatch(NamedTuple):
@@ -33,6 +34,16 @@ class MiniBatch(NamedTuple):
     pixels: Tensor  # uint8 (N, H, W, C)
     truth: Tensor
     pictures: list[str]
+
+    @classmethod
+    def of(cls, number: int, samples: Sequence[Sample]) -> "MiniBatch":
+        pixels = np.stack([sample.pixels for sample in samples])
+        if samples[0].truth.ndim == 2:  # a detector's boxes, each of which gets its picture's index
+            truth = np.concatenate([np.insert(sample.truth, 0, at, axis=1) for at, sample in enumerate(samples)])
+        else:
+            truth = np.stack([sample.truth for sample in samples])
+        pictures = [picture for sample in samples for picture in sample.pictures]
+        return cls(number, torch.from_numpy(pixels), torch.from_numpy(truth), pictures)
 
     def input(self, device: torch.device) -> Tensor:
         """The network's input: RGB in [0, 1], as (N, C, H, W)."""
@@ -51,16 +62,13 @@ class MiniBatches(Dataset[MiniBatch | DarknetError]):
 
     def __getitem__(self, number: int) -> MiniBatch | DarknetError:
         try:
-            samples = self._samples(number)
+            return MiniBatch.of(number, self._samples(number))
         except DarknetError as error:  # raised here, it would reach the user wrapped in a traceback
             return error
-        pixels = np.stack([sample.pixels for sample in samples])
-        if samples[0].truth.ndim == 2:  # a detector's boxes, each of which gets its picture's index
-            truth = np.concatenate([np.insert(sample.truth, 0, at, axis=1) for at, sample in enumerate(samples)])
-        else:
-            truth = np.stack([sample.truth for sample in samples])
-        pictures = [picture for sample in samples for picture in sample.pictures]
-        return MiniBatch(number, torch.from_numpy(pixels), torch.from_numpy(truth), pictures)
+
+    def at_the_cfgs_size(self, number: int) -> MiniBatch:
+        """A mini-batch at the size that the model will detect at, whichever one multi-scale training would take."""
+        return MiniBatch.of(number, self._samples(number, self.sizes.graph.size))
 
     def draw(self, numbers: range, names: Sequence[str], folder: Path) -> None:
         """Write the augmented pictures of these mini-batches into `folder`, with their labels drawn on them."""
@@ -81,8 +89,8 @@ class MiniBatches(Dataset[MiniBatch | DarknetError]):
             require_not_input(path := folder / f"aug_{index:03}.jpg", [], "--show-images")
             write_picture(path, drawn)
 
-    def _samples(self, number: int) -> list[Sample]:
+    def _samples(self, number: int, size: Size | None = None) -> list[Sample]:
         net = self.sizes.graph.net
-        size = self.sizes.at(number // net.subdivisions)
+        size = size or self.sizes.at(number // net.subdivisions)
         pictures = range(number * net.mini_batch, (number + 1) * net.mini_batch)
         return [self.samples(size, random_for(self.sizes.seed, RandomStream.PICTURE, picture)) for picture in pictures]

@@ -34,14 +34,22 @@ def read_task(dataset: DatasetReader, graph: Graph, options: TrainingOptions) ->
     """Read the labels and the class names. Faults in them go into `dataset.report`, for the caller to show."""
     train = read_training(dataset, graph)
     names = class_names(dataset.names(), graph, None)
+    samples = samples_of(dataset, graph, train)
+    if not options.map:
+        return Task(samples, train, names, None)
     if not graph.box_heads:
-        score = _top_k(dataset, graph, names) if options.map else None
-        return Task(ClassificationSamples(graph, train), train, names, score)
+        return Task(samples, train, names, _top_k(dataset, graph, names))
+    return Task(samples, train, names, _mean_average_precision(dataset, graph, names, options.iou_thresh))
+
+
+def samples_of(dataset: DatasetReader, graph: Graph, train: LabelledPictures) -> Samples:
+    """What makes augmented pictures of `train`, as the cfg says."""
+    if not graph.box_heads:
+        return ClassificationSamples(graph, train)
     if graph.net.has_cutmix:
         message = "cutmix is for classifiers, so it is ignored, as in C"
         dataset.report.warn(message, graph.file, graph.net_section.line_of("cutmix"))
-    score = _mean_average_precision(dataset, graph, names, options.iou_thresh) if options.map else None
-    return Task(DetectionSamples(graph, train, dataset.fraction_setting("classification_share")), train, names, score)
+    return DetectionSamples(graph, train, dataset.fraction_setting("classification_share"))
 
 
 def _top_k(dataset: DatasetReader, graph: Graph, names: list[str]) -> Score:

@@ -36,13 +36,17 @@ class ClassificationSamples:
     graph: Graph
     dataset: LabelledPictures
 
-    def __call__(self, size: Size, random: np.random.Generator) -> Sample:
-        """Make a sample of this size. Its truth is (classes,), with each class's share of the picture."""
+    def __call__(self, size: Size, random: np.random.Generator, first: int | None = None) -> Sample:
+        """Make a sample of this size. Its truth is (classes,), with each class's share of the picture.
+
+        `first` is the index of the first picture to use, which is otherwise drawn like the rest.
+        """
         net = self.graph.net
         is_on = {"mixup": net.has_mixup, "cutmix": net.has_cutmix, "mosaic": net.has_mosaic}
         mixes = [mix for mix in is_on if is_on[mix]]
         mix = str(random.choice(mixes)) if mixes and random.random() < 0.5 else "none"
         indices = random.integers(len(self.dataset), size=_PICTURES_IN_MIX[mix])
+        indices[0] = indices[0] if first is None else first
         crops = [self._random_crop(self.dataset.pictures[index], size, random) for index in indices]
         if mix == "mixup":
             pixels, shares = blended(*crops), np.full(2, 0.5)

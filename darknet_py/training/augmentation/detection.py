@@ -16,6 +16,7 @@ and y.
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, repeat
 from typing import NamedTuple, cast
 
 import cv2
@@ -59,29 +60,36 @@ class DetectionSamples:
     dataset: LabelledPictures
     classification_share: float | None = None  # how often a class-only picture is drawn; None is as often as any other
 
-    def __call__(self, size: Size, random: np.random.Generator) -> Sample:
+    def __call__(self, size: Size, random: np.random.Generator, first: int | None = None) -> Sample:
         """Make a sample of this size, with at most the last head's `max` boxes.
 
         Its truth is (n, 5): the class, and the centre x, centre y, width and height relative to the input. A picture
         with a class and no box, as in YOLO9000's joint training, is never mixed and keeps its label unchanged.
+
+        `first` is the index of the first picture to use, which is otherwise drawn like the rest.
         """
         net = self.graph.net
         is_mixed = random.random() < 0.5
         boxed, class_only = self._indices_by_kind
         share = len(class_only) / len(self.dataset) if self.classification_share is None else self.classification_share
-        if len(class_only) and (not len(boxed) or random.random() < share):
-            index = random.choice(class_only)
+        if (
+            first in class_only
+            if first is not None
+            else len(class_only) and (not len(boxed) or random.random() < share)
+        ):
+            index = random.choice(class_only) if first is None else first
             crop = self._random_crop(index, size, random)
             return Sample(crop.pixels, self.dataset.labels(index), [crop.picture])
+        indices = chain([] if first is None else [first], map(random.choice, repeat(boxed)))
         if is_mixed and net.has_mosaic:
-            crops = [self._random_crop(random.choice(boxed), size, random, corner) for corner in _CORNERS]
+            crops = [self._random_crop(next(indices), size, random, corner) for corner in _CORNERS]
             pixels, labels = self._mosaic(crops, size, random)
         elif is_mixed and net.has_mixup:
-            crops = [self._random_crop(random.choice(boxed), size, random) for _ in range(2)]
+            crops = [self._random_crop(next(indices), size, random) for _ in range(2)]
             pixels = blended(crops[0].pixels, crops[1].pixels)
             labels = np.concatenate([crop.labels for crop in crops])
         else:
-            crops = [self._random_crop(random.choice(boxed), size, random)]
+            crops = [self._random_crop(next(indices), size, random)]
             pixels, labels = crops[0].pixels, crops[0].labels
         classes, low, high = np.hsplit(labels[: self.graph.box_heads[-1].spec.max], [1, 3])
         truth = np.hstack([classes, (low + high) / 2, high - low]).astype(np.float32)

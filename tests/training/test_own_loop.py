@@ -1,0 +1,35 @@
+"""The pieces for people who train in their own way."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import darknet_py as dn
+
+
+def test_without_augmentation_item_i_is_picture_i_with_its_labels(data, recipe):
+    samples = dn.Dataset(data, recipe("flip=0", head="jitter=0"))
+    x, truth = samples.collate([samples[0], samples[-1]])
+    assert (len(samples), x.shape, x.dtype) == (16, (2, 3, 32, 32), torch.float32)
+    listed = (data.parent / "train.txt").read_text().split()
+    for number, picture in enumerate([listed[0], listed[-1]]):
+        labels = np.loadtxt(Path(picture).with_suffix(".txt"), ndmin=2)
+        assert sorted(truth[truth[:, 0] == number, 1:].tolist()) == pytest.approx(
+            np.array(sorted(labels.tolist())), abs=1e-3
+        )
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_each_epoch_is_augmented_anew_and_a_seed_repeats_it(workers, data, recipe):
+    def two_epochs():
+        torch.manual_seed(0)
+        samples = dn.Dataset(data, dn.load(recipe("mosaic=1"), device="cpu"), seed=3)
+        loader = DataLoader(samples, batch_size=16, num_workers=workers, collate_fn=samples.collate)
+        return [x for _ in range(2) for x, _ in loader]
+
+    first, second = two_epochs()
+    assert not torch.equal(first, second)
+    assert torch.equal(two_epochs()[1], second)

@@ -29,6 +29,7 @@ class Layer(nn.Module, Generic[SpecT_co]):
     mean: Tensor
     variance: Tensor
     progress = TrainingProgress()
+    momentum = BATCH_NORM_MOMENTUM  # how far a mini-batch moves the running statistics
 
     def __init__(self, node: Node[SpecT_co], values: Mapping[str, Tensor]) -> None:
         super().__init__()
@@ -60,7 +61,7 @@ class Layer(nn.Module, Generic[SpecT_co]):
         In training it uses the batch's own statistics, and moves the running ones toward them.
         """
         return F.batch_norm(
-            x, self.mean, self.variance, self.scale, self.bias, training, BATCH_NORM_MOMENTUM, BATCH_NORM_EPSILON
+            x, self.mean, self.variance, self.scale, self.bias, training, self.momentum, BATCH_NORM_EPSILON
         )
 
     def extra_repr(self) -> str:

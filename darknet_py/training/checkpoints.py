@@ -5,19 +5,19 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from torch import Tensor
 
-from ..base.errors import warn
+from ..base.errors import DarknetError, muting, warn
 from ..formats.atomic import atomic, remove_abandoned
 from ..formats.files import sha256_of, translating_os_errors
 from ..formats.locks import locked
 from ..model.weights_file import write_weights
 from ..network.network import Network, layer_arrays
-from .state import Counters, TrainingState, state_paths, write_state
+from .state import Counters, TrainingState, read_state, state_paths, write_state
 
 
 class Checkpoints:
@@ -67,7 +67,7 @@ class Checkpoints:
         "last" that the run continues. `counters.best_score` is cleared unless it is that of the folder's "best".
         """
         last, final, best = map(self.path, ("last", "final", "best"))
-        is_finished = last.exists() and final.exists() and filecmp.cmp(last, final, shallow=False)
+        is_finished = last.exists() and final.exists() and _was_made_from(final, last)
         label = self.label_of(start)
         goes_on_for_longer = is_finished and label in ("last", "final") and iteration > 0
         if final.exists() and not goes_on_for_longer:
@@ -120,3 +120,11 @@ class Checkpoints:
                 with atomic(new) as scratch:
                     shutil.copyfile(old, scratch)
         warn(f"the earlier {earlier.name} is kept as {kept}")
+
+
+def _was_made_from(final: Path, last: Path) -> bool:
+    """Whether the two are of the same update. They differ in batch norm's statistics if those were refreshed."""
+    with suppress(DarknetError), muting(True):
+        if (state := read_state(final, sha256_of(final))) and state.counters.last_sha256:
+            return state.counters.last_sha256 == sha256_of(last)
+    return filecmp.cmp(last, final, shallow=False)

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -13,16 +13,18 @@ from ..base.memory import LackOfMemoryError, explaining_lack_of_memory
 from ..formats.files import sha256_of
 from ..model.model import Model
 from ..network.in_memory import NetworkWeights
+from ..network.network import Network
 from ..ops.precision import DTYPES
 from ..predict.results import NetworkOverflowError
 from .checkpoints import Checkpoints
 from .distributed import ProcessGroup
-from .loader import MiniBatch
+from .loader import MiniBatch, MiniBatches
 from .logger import TrainingLogger, Update
 from .options import TrainingOptions
 from .schedule import learning_rate
 from .signals import deferring_signals
 from .state import Counters
+from .statistics import refreshed
 from .task import Task
 from .update import Updater
 
@@ -41,6 +43,7 @@ class TrainingLoop:
 
     updater: Updater
     task: Task
+    mini_batches: MiniBatches
     group: ProcessGroup
     counters: Counters
     checkpoints: Checkpoints
@@ -51,6 +54,7 @@ class TrainingLoop:
         self._network, self._net = self.updater.network, self.updater.network.graph.net
         self._has_updated = False
         self._seen_at_last: int | None = None
+        self._refreshed: Network | None = None
 
     def run(self, first: int, mini_batches: Iterator[MiniBatch]) -> None:
         """Train on from `first` finished updates to `max_batches`. A signal raises KeyboardInterrupt.
@@ -70,11 +74,23 @@ class TrainingLoop:
                 raise
             if self.logger:
                 self._save_last()
-                self._save("final")
+                self._save_final()
                 self.logger.draw()
 
+    def network_to_detect_with(self) -> Network:
+        """The network as it is scored, and saved as "best" and "final": with fresh statistics while they are young."""
+        if self._refreshed is None:
+            age = (self._network.seen // self._net.batch_size - self.counters.started_at) * self._net.subdivisions
+            try:
+                with explaining_lack_of_memory("a copy of the network", TO_SAVE_MEMORY):
+                    self._refreshed = refreshed(self._network, self.mini_batches, len(self.task.train), age)
+            except DarknetError as error:
+                warn(f"batch norm's statistics are not refreshed, so the model may score badly: {error}")
+                self._refreshed = self._network
+        return self._refreshed
+
     def _update(self, iteration: int, mini_batches: Iterator[MiniBatch]) -> None:
-        started = time.perf_counter()
+        started, self._refreshed = time.perf_counter(), None
         with explaining_lack_of_memory(f"{self._net.mini_batch} pictures at a time", self._advice_on_memory):
             loss = self.updater(iteration - 1, mini_batches)
         self._has_updated = True
@@ -116,7 +132,7 @@ class TrainingLoop:
             return None
         counters.last_scored = iteration
         try:
-            score = self.task.score(Model(self._network.graph, NetworkWeights(self._network)))
+            score = self.task.score(Model(self._network.graph, NetworkWeights(self.network_to_detect_with())))
         except NetworkOverflowError:
             warn(f"the score at iteration {iteration} is 0, as batch norm's running statistics have not settled yet")
             score = 0
@@ -125,7 +141,7 @@ class TrainingLoop:
             return None
         if counters.best_score is None or score >= counters.best_score:
             counters.best_score = score
-            counters.best_sha256 = sha256_of(self.checkpoints.save("best", self._network))
+            counters.best_sha256 = sha256_of(self.checkpoints.save("best", self.network_to_detect_with()))
         return score
 
     def _save_on_the_way_out(self) -> None:
@@ -136,7 +152,7 @@ class TrainingLoop:
         try:
             self._save_last()
             if iteration >= self._net.max_batches:  # only the last scoring was left, so there is nothing to continue
-                _log.info("all updates are done, and saved as %s", self._save("final"))
+                _log.info("all updates are done, and saved as %s", self._save_final())
                 return
         except DarknetError as error:
             warn(f"the updates since the last checkpoint are lost: {error}")
@@ -150,6 +166,11 @@ class TrainingLoop:
             if ema := self.updater.optimizer.ema:
                 self.checkpoints.save("ema", self._network, instead=ema)
             self._seen_at_last = self._network.seen
+
+    def _save_final(self) -> Path:
+        network = self.network_to_detect_with()
+        counters = replace(self.counters, last_sha256=sha256_of(self.checkpoints.path("last")))
+        return self.checkpoints.save("final", network, self.updater.state(counters, network is not self._network))
 
     def _save(self, label: str | int) -> Path:
         return self.checkpoints.save(label, self._network, self.updater.state(self.counters))

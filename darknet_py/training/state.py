@@ -18,7 +18,7 @@ from ..base.errors import warn
 from ..formats.archive import reading_archive
 from ..formats.atomic import atomic
 
-STATE_VERSION = 2
+STATE_VERSION = 3
 
 _IF_DAMAGED = "this training state is damaged; delete it to go on from the weights alone"
 
@@ -36,11 +36,18 @@ class Counters:
     best_sha256: str | None = None  # of the weights file that has `best_score`
     options: str | None = None  # the batch and the size, as flags
     setup: dict | None = None  # type: ignore[type-arg]  # see continuing.py; version 1 has none
+    # Version 3 added the rest.
+    started_at: int = 0  # the iteration from which batch norm's statistics have followed this data
+    last_sha256: str | None = None  # in the state of "final": of the "last" that it was made from
 
 
 @dataclass(frozen=True)
 class TrainingState:
-    """What a checkpoint holds besides the weights. `arrays` is what `Optimizer.state` gives."""
+    """What a checkpoint holds besides the weights.
+
+    `arrays` is what `Optimizer.state` gives. If the weights have refreshed statistics, it also has those that training
+    goes on with, under names such as "statistics/3.mean".
+    """
 
     counters: Counters
     arrays: dict[str, Tensor] = field(default_factory=dict)

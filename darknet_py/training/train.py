@@ -146,6 +146,7 @@ def _train(dataset: DatasetReader, model: Model, options: TrainingOptions, group
     chart = checked_chart(as_path(options.chart or checkpoints.folder / "chart.png"), dataset)
 
     updater = Updater(network, group, counters.seed, options.precision)
+    counters.started_at, counters.last_sha256 = counters.started_at if saved else first, None
     counters.options = flags_of(model.graph)
     counters.setup = setup_of(model.graph, task.train, options.precision, counters.seed)
     if saved:
@@ -172,8 +173,10 @@ def _train(dataset: DatasetReader, model: Model, options: TrainingOptions, group
                 first_update = range(first * net.subdivisions, (first + 1) * net.subdivisions)
                 mini_batches.draw(first_update, task.names, as_path(options.show_images))
         loaded = stack.enter_context(closing(load(mini_batches, numbers, workers, group.device)))
-        TrainingLoop(updater, task, group, counters, checkpoints, logger, options).run(first, loaded)
+        loop = TrainingLoop(updater, task, mini_batches, group, counters, checkpoints, logger, options)
+        loop.run(first, loaded)
 
+    network = loop.network_to_detect_with()
     network.mini_batch_index = 0
     network.requires_grad_().eval().zero_grad()
     return Training(

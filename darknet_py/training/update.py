@@ -21,11 +21,13 @@ from .loader import MiniBatch
 from .optimizer import Optimizer
 from .schedule import RandomStream, SizeSchedule, learning_rate, random_for
 from .state import Counters, TrainingState
+from .statistics import set_statistics, statistics_of
 
 _FIRST_FP16_SCALE = 1024.0
 _FP16_GROWTH_EVERY = 2000
 _NEVER = 2**31 - 1
 _MAX_PICTURES_NAMED = 64
+_STATISTICS = "statistics/"  # what their names start with in a state
 
 
 class Updater:
@@ -51,12 +53,7 @@ class Updater:
             growth_interval=_NEVER if self._net.try_fix_nan else _FP16_GROWTH_EVERY,
             enabled=precision == "fp16",
         )
-        self._statistics = [
-            layer.get_buffer(param.name)
-            for node, layer in zip(network.graph.nodes, network.layers, strict=True)
-            for param in node.params
-            if param.is_statistic
-        ]
+        self._statistics = list(statistics_of(network).values())
         self._per_process = self._net.subdivisions // group.world_size  # mini-batches in an update
         # From a summed cost to the mean over the batch. DistributedDataParallel divides by the number of processes.
         self._cost_factor = group.world_size / self._net.batch_size
@@ -81,14 +78,17 @@ class Updater:
         self.is_sound = True
         return loss
 
-    def state(self, counters: Counters) -> TrainingState:
-        """What a checkpoint must hold besides the weights, for the run to continue exactly."""
+    def state(self, counters: Counters, with_statistics: bool = False) -> TrainingState:
+        """What a checkpoint must hold for the run to continue exactly. Refreshed weights lack the statistics."""
         scaler = self._scaler.state_dict()  # which is empty unless it is enabled
         counters.fp16_scale, counters.fp16_good_updates = scaler.get("scale"), scaler.get("_growth_tracker")
-        return TrainingState(counters, self.optimizer.state())
+        statistics = statistics_of(self.network) if with_statistics else {}
+        arrays = self.optimizer.state() | {_STATISTICS + name: tensor for name, tensor in statistics.items()}
+        return TrainingState(counters, arrays)
 
     def restore(self, state: TrainingState) -> None:
         self.optimizer.restore(state.arrays)
+        set_statistics(self.network, {name.removeprefix(_STATISTICS): each for name, each in state.arrays.items()})
         if scale := state.counters.fp16_scale:
             saved = {"scale": scale, "_growth_tracker": state.counters.fp16_good_updates or 0}
             self._scaler.load_state_dict(self._scaler.state_dict() | saved)

@@ -17,7 +17,7 @@ from ...formats.weights import BATCH_NORM_EPSILON
 from ...ops.activations import activate
 from ...ops.cross_batch_norm import CrossBatchMoments
 from ...ops.fused_conv import FusedConv, Geometry
-from ..layer import BATCH_NORM_MOMENTUM, Layer
+from ..layer import Layer
 from ..spec import Node, Spec
 from . import spec
 
@@ -87,8 +87,8 @@ class Convolutional(Layer[spec.Convolutional]):
         owner = self.owner
         mean, variance = self._moments(x, self.progress.mini_batch)
         with torch.no_grad():
-            owner.mean.lerp_(mean, BATCH_NORM_MOMENTUM)
-            owner.variance.lerp_(variance, BATCH_NORM_MOMENTUM)
+            owner.mean.lerp_(mean, owner.momentum)
+            owner.variance.lerp_(variance, owner.momentum)
         gain = owner.scale * (variance + BATCH_NORM_EPSILON).rsqrt()
         return torch.addcmul((owner.bias - mean * gain)[:, None, None], x, gain[:, None, None]).to(x.dtype)
 

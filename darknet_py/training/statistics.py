@@ -1,0 +1,64 @@
+"""Refreshing batch norm's running statistics, which are stale after a short run.
+
+Each mini-batch moves them by only 1%. After 130 mini-batches, over a quarter of each is still what the run started
+with: another data set's values, or zeros. The rest trails behind weights that change fast. Training does not notice,
+since it normalises with each mini-batch's own statistics, but detection does. Measuring them again with the weights as
+they are now can take a model from useless to good.
+"""
+
+import copy
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from ..base.errors import DarknetError
+from ..network.network import Network
+from .loader import MiniBatches
+
+YOUNG_UNDER = 500  # mini-batches, after which less than 1% is left of the start
+_PICTURES = 256
+
+
+def statistics_of(network: Network) -> dict[str, Tensor]:
+    """The running means and variances themselves, under names such as "3.mean"."""
+    return {
+        f"{node.index}.{param.name}": layer.get_buffer(param.name)
+        for node, layer in zip(network.graph.nodes, network.layers, strict=True)
+        for param in node.params
+        if param.is_statistic
+    }
+
+
+def set_statistics(network: Network, values: Mapping[str, Tensor]) -> None:
+    """Copy in what `statistics_of` gave. One that is missing keeps its value."""
+    for name, tensor in statistics_of(network).items():
+        if name in values:
+            if values[name].shape != tensor.shape:
+                raise DarknetError("the .state file does not fit this cfg; delete it to go on from the weights alone")
+            tensor.copy_(values[name])
+
+
+@torch.no_grad()
+def refreshed(network: Network, mini_batches: MiniBatches, pictures: int, age: int) -> Network:
+    """A copy whose statistics are the plain mean over some mini-batches, or the network itself if it needs none.
+
+    `pictures` is the size of the training set, and `age` the mini-batches that the run has trained on. Frozen layers
+    stay in eval mode, and so keep theirs.
+    """
+    graph = network.graph
+    learns = any(param.is_statistic for node in graph.nodes[graph.frozen_layer_count :] for param in node.params)
+    if not (learns and 0 < age < YOUNG_UNDER):
+        return network
+    fresh = copy.deepcopy(network).train()
+    fresh.mini_batch_index = 0
+    device = next(fresh.buffers()).device
+    for number in range(min(math.ceil(min(pictures, _PICTURES) / graph.net.mini_batch), age)):
+        for layer in fresh.layers:
+            layer.momentum = 1 / (number + 1)
+        torch.manual_seed(number)  # for dropout. Each of the run's own mini-batches seeds it again
+        fresh(mini_batches.at_the_cfgs_size(number).input(device))
+    for layer in fresh.layers:
+        del layer.momentum
+    return fresh

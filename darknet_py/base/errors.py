@@ -26,6 +26,10 @@ class DarknetWarning(UserWarning):
     """Something in a user's file is doubtful, or C Darknet would read it differently."""
 
 
+class StopTraining(Exception):  # noqa: N818  (like StopIteration, it is no error)
+    """Raise it from `on_update` to stop a run. The last checkpoint is saved, and `train` returns."""
+
+
 def warn(message: str) -> None:
     """Issue a DarknetWarning through Python's `warnings`."""
     if not _is_muted.get():

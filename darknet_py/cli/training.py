@@ -20,6 +20,12 @@ _COUNT = click.IntRange(min=1)
 _MAX_UPDATES_BETWEEN_LINES = 100
 
 
+def _read_freeze(text: str) -> int | str:
+    if text != "backbone" and not text.isdecimal():
+        raise ValueError(f"{text!r} is neither a number of layers nor backbone")
+    return int(text) if text.isdecimal() else text
+
+
 @click.command()
 @click.argument("base_cfg")
 @click.argument("dataset")
@@ -58,6 +64,13 @@ def init(base_cfg: str, dataset: str, out: str, valid: float, **settings: Any) -
 @click.argument("cfg")
 @click.argument("weights", required=False)
 @click.option("--clear", is_flag=True, help="Start at iteration 0, whatever the weights have seen.")
+@click.option("--resume", is_flag=True, help="Go on from the run's last checkpoint, with the options that it had.")
+@click.option("--epochs", type=_COUNT, metavar="N", help="The run's length. The warm-up and the steps scale with it.")
+@click.option("--lr", type=float, metavar="X", help="The learning rate, in place of the cfg's.")
+@click.option("--freeze", type=_read_freeze, metavar="N|backbone", help="Leave the first layers as they are.")
+@click.option("--set", multiple=True, metavar="KEY=VALUE", help="A key of [net], in place of the cfg's.")
+@click.option("--old-names", metavar="FILE", help="The classes of WEIGHTS, so that those that stay are kept.")
+@click.option("--patience", type=_COUNT, metavar="N", help="End after so many scorings with no new best.")
 @click.option("--map", is_flag=True, help="Score the valid list now and then, and keep the best weights.")
 @click.option("--iou-thresh", type=options.FRACTION, default=0.5, show_default=True, help="For --map.")
 @click.option("--map-epochs", type=_COUNT, default=4, show_default=True, metavar="N", help="Between scores.")
@@ -67,6 +80,7 @@ def init(base_cfg: str, dataset: str, out: str, valid: float, **settings: Any) -
 @click.option("--subdivisions", type=_COUNT, metavar="N", help="In place of the cfg's. More take less memory.")
 @click.option("--backup", metavar="DIR", help="Where checkpoints go, in place of the .data file's folder.")
 @click.option("--chart", metavar="FILE", help="A PNG, JPEG, SVG or PDF.  [default: chart.png in the backup folder]")
+@click.option("--tensorboard", is_flag=True, help="Also log to tensorboard/ in the backup folder.")
 @click.option("--show-images", metavar="DIR", help="Write the first update's augmented pictures, with their boxes.")
 @click.option("--precision", default="fp32", show_default=True, help="fp32, tf32 on CUDA, or mixed bf16 or fp16.")
 @click.option("--workers", type=click.IntRange(min=0), metavar="N", help="Processes that load pictures.")

@@ -41,6 +41,7 @@ class Graph:
     input_shape: Shape
     nodes: tuple[Node[Spec], ...]
     problems: tuple[Problem, ...] = field(repr=False)  # none of which stops loading
+    frozen: int = 0  # how many of the first layers training was told to leave alone
 
     @property
     def file(self) -> str:
@@ -146,17 +147,17 @@ class Graph:
 
     @property
     def frozen_layer_count(self) -> int:
-        """The number of layers before the last stopbackward=1. Training changes nothing in them."""
-        return max((node.index for node in self.nodes if node.spec.stopbackward == 1), default=0)
+        """The layers that are `frozen` or lie before the last stopbackward=1. Training changes nothing in them."""
+        return max([self.frozen, *(node.index for node in self.nodes if node.spec.stopbackward == 1)])
 
     def layers_without_backward(self, iteration: int) -> set[int]:
         """The layers that pass no gradient back at this iteration.
 
-        They are those with `onlyforward`, and all up to the last `stopbackward` that is in force. stopbackward=1 is
-        always in force, and a larger N until iteration N.
+        They are the frozen ones, those with `onlyforward`, and all up to the last `stopbackward` that is in force.
+        stopbackward=1 is always in force, and a larger N until iteration N.
         """
         stops = [node.index for node in self.nodes if node.spec.stopbackward == 1 or node.spec.stopbackward > iteration]
-        stopped = set(range(max(stops, default=-1) + 1))
+        stopped = set(range(max([self.frozen - 1, *stops]) + 1))
         return stopped | {node.index for node in self.nodes if node.spec.onlyforward}
 
     @property

@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 
@@ -48,21 +49,22 @@ class WeightsFile(Weights):
     def layers(self, graph: Graph, classes: int | None = None) -> Iterator[Arrays]:
         """Yield each layer's stored arrays in turn, for as long as the file holds whole layers.
 
-        `classes` is the number that the file was trained for, if it differs from the graph's. The layers that feed the
-        heads are then skipped, and yield no arrays.
+        `classes` is the number that the file was trained for, if it differs from the graph's. The arrays of the layers
+        that feed the heads then have a row for each of the outputs that they had.
         """
-        skipped = {} if classes is None else _prediction_floats(graph, classes)
+        pairs = () if classes is None else prediction_layers(graph)
+        widths = {layer.index: head.spec.input_size_for(classes or 0) for head, layer in pairs}
         position = self.header.size
         for node in graph.nodes:
-            arrays = {}
-            if node.index in skipped:
-                position += FLOAT_BYTES * skipped[node.index]
-            elif position + FLOAT_BYTES * node.stored_floats > self.size:
+            params = node.stored_params
+            if node.index in widths:
+                params = tuple(replace(param, shape=(widths[node.index], *param.shape[1:])) for param in params)
+            if position + FLOAT_BYTES * sum(param.size for param in params) > self.size:
                 return
-            else:
-                for param in node.stored_params:
-                    arrays[param.name] = param.parse(self.content.read(position, FLOAT_BYTES * param.size), self.header)
-                    position += FLOAT_BYTES * param.size
+            arrays = {}
+            for param in params:
+                arrays[param.name] = param.parse(self.content.read(position, FLOAT_BYTES * param.size), self.header)
+                position += FLOAT_BYTES * param.size
             yield arrays
 
     def covers_all_layers(self, graph: Graph) -> bool:
@@ -86,9 +88,10 @@ class WeightsFile(Weights):
         if classes := self.classes_that_fit(graph):
             warn(
                 f"{self.path} was trained for {classes} classes, not {graph.classes}: all but the layers that feed "
-                "the heads are loaded, and training starts at iteration 0"
+                "the heads are loaded, and training starts at iteration 0. --old-names would keep what those know"
             )
-            return self.layers(graph, classes), 0
+            feeders = {layer.index for _, layer in prediction_layers(graph)}
+            return ({} if index in feeders else each for index, each in enumerate(self.layers(graph, classes))), 0
         return super().to_train_from(graph)
 
     def layers_covered(self, graph: Graph) -> int | None:

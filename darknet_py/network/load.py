@@ -1,6 +1,7 @@
 """From a model's files to a network on a device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain, repeat
 
 import torch
 from torch import Tensor
@@ -9,7 +10,7 @@ from ..base.errors import warn
 from ..base.fallback import UnfitDeviceError, give_way
 from ..base.types import Device, Size
 from ..formats.files import StrPath
-from ..formats.weights import Param
+from ..formats.weights import Header, Param
 from ..model.graph import Graph
 from ..model.model import Model, open_model
 from ..model.weights import Arrays, Weights, require_valid_values
@@ -21,14 +22,25 @@ from .proof import prove_network
 
 
 def load(
-    model: StrPath, weights: StrPath | None = None, *, device: Device | None = None, size: Size | None = None
+    model: StrPath,
+    weights: StrPath | None = None,
+    *,
+    device: Device | None = None,
+    size: Size | None = None,
+    partial: bool = False,
 ) -> Network:
     """Open a cfg, a bundled one by name, or a .safetensors file as a torch module in eval mode.
 
     Without `weights` it has Darknet's initial values. `device` defaults to CUDA, then MPS, then the CPU,
-    and `size`, as (width, height), to the cfg's.
+    and `size`, as (width, height), to the cfg's. With `partial`, the weights may be a backbone or for another number of
+    classes, and the layers that they lack have initial values.
     """
-    network = build(opened := open_model(model, weights, size))
+    opened = open_model(model, weights, size)
+    if partial and not opened.weights.covers_all_layers(opened.graph):
+        network = build_partly(opened, *opened.weights.to_train_from(opened.graph), variance=1).eval()
+        opened = Model(opened.graph, NetworkWeights(network))
+    else:
+        network = build(opened)
     try:
         prove_network(opened, network, chosen := pick_device(device))
     except UnfitDeviceError as error:
@@ -46,6 +58,20 @@ def build(model: Model) -> Network:
         weights.require_match(graph)
         network = Network(graph, _checked_tensors(weights, graph), weights.header, weights.path)
     return network.cpu().eval()
+
+
+def build_partly(model: Model, layers: Iterable[Arrays], seen: int, variance: float) -> Network:
+    """Build a network from the arrays of its first layers. The rest take initial values, with this `variance`."""
+
+    def tensors(node: Node[Spec], arrays: Arrays) -> dict[str, Tensor]:
+        require_valid_values(model.weights.path, node, arrays)
+        values = tensors_of(node, arrays)
+        for param in node.params:
+            if param.is_variance and param.name not in arrays:
+                values[param.name].fill_(variance)
+        return values
+
+    return Network(model.graph, map(tensors, model.graph.nodes, chain(layers, repeat({}))), Header(seen=seen), None)
 
 
 def _checked_tensors(weights: Weights, graph: Graph) -> Iterator[dict[str, Tensor]]:

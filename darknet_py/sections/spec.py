@@ -123,6 +123,10 @@ class Spec:
     def update_rule(self) -> UpdateRule:
         return UpdateRule()
 
+    def classes_of_inputs(self, classes: int) -> list[int | None]:
+        """For a head with that many classes, the class that each of its inputs scores. A box's own values have None."""
+        return list(range(classes))
+
     def input_size_for(self, classes: int) -> int:
         """For a head, the number of outputs that the layer before it would need if there were that many classes."""
         return classes

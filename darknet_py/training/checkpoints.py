@@ -12,11 +12,13 @@ from pathlib import Path
 from torch import Tensor
 
 from ..base.errors import DarknetError, muting, warn
-from ..formats.atomic import atomic, remove_abandoned
+from ..formats.atomic import atomic, remove_abandoned, scratch_folder
 from ..formats.files import sha256_of, translating_os_errors
 from ..formats.locks import locked
+from ..model.graph import Graph
 from ..model.weights_file import write_weights
 from ..network.network import Network, layer_arrays
+from .recipe import write_used_cfg
 from .state import Counters, TrainingState, read_state, state_paths, write_state
 
 
@@ -39,6 +41,10 @@ class Checkpoints:
     @property
     def log(self) -> Path:
         return self.folder / f"{self.name}.csv"
+
+    @property
+    def used_cfg(self) -> Path:
+        return self.folder / f"{self.name}_used.cfg"
 
     def label_of(self, weights: Path | None) -> str | None:
         """The label under which these weights lie in the folder, by whichever path they were named."""
@@ -109,6 +115,16 @@ class Checkpoints:
             with translating_os_errors(current, "write"):
                 pending.replace(current)
         return path
+
+    def save_cfg(self, graph: Graph) -> None:
+        """Write the cfg that the run uses. Another that is there goes with earlier weights, and so is kept."""
+        with translating_os_errors(self.used_cfg, "write"), scratch_folder(self.folder) as scratch:
+            write_used_cfg(graph, new := scratch / self.used_cfg.name)
+            if self.used_cfg.exists() and not filecmp.cmp(new, self.used_cfg, shallow=False):
+                choices = (self.used_cfg.with_suffix(f".old{number}.cfg") for number in count(1))
+                self.used_cfg.rename(next(path for path in choices if not path.exists()))
+            for file in scratch.iterdir():  # with the tree and the map that it names
+                file.replace(self.folder / file.name)
 
     def _set_aside(self, label: str | int) -> None:
         """Copy a checkpoint and its state to the first free label of the form `<label>.old<number>`."""

@@ -32,6 +32,7 @@ def setup_of(graph: Graph, train: LabelledPictures, precision: str, seed: int) -
         "the layers": _digest(repr(layers).encode()),
         "the list of pictures": _digest(os.fsencode(names)),
         "the labels": _digest(train.rows.astype("<f4").tobytes() + train.ends.astype("<i8").tobytes()),
+        "the frozen layers": str(graph.frozen),
         "the precision": precision,
         "the seed": str(seed),
     }

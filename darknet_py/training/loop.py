@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from ..base.errors import DarknetError, warn
+from ..base.errors import DarknetError, StopTraining, warn
 from ..base.memory import LackOfMemoryError, explaining_lack_of_memory
 from ..formats.files import sha256_of
 from ..model.model import Model
@@ -52,30 +52,39 @@ class TrainingLoop:
 
     def __post_init__(self) -> None:
         self._network, self._net = self.updater.network, self.updater.network.graph.net
-        self._has_updated = False
+        self._has_updated = self._is_stopped = self._is_impatient = False
         self._seen_at_last: int | None = None
         self._refreshed: Network | None = None
 
-    def run(self, first: int, mini_batches: Iterator[MiniBatch]) -> None:
-        """Train on from `first` finished updates to `max_batches`. A signal raises KeyboardInterrupt.
+    def run(self, first: int, mini_batches: Iterator[MiniBatch]) -> bool:
+        """Train on from `first` finished updates, and say whether the run has finished, or has only been stopped.
 
-        Whatever ends the run, the finished updates are saved first, unless the weights are no longer sound.
+        It finishes at `max_batches`, or when it runs out of patience. A signal raises KeyboardInterrupt. Whatever ends
+        it, the finished updates are saved first, unless the weights are no longer sound.
         """
         with deferring_signals() as signals:
             try:
                 for iteration in range(first + 1, self._net.max_batches + 1):
                     self._update(iteration, mini_batches)
-                    if self._is_told_to_stop(bool(signals)) and iteration < self._net.max_batches:
-                        raise KeyboardInterrupt
-            except BaseException:
+                    has_signal, is_stopped, is_impatient = self._in_any_process(
+                        bool(signals), self._is_stopped, self._is_impatient
+                    )
+                    if is_impatient or iteration == self._net.max_batches:
+                        break
+                    if has_signal or is_stopped:
+                        raise KeyboardInterrupt if has_signal else StopTraining
+            except BaseException as error:
                 if self.logger:
                     self._save_on_the_way_out()
                     self.logger.draw()
+                if isinstance(error, StopTraining):
+                    return False
                 raise
             if self.logger:
                 self._save_last()
                 self._save_final()
                 self.logger.draw()
+        return True
 
     def network_to_detect_with(self) -> Network:
         """The network as it is scored, and saved as "best" and "final": with fresh statistics while they are young."""
@@ -118,7 +127,10 @@ class TrainingLoop:
         if iteration % self.checkpoints.save_every == 0:
             self._save_last()
         if self.options.on_update:
-            self.options.on_update(update)
+            try:
+                self.options.on_update(update)
+            except StopTraining:
+                self._is_stopped = True
 
     def _score(self, iteration: int) -> float | None:
         """Score the validation pictures if that is due, and save the weights as "best" unless earlier ones won.
@@ -139,7 +151,12 @@ class TrainingLoop:
         except LackOfMemoryError as error:
             warn(f"iteration {iteration} is not scored, since {error}")
             return None
-        if counters.best_score is None or score >= counters.best_score:
+        is_better = counters.best_score is None or score > counters.best_score
+        counters.scorings_since_best = 0 if is_better else counters.scorings_since_best + 1
+        if self.options.patience and counters.scorings_since_best >= self.options.patience:
+            _log.info("%d scorings have brought no new best, so the run ends here", counters.scorings_since_best)
+            self._is_impatient = True
+        if is_better or score == counters.best_score:
             counters.best_score = score
             counters.best_sha256 = sha256_of(self.checkpoints.save("best", self.network_to_detect_with()))
         return score
@@ -157,7 +174,11 @@ class TrainingLoop:
         except DarknetError as error:
             warn(f"the updates since the last checkpoint are lost: {error}")
         else:
-            _log.info("stopped at iteration %d; to continue, train from %s", iteration, self.checkpoints.path("last"))
+            _log.info(
+                "stopped at iteration %d; to continue, add --resume, or train from %s",
+                iteration,
+                self.checkpoints.path("last"),
+            )
 
     def _save_last(self) -> None:
         """Write "last" and the moving average, unless they are up to date."""
@@ -175,8 +196,8 @@ class TrainingLoop:
     def _save(self, label: str | int) -> Path:
         return self.checkpoints.save(label, self._network, self.updater.state(self.counters))
 
-    def _is_told_to_stop(self, has_signal: bool) -> bool:
-        """Whether any process has had a signal, so that all stop after the same update."""
+    def _in_any_process(self, *flags: bool) -> list[bool]:
+        """Whether each flag is set in any process, so that all stop after the same update."""
         if self.group.world_size == 1:
-            return has_signal
-        return bool(self.group.all_reduce(torch.tensor(float(has_signal), device=self.group.device)))
+            return list(flags)
+        return self.group.all_reduce(torch.tensor(flags, dtype=torch.float32, device=self.group.device)).bool().tolist()

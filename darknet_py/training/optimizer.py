@@ -58,7 +58,7 @@ class Optimizer:
                     continue
                 name = f"{node.index}.{param.name}"
                 tensor = layer.get_parameter(param.name)
-                if node.index >= first_to_learn:
+                if node.index >= first_to_learn and tensor.requires_grad:  # a user may have frozen it
                     self._trainables.append(_Trainable(name, tensor, param, node.spec, rule))
                 if rule.takes_ema:
                     self._ema_sources[name] = tensor

@@ -1,54 +1,120 @@
 """What a user can choose about a training run, beyond what the cfg says."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields, replace
+from numbers import Real
+from typing import Any, Literal, Self
 
 from ..base.errors import DarknetError, checked_fraction
-from ..base.types import Device
+from ..base.types import Device, Size
 from ..formats.files import StrPath
-from ..model.graph import Graph
+from ..model.class_names import Names
+from ..model.sizes import checked_size
 from ..ops.precision import DTYPES
 from .logger import Update
 
-_LEAST = {"max_batches": 1, "batch": 1, "subdivisions": 1, "seed": 0, "workers": 0, "map_epochs": 0}
+NetKeys = Mapping[str, object] | Iterable[str]  # values by key, or texts such as "momentum=0.9"
+
+_LEAST = {
+    **dict.fromkeys(["max_batches", "batch", "subdivisions", "epochs", "patience"], 1),
+    **dict.fromkeys(["seed", "workers", "map_epochs"], 0),
+}
+# These are about how a run starts or where it runs, so `resume` does not recall them.
+_NOT_RECALLED = {"clear", "resume", "old_names", "seed", "backup", "show_images", "device", "workers", "on_update"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingOptions:
     """The keywords of `train`, which docs/training.md explains."""
 
-    clear: bool
-    map: bool
-    iou_thresh: float
-    map_epochs: int
-    seed: int | None
-    max_batches: int | None
-    batch: int | None
-    subdivisions: int | None
-    backup: StrPath | None
-    chart: StrPath | None
-    show_images: StrPath | None
-    device: Device | None
-    precision: str
-    workers: int | None
-    on_update: Callable[[Update], object] | None
+    clear: bool = False
+    resume: bool = False
+    map: bool = False
+    iou_thresh: float = 0.5
+    map_epochs: int = 4
+    patience: int | None = None
+    seed: int | None = None
+    max_batches: int | None = None
+    epochs: int | None = None
+    batch: int | None = None
+    subdivisions: int | None = None
+    size: Size | None = None
+    lr: float | None = None
+    set: NetKeys | None = None
+    freeze: int | Literal["backbone"] | None = None
+    old_names: Names | None = None
+    backup: StrPath | None = None
+    chart: StrPath | None = None
+    tensorboard: bool = False
+    show_images: StrPath | None = None
+    device: Device | None = None
+    precision: str = "fp32"
+    workers: int | None = None
+    on_update: Callable[[Update], object] | None = None
 
     def __post_init__(self) -> None:
         for name, least in _LEAST.items():
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int) and least <= value < 2**63):
                 raise DarknetError(f"{name} must be a whole number from {least} up, not {value!r}")
-        if self.precision not in DTYPES:
+        if not isinstance(self.precision, str) or self.precision not in DTYPES:
             raise DarknetError(f"training takes the precision {' or '.join(DTYPES)}, not {self.precision!r}")
-        checked_fraction("iou_thresh", self.iou_thresh)
+        if self.lr is not None and not (isinstance(self.lr, Real) and 0 < self.lr < 1000):
+            raise DarknetError(f"lr must be a number above 0, such as 0.001, not {self.lr!r}")
+        if self.freeze not in (None, "backbone") and not (isinstance(self.freeze, int) and self.freeze >= 0):
+            raise DarknetError(f"freeze must be a number of layers or backbone, not {self.freeze!r}")
+        if self.epochs and self.max_batches:
+            raise DarknetError("--epochs and --max-batches both set the run's length; give one")
+        object.__setattr__(self, "iou_thresh", checked_fraction("iou_thresh", self.iou_thresh))
+        object.__setattr__(self, "lr", self.lr and float(self.lr))
+        object.__setattr__(self, "size", None if self.size is None else checked_size(self.size))
+        object.__setattr__(self, "set", _as_texts(self.set) or None)
+        object.__setattr__(self, "map", bool(self.map or self.patience))
 
-    def applied_to(self, graph: Graph) -> Graph:
-        """The graph with these options in place of the keys of [net] that they stand for."""
-        net = graph.net
-        net = replace(
-            net,
-            max_batches=self.max_batches or net.max_batches,
-            batch=self.batch or net.batch,
-            subdivisions=self.subdivisions or net.subdivisions,
-        )
-        return replace(graph, net=net)
+    @property
+    def net_keys(self) -> dict[str, str]:
+        """`set`, as texts by key."""
+        return _as_texts(self.set)
+
+    def to_recall(self) -> dict[str, Any]:
+        """The options that were given, as JSON for the training state."""
+        values = {name: value for name, value in self._given().items() if name not in _NOT_RECALLED}
+        return {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
+
+    def recalling(self, earlier: Mapping[str, Any]) -> Self:
+        """These options, with the `earlier` run's for those that were not given."""
+        given = self._given()
+        recalled = {field.name for field in fields(self)} - _NOT_RECALLED - given.keys()
+        if given.keys() & {"epochs", "max_batches"}:
+            recalled -= {"epochs", "max_batches"}
+        values = {name: value for name, value in earlier.items() if name in recalled}
+        values["set"] = _as_texts(earlier.get("set")) | self.net_keys
+        return replace(self, **values)
+
+    def _given(self) -> dict[str, Any]:
+        values = {field.name: (getattr(self, field.name), field.default) for field in fields(self)}
+        return {
+            name: value
+            for name, (value, default) in values.items()
+            if value is not default and (default is None or value != default)
+        }
+
+
+def _as_texts(given: NetKeys | None) -> dict[str, str]:
+    if isinstance(given, Mapping):
+        return {str(key).lower(): as_cfg_value(value) for key, value in given.items()}
+    lines = [given] if isinstance(given, str) else given or ()
+    if not isinstance(lines, Iterable):
+        raise DarknetError(f"set must be a dict of [net]'s keys, not {given!r}")
+    pairs = [str(line).partition("=") for line in lines]
+    if lacking := [key for key, _, value in pairs if not value.strip()]:
+        raise DarknetError(f"--set takes KEY=VALUE, such as momentum=0.9, not {lacking[0]!r}")
+    return {key.strip().lower(): as_cfg_value(value) for key, _, value in pairs}
+
+
+def as_cfg_value(value: object) -> str:
+    """A value as a cfg writes it."""
+    if isinstance(value, tuple | list):
+        return ",".join(map(as_cfg_value, value))
+    return "".join(str(int(value) if isinstance(value, bool) else value).split())

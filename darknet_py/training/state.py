@@ -38,6 +38,8 @@ class Counters:
     setup: dict | None = None  # type: ignore[type-arg]  # see continuing.py; version 1 has none
     # Version 3 added the rest.
     started_at: int = 0  # the iteration from which batch norm's statistics have followed this data
+    scorings_since_best: int = 0
+    given: dict | None = None  # type: ignore[type-arg]  # the options that `resume` recalls
     last_sha256: str | None = None  # in the state of "final": of the "last" that it was made from
 
 

@@ -1,11 +1,13 @@
 """`train`: from the user's files and options to a run."""
 
 import logging
+import os
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import torch
 
@@ -19,9 +21,11 @@ from ..data.check import check_trainable
 from ..data.dataset import DatasetReader, open_dataset
 from ..formats.files import StrPath, as_path
 from ..formats.inputs import recording_inputs
+from ..model.class_names import Names
 from ..model.graph import Graph
 from ..model.model import Model, open_model
 from ..network.network import Network
+from ..network.resolve import ModelArgument, resolve_model
 from ..ops.precision import require_precision
 from .chart import checked_chart
 from .checkpoints import Checkpoints
@@ -31,8 +35,10 @@ from .initial_network import starting_network
 from .loader import MiniBatches
 from .logger import TrainingLogger, Update
 from .loop import TO_SAVE_MEMORY, TrainingLoop
-from .options import TrainingOptions
+from .options import NetKeys, TrainingOptions
 from .proof import prove_training
+from .recipe import with_options
+from .resuming import resumed
 from .schedule import RandomStream, SizeSchedule, random_for
 from .state import Counters, TrainingState, read_state
 from .task import read_task
@@ -46,7 +52,7 @@ _log = logging.getLogger("darknet_py")
 
 @dataclass(frozen=True)
 class Training:
-    """What `train` made. `best` and `best_score` are None without `map`."""
+    """What `train` made. `weights` is "final", or "last" after StopTraining. `best` and its score need `map`."""
 
     network: Network
     weights: Path
@@ -60,7 +66,7 @@ class Training:
 @recording_inputs()
 def train(
     data: StrPath,
-    model: StrPath,
+    model: ModelArgument,
     weights: StrPath | None = None,
     *,
     clear: bool = False,
@@ -79,21 +85,32 @@ def train(
     precision: str = "fp32",
     workers: int | None = None,
     on_update: Callable[[Update], object] | None = None,
+    resume: bool = False,
+    freeze: int | Literal["backbone"] | None = None,
+    lr: float | None = None,
+    epochs: int | None = None,
+    patience: int | None = None,
+    set: NetKeys | None = None,
+    tensorboard: bool = False,
+    old_names: Names | None = None,
 ) -> Training:
     """Train a cfg on a .data file as C's CUDA build does. The options are those of `darknet-py train`.
 
-    Ctrl-C, SIGTERM and SIGHUP save a checkpoint, and then raise KeyboardInterrupt.
+    `model` may be a Network, of which a copy is trained. Ctrl-C, SIGTERM and SIGHUP save a checkpoint, and then raise
+    KeyboardInterrupt.
     """
     refuse_to_train_while_starting()
     options = TrainingOptions(
         clear=clear, map=map, iou_thresh=iou_thresh, map_epochs=map_epochs, seed=seed, max_batches=max_batches,
         batch=batch, subdivisions=subdivisions, backup=backup, chart=chart, show_images=show_images, device=device,
-        precision=precision, workers=workers, on_update=on_update,
+        precision=precision, workers=workers, on_update=on_update, size=size, resume=resume, freeze=freeze, lr=lr,
+        epochs=epochs, patience=patience, set=set, tensorboard=tensorboard, old_names=old_names,
     )  # fmt: skip
     with muting(ranks.rank() > 0):
-        opened = open_model(model, weights, size)
-        opened = replace(opened, graph=options.applied_to(opened.graph))
-        dataset = open_dataset(data, Report(), model)
+        opened, dataset = _open(model, weights), open_dataset(data, Report(), model)
+        if resume:
+            opened, options = resumed(opened, options, _checkpoints(dataset, opened.graph, options))
+        opened = replace(opened, graph=with_options(opened.graph, options, lambda: len(dataset.pictures("train"))))
         report = Report()
         check_trainable(opened.graph, report)
         report.raise_or_warn()
@@ -105,6 +122,24 @@ def train(
                 explaining_lack_of_memory(f"training {opened.graph.at_its_size}", TO_SAVE_MEMORY),
             ):
                 return _train(dataset, opened, options, group)
+
+
+def _open(model: ModelArgument, weights: StrPath | None) -> Model:
+    if isinstance(model, str | os.PathLike):
+        return open_model(model, weights)
+    opened = resolve_model(model, weights, None)
+    if alteration := opened.weights.alteration:
+        raise DarknetError(f"{alteration}, which no .weights file could hold; train this network in a loop of your own")
+    return opened
+
+
+def _checkpoints(dataset: DatasetReader, graph: Graph, options: TrainingOptions) -> Checkpoints:
+    return Checkpoints(
+        dataset.output_folder("backup") if options.backup is None else as_path(options.backup),
+        graph.file,
+        save_every=dataset.int_setting("savelast", 100),
+        keep_every=dataset.int_setting("saveweights", 1000 if graph.net.max_batches < 10_000 else 10_000),
+    )
 
 
 @contextmanager
@@ -131,27 +166,23 @@ def _train(dataset: DatasetReader, model: Model, options: TrainingOptions, group
     if group.device.type == "cpu":
         _require_room_for_a_mini_batch(graph.resized(sizes.at(0)))
     torch.manual_seed(random_for(counters.seed, RandomStream.START, 0).integers(2**63))
-    network = starting_network(replace(model, graph=graph))
-    first = 0 if options.clear else _first_iteration(network, model.weights.path)
+    network = starting_network(replace(model, graph=graph), options.old_names, dataset.names)
+    start = model.weights.path if model.weights.content else None
+    first = 0 if options.clear else _first_iteration(network, start, options.resume and saved is not None)
 
     report = dataset.report
     task = read_task(dataset, graph, options)
-    checkpoints = Checkpoints(
-        dataset.output_folder("backup") if options.backup is None else as_path(options.backup),
-        graph.file,
-        save_every=dataset.int_setting("savelast", 100),
-        keep_every=dataset.int_setting("saveweights", 1000 if net.max_batches < 10_000 else 10_000),
-    )
+    checkpoints = _checkpoints(dataset, graph, options)
     report.raise_or_warn()
     chart = checked_chart(as_path(options.chart or checkpoints.folder / "chart.png"), dataset)
 
     updater = Updater(network, group, counters.seed, options.precision)
     counters.started_at, counters.last_sha256 = counters.started_at if saved else first, None
-    counters.options = flags_of(model.graph)
+    counters.options, counters.given = flags_of(model.graph), options.to_recall()
     counters.setup = setup_of(model.graph, task.train, options.precision, counters.seed)
     if saved:
         updater.restore(saved)
-        say_how_it_continues(model.weights.path, saved.counters, counters, group.device.type == "cpu")
+        say_how_it_continues(start, saved.counters, counters, group.device.type == "cpu")
     mini_batches = MiniBatches(task.samples, sizes)
     numbers = (
         each for done in range(first, net.max_batches) for each in group.mini_batch_numbers(done, net.subdivisions)
@@ -163,9 +194,10 @@ def _train(dataset: DatasetReader, model: Model, options: TrainingOptions, group
         logger = None
         if group.is_main:
             stack.enter_context(checkpoints.claimed())
-            checkpoints.prepare(model.weights.path, first, counters)
+            checkpoints.prepare(start, first, counters)
+            checkpoints.save_cfg(graph)
             has_same_batch = saved is not None and saved.counters.options == counters.options
-            is_same_run = has_same_batch and checkpoints.label_of(model.weights.path) == "last"
+            is_same_run = has_same_batch and checkpoints.label_of(start) == "last"
             logger = TrainingLogger(checkpoints.log, chart, first, is_same_run=is_same_run)
             message = "training from iteration %d to %d on %s, with seed %d"
             _log.info(message, first, net.max_batches, group.device, counters.seed)
@@ -174,18 +206,18 @@ def _train(dataset: DatasetReader, model: Model, options: TrainingOptions, group
                 mini_batches.draw(first_update, task.names, as_path(options.show_images))
         loaded = stack.enter_context(closing(load(mini_batches, numbers, workers, group.device)))
         loop = TrainingLoop(updater, task, mini_batches, group, counters, checkpoints, logger, options)
-        loop.run(first, loaded)
+        is_finished = loop.run(first, loaded)
 
-    network = loop.network_to_detect_with()
-    network.mini_batch_index = 0
+    network = loop.network_to_detect_with() if is_finished else network
+    network.mini_batch_index, network.graph = 0, replace(network.graph, frozen=0)
     network.requires_grad_().eval().zero_grad()
     return Training(
         network=network,
-        weights=checkpoints.path("final"),
+        weights=checkpoints.path("final" if is_finished else "last"),
         best=None if counters.best_score is None else checkpoints.path("best"),
         best_score=counters.best_score,
         loss=counters.average_loss,
-        iterations=net.max_batches,
+        iterations=network.seen // net.batch_size,
         seed=counters.seed,
     )
 
@@ -206,7 +238,12 @@ def _require_room_for_a_mini_batch(graph: Graph) -> None:
 def _saved_state(model: Model, options: TrainingOptions) -> TrainingState | None:
     """The state that was saved with these weights, if the run continues from them."""
     weights = model.weights
-    if weights.path and weights.content and not options.clear and weights.covers_all_layers(model.graph):
+    if (
+        weights.path
+        and weights.content
+        and not (options.clear or options.old_names)
+        and weights.covers_all_layers(model.graph)
+    ):
         return read_state(weights.path, weights.content.sha256)
     return None
 
@@ -217,16 +254,20 @@ def _starting_counters(saved: TrainingState | None, seed: int | None, group: Pro
     return Counters(group.broadcast(secrets.randbelow(2**31)) if seed is None else seed)
 
 
-def _first_iteration(network: Network, weights: Path | None) -> int:
+def _first_iteration(network: Network, weights: Path | None, resumes: bool) -> int:
     """How many updates count as done: the pictures that the weights have seen, divided by this cfg's batch.
 
     As in C, the batch that the weights were really trained with plays no part (get_current_batch).
     """
     net = network.graph.net
     if (first := network.seen // net.batch_size) >= net.max_batches:
+        if resumes:
+            raise DarknetError(
+                f"the run has finished, at iteration {first:,}; to go on, raise --epochs or --max-batches"
+            )
         raise DarknetError(
-            f"{weights} has seen {network.seen:,} pictures, which is iteration {first:,} with this cfg and not before "
-            f"max_batches={net.max_batches}; use --clear to start at 0, or raise --max-batches"
+            f"{weights or 'the network'} has seen {network.seen:,} pictures, which is iteration {first:,} with this "
+            f"cfg and not before max_batches={net.max_batches}; use --clear to start at 0, or raise --max-batches"
         )
     return first
 

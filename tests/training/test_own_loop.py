@@ -33,3 +33,29 @@ def test_each_epoch_is_augmented_anew_and_a_seed_repeats_it(workers, data, recip
     first, second = two_epochs()
     assert not torch.equal(first, second)
     assert torch.equal(two_epochs()[1], second)
+
+
+def test_partial_loads_weights_for_other_classes(model, recipe):
+    with pytest.warns(dn.DarknetWarning, match="trained for 2 classes"):
+        net = dn.load(recipe(), model[1], partial=True, device="cpu")
+    assert torch.equal(net.layers[0].weight, dn.load(*model, device="cpu").layers[0].weight)
+    assert (net.seen, net.training, len(net.layers[1].weight)) == (0, False, 16)
+
+
+def test_a_network_trains_as_its_files_do_and_is_left_as_it_was(data, recipe):
+    net = dn.load(recipe(), device="cpu")
+    net.save_weights("start.weights")
+    runs = [
+        dn.train(data, *model, seed=0, backup=str(len(model)), device="cpu")
+        for model in ([net], [recipe(), "start.weights"])
+    ]
+    assert runs[0].weights.read_bytes() == runs[1].weights.read_bytes()
+    assert net.seen == 0
+
+
+def test_what_the_user_froze_stays_frozen(data, recipe):
+    net = dn.load(recipe(), device="cpu")
+    net.layers[0].weight.requires_grad_(False)
+    trained = dn.train(data, net, device="cpu").network
+    assert torch.equal(trained.layers[0].weight, net.layers[0].weight)
+    assert not torch.equal(trained.layers[0].scale, net.layers[0].scale)

@@ -48,6 +48,9 @@ class Detection(Head):
     def input_size_for(self, classes: int) -> int:
         return self.side**2 * (classes + self.num * (self.coords + 1))
 
+    def classes_of_inputs(self, classes: int) -> list[int | None]:
+        return [*list(range(classes)) * self.side**2, *[None] * self.input_size_for(0)]
+
     def prediction_count(self, shape: Shape) -> int:
         return self.side**2 * self.num
 

@@ -124,6 +124,9 @@ class AnchorHead(Head):
     def input_size_for(self, classes: int) -> int:
         return len(self.anchor_indices) * (self.box_entries + 1 + classes)
 
+    def classes_of_inputs(self, classes: int) -> list[int | None]:
+        return [*[None] * (self.box_entries + 1), *range(classes)] * len(self.anchor_indices)
+
     def anchor(self, index: int) -> tuple[float, float]:
         """The width and height of anchor `index`. A side that the cfg leaves out is 0.5, as in C."""
         width, height, *_ = (*self.anchors[2 * index : 2 * index + 2], _MISSING_ANCHOR_SIDE, _MISSING_ANCHOR_SIDE)

@@ -1,0 +1,91 @@
+"""The cfg that a run really uses: the user's, with the options written over its [net]."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..base.errors import DarknetError, Report
+from ..formats.cfg import CfgSource, read_sections
+from ..formats.files import Text
+from ..formats.keys import keys_of, read_keys, suggest
+from ..model.backbone import backbone_length
+from ..model.graph import Graph
+from ..sections.net import NetOptions
+from .options import TrainingOptions, as_cfg_value
+
+_SHAPE_KEYS = {"channels", "inputs"}
+
+_log = logging.getLogger("darknet_py")
+
+
+def with_options(graph: Graph, options: TrainingOptions, count_pictures: Callable[[], int]) -> Graph:
+    """The graph with the options in place of the keys that they stand for. A flag of its own wins over `--set`."""
+    flags: dict[str, Any] = {key: getattr(options, key) for key in ("max_batches", "batch", "subdivisions")}
+    flags["learning_rate"] = options.lr
+    chosen = _read(options.net_keys) | {key: value for key, value in flags.items() if value}
+    net = replace(graph.net, **chosen)
+    if options.epochs:
+        updates = math.ceil(options.epochs * count_pictures() / net.batch_size)
+        net = replace(net, **_scaled_schedule(graph.net, updates) | chosen)
+        net = replace(net, max_batches=updates)
+    size = options.size or (chosen.get("width", graph.size[0]), chosen.get("height", graph.size[1]))
+    graph = graph.resized(size)
+    net = replace(net, width=graph.net.width, height=graph.net.height)  # the graph has the size, and these the cfg's
+    return replace(graph, net=net, frozen=_frozen_layers(graph, options))
+
+
+def write_used_cfg(graph: Graph, path: Path) -> None:
+    """Write the cfg with every key of [net] as the run has it. No key freezes exactly, so that is a comment."""
+    written = read_keys(NetOptions, graph.net_section, Report())
+    keys = [key for key in keys_of(NetOptions).values() if getattr(graph.net, key.field) != getattr(written, key.field)]
+    graph.write_cfg(path, **{key.name: as_cfg_value(getattr(graph.net, key.field)) for key in keys})
+    if graph.frozen:
+        path.write_bytes(f"# Trained with --freeze {graph.frozen}\n".encode() + path.read_bytes())
+
+
+def _read(texts: dict[str, str]) -> dict[str, Any]:
+    """The values of `--set`, read as a cfg's are. What would be a warning in a cfg is an error here."""
+    keys = keys_of(NetOptions)
+    for name in texts:
+        if name not in keys or name in _SHAPE_KEYS:
+            hint = suggest(name, keys.keys() - _SHAPE_KEYS) or "; for any other, edit the cfg"
+            raise DarknetError(f"--set takes the keys of [net] that leave the layers as they are, not {name}{hint}")
+    lines = ["[net]", *(f"{keys[name].name}={value}" for name, value in texts.items())]
+    [section] = read_sections(CfgSource("--set", Text(lines, "utf-8"), None), report := Report())
+    net = read_keys(NetOptions, section, report)
+    if report.problems:
+        raise DarknetError(f"--set {report.problems[0].message}")
+    return {keys[name].field: getattr(net, keys[name].field) for name in texts}
+
+
+def _scaled_schedule(net: NetOptions, updates: int) -> dict[str, Any]:
+    """The keys that count updates, for a run of this length, so that the learning rate keeps its shape."""
+    if net.max_batches < 1:
+        return {}
+    factor = updates / net.max_batches
+    scaled: dict[str, Any] = {
+        "burn_in": round(net.burn_in * factor),
+        "steps": tuple(round(step * factor) for step in net.steps),
+    }
+    if net.policy in ("step", "sigmoid"):
+        scaled["step"] = max(round(net.step * factor), 1)
+    if net.policy == "sigmoid":
+        scaled["gamma"] = net.gamma / factor
+    if net.policy == "exp" and 0 < net.gamma <= 1:
+        scaled["gamma"] = net.gamma ** (1 / factor)
+    if net.sgdr_cycle:
+        scaled["sgdr_cycle"] = max(round(net.sgdr_cycle * factor), 1)
+    return scaled
+
+
+def _frozen_layers(graph: Graph, options: TrainingOptions) -> int:
+    count = backbone_length(graph) if options.freeze == "backbone" else options.freeze or 0
+    last = max((node.index for node in graph.nodes if node.params), default=0)
+    if count > last:
+        raise DarknetError(f"--freeze {count} would leave nothing to learn, as layer {last} is the last with weights")
+    if count:
+        _log.info("layers 0 to %d are frozen", count - 1)
+    return count

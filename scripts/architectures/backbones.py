@@ -2,13 +2,23 @@
 
 from typing import TypeAlias
 
-from .blocks import bottlenecks, cross_stage_partial, elan, residual_blocks, tiny_csp
+from .blocks import (
+    bottlenecks,
+    cross_stage_partial,
+    elan,
+    inverted_bottleneck,
+    inverted_residuals,
+    residual_blocks,
+    tiny_csp,
+)
 from .builder import Layer, Network
 
 Pyramid: TypeAlias = dict[int, Layer]
 
 # Filters and residual blocks in each stage of Darknet-53 and its CSP variants.
 DARKNET53_STAGES = ((64, 1), (128, 2), (256, 8), (512, 8), (1024, 4))
+# Yolo-Fastest's stages: the first block's stride, the output's width, the other blocks' inner width, and their count.
+FASTEST_STAGES = ((1, 4, 8, 1), (2, 8, 32, 2), (2, 8, 48, 2), (1, 16, 96, 4), (2, 24, 136, 4), (2, 48, 224, 5))
 
 
 def by_stride(features: list[Layer]) -> Pyramid:
@@ -118,4 +128,16 @@ def tiny_elan(net: Network) -> Pyramid:
         start_halving_stage(net, "ELAN block")
         net.maxpool()
         features.append(elan(net, filters))
+    return by_stride(features)
+
+
+def inverted_residual_net(net: Network) -> Pyramid:
+    """Yolo-Fastest's backbone. A stage starts with a block that has no shortcut, and an inner width of its own."""
+    net.stage("Backbone, stride 2: stem")
+    net.conv(8, 3, stride=2)
+    features = []
+    for first_wide, (stride, narrow, wide, count) in zip((8, 24, 32, 48, 96, 136), FASTEST_STAGES, strict=True):
+        net.stage(f"Backbone, stride {stride * net.last.stride}: inverted residuals of {narrow} channels")
+        inverted_bottleneck(net, first_wide, narrow, stride)
+        features.append(inverted_residuals(net, wide, narrow, count))
     return by_stride(features)

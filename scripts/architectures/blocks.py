@@ -73,11 +73,35 @@ def elan(net: Network, filters: int) -> Layer:
     return net.conv(filters, 1)
 
 
-def spp(net: Network) -> Layer:
+def spp(net: Network, sizes: tuple[int, ...] = (5, 9, 13)) -> Layer:
     """Spatial pyramid pooling: the input beside three max-pooled copies of it, the widest window first."""
     block_input = net.last
     pooled = []
-    for size in (5, 9, 13):
+    for size in sizes:
         net.resume(block_input)
         pooled.append(net.maxpool(size, stride=1))
     return net.route(*reversed(pooled), block_input)
+
+
+def inverted_bottleneck(net: Network, wide: int, narrow: int, stride: int = 1) -> Layer:
+    """MobileNetV2's block: widen, filter each channel on its own, and narrow again with no activation."""
+    net.conv(wide, 1, pad=0)
+    net.conv(wide, 3, stride, groups=wide)
+    return net.conv(narrow, 1, pad=0, activation="linear")
+
+
+def inverted_residuals(net: Network, wide: int, narrow: int, count: int) -> Layer:
+    for _ in range(count):
+        block_input = net.last
+        inverted_bottleneck(net, wide, narrow)
+        net.add("dropout", {"probability": 0.15})
+        net.shortcut(block_input)
+    return net.last
+
+
+def separable_convs(net: Network, filters: int) -> Layer:
+    """Twice a 5x5 convolution of each channel on its own, and a 1x1 that mixes the channels."""
+    for _ in range(2):
+        net.conv(filters, 5, groups=filters)
+        net.conv(filters, 1, activation="linear")
+    return net.last

@@ -56,9 +56,9 @@ class Network:
         self.last = Layer(self.last.index + 1, output_stride or self.last.stride)
         return self.last
 
-    def conv(self, filters: int, size: int, stride: int = 1) -> Layer:
-        """A padded convolution with batch normalization and the current activation."""
-        options = {"batch_normalize": 1, **conv_options(filters, size, stride, self.activation)}
+    def conv(self, filters: int, size: int, stride: int = 1, **changes: Value) -> Layer:
+        """A padded convolution with batch normalization and the current activation, unless `changes` has other keys."""
+        options = {"batch_normalize": 1, **conv_options(filters, size, stride, self.activation), **changes}
         return self.add("convolutional", options, output_stride=self.last.stride * stride)
 
     def output_conv(self, filters: int, note: str, activation: str = "linear") -> Layer:

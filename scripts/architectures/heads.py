@@ -15,7 +15,7 @@ VALUES_PER_BOX = 5  # Besides its class scores: x, y, width, height and objectne
 class YoloHead:
     """What sets one [yolo] head apart from the others in its network."""
 
-    filters: int
+    filters: int | None  # Of the 3x3 convolution before the predictions, if there is one.
     mask: tuple[int, ...]  # The anchors that it predicts.
     options: Options = field(default_factory=dict)
 
@@ -65,7 +65,8 @@ def yolo_heads(
         options = {**shared_options, **head.options}
         net.stage(f"Head, stride {source.stride}")
         net.resume(source)
-        net.conv(head.filters, 3)
+        if head.filters:
+            net.conv(head.filters, 3)
         net.output_conv(
             (classes + VALUES_PER_BOX) * len(head.mask),
             note=f"filters must be (classes + {VALUES_PER_BOX}) * the number of entries in mask",

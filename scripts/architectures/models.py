@@ -29,6 +29,7 @@ YOLOV4_ANCHORS: Anchors = (
 )
 # fmt: on
 YOLO9000_ANCHORS: Anchors = ((0.77871, 1.14074), (3.00525, 4.31277), (9.22725, 9.61974))
+FASTEST_ANCHORS: Anchors = ((12, 18), (37, 49), (52, 132), (115, 73), (119, 199), (242, 238))
 TINY_ANCHORS: Anchors = ((10, 14), (23, 27), (37, 58), (81, 82), (135, 169), (344, 319))
 
 # Masks that pick three anchors by size.
@@ -56,6 +57,7 @@ YOLOV4_HEAD: Options = {
     "beta_nms": 0.6,
     "jitter": 0.3,
 }
+YOLOV4_TINY_HEAD: Options = {**YOLOV4_HEAD, "random": 0, "resize": 1.5, "scale_x_y": 1.05}
 SCALED_YOLOV4_HEAD: Options = {
     "new_coords": 1,
     "scale_x_y": 2.0,
@@ -181,8 +183,31 @@ def yolov4_tiny() -> Network:
     pyramid = backbones.tiny_csp_darknet(net)
     # As published, anchor 3 serves both heads and anchor 0 neither.
     heads = [YoloHead(512, MEDIUM), YoloHead(256, mask=(1, 2, 3))]
-    options = {**YOLOV4_HEAD, "random": 0, "resize": 1.5, "scale_x_y": 1.05}
-    yolo_heads(net, necks.tiny_fpn(net, pyramid), TINY_ANCHORS, options, heads)
+    yolo_heads(net, necks.tiny_fpn(net, pyramid), TINY_ANCHORS, YOLOV4_TINY_HEAD, heads)
+    return net
+
+
+def yolov4_tiny_3l() -> Network:
+    net = Network(
+        "YOLOv4-tiny with a third head, at stride 8, for small objects.",
+        batch_and_input(608, batch=64) | detector_training(0.00261, YOLOV2_SCHEDULE),
+    )
+    pyramid = backbones.tiny_csp_darknet(net)
+    heads = [YoloHead(512, LARGE), YoloHead(256, MEDIUM), YoloHead(128, SMALL)]
+    yolo_heads(net, necks.tiny_fpn(net, pyramid, heads=3), YOLOV4_ANCHORS, YOLOV4_TINY_HEAD, heads)
+    return net
+
+
+def yolo_fastest() -> Network:
+    schedule: Options = {**YOLOV2_SCHEDULE, "max_batches": 500_000}
+    net = Network(
+        "Yolo-Fastest 1.1 for COCO, by dog-qiuqiu: inverted residuals, a separable feature pyramid and two heads.",
+        batch_and_input(320, batch=32) | detector_training(0.001, schedule, momentum=0.949, burn_in=4000),
+    )
+    pyramid = backbones.inverted_residual_net(net)
+    options = {**YOLOV4_HEAD, "jitter": 0.15, "ignore_thresh": 0.5, "iou_thresh": 0.213}
+    heads = [YoloHead(None, MEDIUM), YoloHead(None, SMALL)]
+    yolo_heads(net, necks.separable_fpn(net, pyramid), FASTEST_ANCHORS, options, heads)
     return net
 
 
@@ -277,6 +302,7 @@ MODELS: dict[str, Callable[[], Network]] = {
     "csdarknet53-omega": csdarknet53_omega,
     "darknet19": darknet19,
     "darknet53": darknet53,
+    "yolo-fastest-1.1": yolo_fastest,
     "yolo9000": yolo9000,
     "yolov1": yolov1,
     "yolov1-tiny": yolov1_tiny,
@@ -288,5 +314,6 @@ MODELS: dict[str, Callable[[], Network]] = {
     "yolov4": yolov4,
     "yolov4-csp": yolov4_csp,
     "yolov4-tiny": yolov4_tiny,
+    "yolov4-tiny-3l": yolov4_tiny_3l,
     "yolov7-tiny": yolov7_tiny,
 }

@@ -7,7 +7,7 @@ iterating therefore sit between the neck's stages; exhaust the neck first to put
 from collections.abc import Callable, Iterator
 
 from .backbones import Pyramid
-from .blocks import bottlenecks, conv_set, cross_stage_partial, fork, spp
+from .blocks import bottlenecks, conv_set, cross_stage_partial, fork, separable_convs, spp
 from .builder import Layer, Network
 
 
@@ -71,12 +71,26 @@ def fpn(net: Network, pyramid: Pyramid) -> Iterator[Layer]:
         yield output
 
 
-def tiny_fpn(net: Network, pyramid: Pyramid) -> Iterator[Layer]:
-    """Feature pyramid network, with outputs at strides 32 and 16."""
+def tiny_fpn(net: Network, pyramid: Pyramid, heads: int = 2) -> Iterator[Layer]:
+    """Feature pyramid network, with outputs at strides 32 and 16, and at 8 for a third head."""
     net.stage("Neck, stride 32")
     coarse = net.conv(256, 1)
     yield coarse
-    yield net.route(top_down(net, coarse, 128), pyramid[16])
+    yield (middle := net.route(top_down(net, coarse, 128), pyramid[16]))
+    if heads == 3:  # which branches off after the second head's own convolution
+        yield net.route(top_down(net, Layer(middle.index + 1, middle.stride), 64), pyramid[8])
+
+
+def separable_fpn(net: Network, pyramid: Pyramid) -> Iterator[Layer]:
+    """Yolo-Fastest's neck, with outputs at strides 32 and 16."""
+    net.stage("Neck, stride 32: spatial pyramid pooling")
+    spp(net, (3, 5, 9))
+    coarse = net.conv(96, 1, pad=0)
+    yield separable_convs(net, 96)
+    net.stage("Neck, top-down to stride 16")
+    net.resume(coarse)
+    net.route(net.upsample(), pyramid[16])
+    yield separable_convs(net, 120)
 
 
 def pan(

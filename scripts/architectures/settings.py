@@ -23,6 +23,7 @@ def detector_training(
     schedule: Options,
     *,
     momentum: float = 0.9,
+    burn_in: int = 1000,
     ema_alpha: float | None = None,
     **augmentation: Value,
 ) -> Settings:
@@ -31,7 +32,7 @@ def detector_training(
         "Optimizer": {"momentum": momentum, "decay": 0.0005, **averaging},
         "Schedule": {
             "learning_rate": learning_rate,
-            "burn_in": 1000,
+            "burn_in": burn_in,
             "policy": "steps",
             **schedule,
             "scales": (0.1, 0.1),

@@ -77,7 +77,8 @@ def test_the_generator_writes_the_bundled_cfgs(tmp_path):
 
 @pytest.mark.parametrize("name", BUNDLED)
 def test_a_bundled_cfg_has_the_settings_of_its_namesake(name, monkeypatch):
-    monkeypatch.chdir(shared("cfg/pjreddie" if name.startswith("yolov1") else "cfg/alexeyab"))
+    folders = {"yolov1": "cfg/pjreddie", "yolov1-tiny": "cfg/pjreddie", "yolo-fastest-1.1": "models/yolo-fastest"}
+    monkeypatch.chdir(shared(folders.get(name, "cfg/alexeyab")))
     ours, theirs = open_graph(ROOT / "cfg" / f"{name}.cfg"), open_graph(Path(f"{name}.cfg"))
     assert ours.net == theirs.net
     assert [node.spec for node in ours.nodes] == [node.spec for node in theirs.nodes]

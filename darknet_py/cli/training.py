@@ -14,7 +14,7 @@ from ..base.types import Size
 from . import console, options
 
 if TYPE_CHECKING:
-    from ..training.logger import Update
+    from ..training.progress import Update
 
 _COUNT = click.IntRange(min=1)
 _MAX_UPDATES_BETWEEN_LINES = 100

@@ -11,10 +11,11 @@ from .sniff import FileKind
 Row = dict[str, float | None]
 
 
-def read_numbers(path: Path, columns: Sequence[str]) -> tuple[list[Row], bool]:
+def read_numbers(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> tuple[list[Row], bool]:
     """The rows that have these columns, with None for an empty cell, and whether that is all that the file holds.
 
-    Each line has its own separator, since we may have added lines with commas under a spreadsheet's semicolons.
+    An `optional` column that the file lacks is None in every row. Each line has its own separator, since we
+    may have added lines with commas under a spreadsheet's semicolons.
     """
     lines = read_text(path, FileKind.LOG, limits.LIST_BYTES).lines
     header, rows, is_all = list(columns), [], True
@@ -24,10 +25,10 @@ def read_numbers(path: Path, columns: Sequence[str]) -> tuple[list[Row], bool]:
             if not any(cells) or line.startswith("sep="):
                 continue
             if set(columns) <= set(cells):
-                header, is_all = cells, is_all and len(cells) == len(columns)
+                header, is_all = cells, is_all and set(cells) <= {*columns, *optional} and len(set(cells)) == len(cells)
                 continue
             named = dict(zip(header, cells, strict=True))
-            rows.append({column: _number(named[column]) for column in columns})
+            rows.append({column: _number(named.get(column, "")) for column in (*columns, *optional)})
         except (ValueError, csv.Error):
             is_all = is_all and number == len(lines)  # a kill may cut the last line short
     return rows, is_all

@@ -127,14 +127,7 @@ class Network(nn.Module):
         """
         if reduction not in ("mean", "sum"):
             raise DarknetError(f'reduction must be "mean" or "sum", not {reduction!r}')
-        size = self._require_outputs(outputs, size)
-        self.graph.require("decoding", "detection")
-        pictures = len(outputs[0])
-        device = outputs[0].device
-        with torch.no_grad(), torch.autocast("cpu" if device.type == "meta" else device.type, enabled=False):
-            deltas, cost = self._deltas(outputs, truth, size)
-        deltas = [safely_laid_out(delta) for delta in deltas]
-        return inject(outputs, deltas, cost / len(outputs)) / (pictures if reduction == "mean" else 1)
+        return summed_loss(self, outputs, truth, size)[0] / (len(outputs[0]) if reduction == "mean" else 1)
 
     def __getstate__(self) -> dict[str, Any]:
         """A network pickles as its cfg and its tensors, whatever the layout of this package."""
@@ -171,7 +164,7 @@ class Network(nn.Module):
         return twin
 
     def _deltas(self, outputs: Sequence[Tensor], truth: Tensor, size: Size) -> tuple[list[Tensor], Tensor]:
-        """Each head's delta, in the shape of the output that it belongs to, and the sum of the heads' costs."""
+        """Each head's delta, in the shape of the output that it belongs to, and the parts of the heads' costs."""
         graph = self.graph
         batch = len(outputs[0]), graph.classes, outputs[0].device
         if not graph.box_heads:
@@ -179,7 +172,7 @@ class Network(nn.Module):
             cost_scale = next((node.spec.cost_scale for node in graph.nodes if node.spec.cost_scale is not None), None)
             targets = class_targets(truth, *batch)
             delta, cost = softmax.delta(outputs[0], targets, graph.net.label_smooth_eps, cost_scale)
-            return [delta], cost
+            return [delta], cost[None]
         labels = Truth.from_rows(truth, *batch, graph.box_heads[-1].spec)
         deltas, costs = [], []
         pairs = zip(cast("list[HeadLayer[Head]]", head_layers(self)), outputs, strict=True)
@@ -188,7 +181,7 @@ class Network(nn.Module):
             own, cost = heads[0].deltas(heads, maps, labels, size, self.seen)
             deltas += own
             costs.append(cost)
-        return deltas, torch.stack(costs).sum()
+        return deltas, torch.stack(costs).sum(0)
 
     def save_weights(self, path: StrPath) -> None:
         """Write a .weights file that C Darknet loads with the same cfg."""
@@ -228,6 +221,17 @@ class Network(nn.Module):
                 "pass all of them, with the size=(width, height) of the input that gave them"
             )
         return size
+
+
+def summed_loss(network: Network, outputs: Sequence[Tensor], truth: Tensor, size: Size | None) -> tuple[Tensor, Tensor]:
+    """`Network.loss` as a sum over the pictures, and its parts: a detector's for boxes, objectness and classes."""
+    size = network._require_outputs(outputs, size)
+    network.graph.require("decoding", "detection")
+    device = outputs[0].device
+    with torch.no_grad(), torch.autocast("cpu" if device.type == "meta" else device.type, enabled=False):
+        deltas, parts = network._deltas(outputs, truth, size)
+    parts = parts / len(outputs)
+    return inject(outputs, [safely_laid_out(delta) for delta in deltas], parts.sum()), parts
 
 
 def layer_arrays(network: Network, path: Path, instead: Mapping[str, Tensor] = {}) -> Iterator[Arrays]:

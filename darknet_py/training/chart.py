@@ -1,19 +1,28 @@
 """The chart of a run's loss and score."""
 
+import math
+from array import array
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from ..base.errors import DarknetError
+from ..base.plotting import as_label, ignoring_missing_glyphs
 from ..data.dataset import DatasetReader
 from ..formats.atomic import atomic
 from ..formats.outputs import require_not_input
 from ..formats.sniff import MODEL_SUFFIXES
+from ..formats.spreadsheet import Row
+from .progress import LOSS_PARTS
 
-COLUMNS = ("iteration", "max_batches", "average_loss", "score")
+_COLUMNS = ("iteration", "max_batches", "average_loss", *LOSS_PARTS)
+_NAMED_CLASSES, _DRAWN_CLASSES = 10, 200
 _FORMATS = ("jpg", "jpeg", "pdf", "svg")  # any other suffix gets a PNG
 
 
@@ -29,22 +38,54 @@ def checked_chart(path: Path, dataset: DatasetReader) -> Path:
     return path
 
 
-def draw_chart(path: Path, table: NDArray[np.float64]) -> None:
-    """Chart the average loss on a log scale, and any validation scores on a second axis.
+class Curves:
+    """The chart's data, which is taken from the log's rows. A missing number is NaN."""
 
-    `table` has a row of COLUMNS for each update, with NaN where there is no score.
-    """
-    iterations, ends, losses, scores = table.T
-    figure = Figure((9, 6), layout="constrained")
-    axes = figure.subplots()
-    axes.plot(iterations, losses, color="tab:blue")
-    axes.set(xlabel="iteration", xlim=(0, np.nanmax(ends, initial=1)), yscale="log" if (losses > 0).any() else "linear")
-    axes.set_ylabel("average loss", color="tab:blue")
-    axes.grid(alpha=0.3, which="both")
-    if (is_scored := ~np.isnan(scores)).any():
-        right = axes.twinx()
-        right.plot(iterations[is_scored], 100 * scores[is_scored], "o-", color="tab:red", clip_on=False)
-        right.set_ylim(0, 100)
-        right.set_ylabel(f"validation score, % (best {100 * np.nanmax(scores):.1f})", color="tab:red")
-    with atomic(path) as scratch:
-        figure.savefig(scratch, format=suffix if (suffix := path.suffix[1:].lower()) in _FORMATS else "png")
+    def __init__(self, classes: Sequence[str]) -> None:
+        self._classes = classes
+        self._updates, self._scorings = array("d"), array("d")
+
+    def add(self, row: Row, ap: Sequence[float | None]) -> None:
+        self._updates.extend(_numbers(row.get(column) for column in _COLUMNS))
+        if row["score"] is not None:
+            self._scorings.extend(_numbers([row["iteration"], row["score"], *ap]))
+
+    def draw(self, path: Path) -> None:
+        """The loss with its parts on a log scale, and under it any validation scores."""
+        iterations, ends, loss, *parts = np.array(self._updates).reshape(-1, len(_COLUMNS)).T
+        figure = Figure((9, 8 if self._scorings else 6), layout="constrained")
+        axes, *below = figure.subplots(2 if self._scorings else 1, squeeze=False, sharex=True)[:, 0]
+        axes.plot(iterations, loss, color="black", label="average loss")
+        for name, part in zip(("box", "objectness", "class"), parts, strict=True):
+            if (is_known := ~np.isnan(part)).any():
+                axes.plot(iterations[is_known], _smoothed(part[is_known]), linewidth=1, label=name)
+        axes.set(xlim=(0, np.nanmax(ends, initial=1)), ylabel="loss", yscale="log" if (loss > 0).any() else "linear")
+        for each in below:
+            self._draw_scores(each)
+        for each in (axes, *below):
+            each.grid(alpha=0.3, which="both")
+            each.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        figure.axes[-1].set_xlabel("iteration")
+        with atomic(path) as scratch, ignoring_missing_glyphs():
+            figure.savefig(scratch, format=suffix if (suffix := path.suffix[1:].lower()) in _FORMATS else "png")
+
+    def _draw_scores(self, axes: Axes) -> None:
+        """Of many classes, only the worst get a colour and a name."""
+        table = np.array(self._scorings).reshape(-1, 2 + len(self._classes))
+        iterations, score, ap = table[:, 0], 100 * table[:, 1], 100 * table[:, 2:]
+        axes.plot(iterations, score, "o-", color="black", zorder=3, label=f"score (best {score.max():.1f})")
+        worst_first = np.argsort(ap[-1], kind="stable")
+        for number in sorted(worst_first[:_NAMED_CLASSES]):
+            axes.plot(iterations, ap[:, number], ".-", linewidth=1, label=as_label(self._classes[number]))
+        if len(others := worst_first[_NAMED_CLASSES:_DRAWN_CLASSES]):
+            axes.plot(iterations, ap[:, others], color="lightgrey", linewidth=0.5, zorder=1)
+        axes.set(ylim=(-2, 102), ylabel="validation score and AP, %" if self._classes else "validation score, %")
+
+
+def _numbers(values: Iterable[float | None]) -> list[float]:
+    return [math.nan if value is None else value for value in values]
+
+
+def _smoothed(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The running average that C takes of the loss."""
+    return np.fromiter(accumulate(values.tolist(), lambda average, value: 0.9 * average + 0.1 * value), np.float64)

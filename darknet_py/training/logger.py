@@ -2,48 +2,26 @@
 
 import logging
 import math
+import re
 import shutil
 import time
-from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict
 from itertools import count
 from pathlib import Path
-
-import numpy as np
 
 from ..base.errors import DarknetError, warn
 from ..formats.atomic import atomic
 from ..formats.files import translating_os_errors
 from ..formats.spreadsheet import Row, read_numbers
-from .chart import COLUMNS as CHART_COLUMNS
-from .chart import draw_chart
+from .chart import Curves
+from .progress import LOSS_PARTS, Update
 
 _SECONDS_BETWEEN_CHARTS = 30
+_COLUMNS = ("iteration", "max_batches", "loss", "average_loss", "rate", "seconds", "seen", "score")
 
 _log = logging.getLogger("darknet_py")
-
-
-@dataclass(frozen=True)
-class Update:
-    """One iteration of training.
-
-    `rate` is the learning rate and `seen` counts the pictures trained on so far. `score` is the mAP, or a classifier's
-    top-k accuracy, if it was measured at this iteration.
-    """
-
-    iteration: int
-    max_batches: int
-    loss: float
-    average_loss: float
-    rate: float
-    seconds: float
-    seen: int
-    score: float | None
-
-
-_COLUMNS = [field.name for field in fields(Update)]
 
 
 class TrainingLogger:
@@ -52,40 +30,53 @@ class TrainingLogger:
     A file that cannot be written, as while Excel holds it open, is only a warning. The log's rows wait for their turn.
     """
 
-    def __init__(self, log: Path, chart: Path, iteration: int, *, is_same_run: bool) -> None:
+    def __init__(
+        self, log: Path, chart: Path, iteration: int, *, is_same_run: bool, classes: Sequence[str] | None = None
+    ) -> None:
         """Open the log to continue after `iteration`. Later rows are dropped, as their updates will be done again.
 
         The old log is kept under another name if it holds anything else, or if the dropped rows are another run's.
+        For a detector, `classes` are those that are scored, if any, and the log has the parts of the loss too.
         """
         self._log, self._chart = log, chart
         self._drawn_at = time.monotonic()
-        self._points = array("d")  # the chart's table
+        # A name loses the marks that a spreadsheet would take for separators.
+        self._ap_columns = [
+            re.sub(r'[\s,;"]+', " ", f"ap {number} {name}").strip() for number, name in enumerate(classes or ())
+        ]
+        self._columns = [*_COLUMNS, *(() if classes is None else LOSS_PARTS), *self._ap_columns]
+        self._curves = Curves(classes or ())
         self._unwritten: list[str] = []
         self._failing: set[Path] = set()
-        rows, is_understood = _read(log)
+        rows, is_understood = _read(log, self._columns)
         kept = [row for row in rows if (row["iteration"] or math.inf) <= iteration]
         for row in kept:
             self._take(row)
         self._needs_copy = not is_understood or (len(kept) < len(rows) and not is_same_run)
         self._is_started = False
+        self.followers: list[Callable[[Update], None]] = []  # other logs, such as TensorBoard's
         self._flush()
 
     def add(self, update: Update) -> None:
         """Log an update. The chart is redrawn for a new score, and otherwise ever less often as the log grows."""
-        self._take(asdict(update))
+        self._take(asdict(update) | dict(zip(self._ap_columns, update.ap or (), strict=False)))
         self._flush()
+        for follower in self.followers:
+            follower(update)
         interval = _SECONDS_BETWEEN_CHARTS * (1 + update.iteration / 50_000)
         if update.score is not None or time.monotonic() - self._drawn_at > interval:
             self.draw()
 
     def draw(self) -> None:
         with self._only_warning(self._chart):
-            draw_chart(self._chart, np.array(self._points).reshape(-1, len(CHART_COLUMNS)))
+            self._curves.draw(self._chart)
         self._drawn_at = time.monotonic()
 
     def _take(self, row: Row) -> None:
-        self._points.extend(math.nan if (value := row[column]) is None else value for column in CHART_COLUMNS)
-        cells = ("" if (value := row[column]) is None else str(value).removesuffix(".0") for column in _COLUMNS)
+        self._curves.add(row, [row.get(column) for column in self._ap_columns])
+        cells = (
+            "" if (value := row.get(column)) is None else str(value).removesuffix(".0") for column in self._columns
+        )
         self._unwritten.append(",".join(cells) + "\r\n")
 
     def _flush(self) -> None:
@@ -106,7 +97,9 @@ class TrainingLogger:
             self._needs_copy = False
             _log.info("the earlier %s is kept as %s", self._log.name, kept)
         with atomic(self._log) as scratch:
-            scratch.write_text(",".join(_COLUMNS) + "\r\n" + "".join(self._unwritten), newline="")
+            scratch.write_text(
+                ",".join(self._columns) + "\r\n" + "".join(self._unwritten), "utf-8", "replace", newline=""
+            )
         self._is_started = True
 
     @contextmanager
@@ -122,9 +115,13 @@ class TrainingLogger:
             self._failing.discard(path)
 
 
-def _read(log: Path) -> tuple[list[Row], bool]:
+def _read(log: Path, columns: Sequence[str]) -> tuple[list[Row], bool]:
     """The rows of an earlier log, and whether they are all that it holds."""
     try:
-        return read_numbers(log, _COLUMNS) if log.is_file() and log.stat().st_size else ([], True)
+        return (
+            read_numbers(log, _COLUMNS, columns[len(_COLUMNS) :])
+            if log.is_file() and log.stat().st_size
+            else ([], True)
+        )
     except DarknetError:
         return [], False

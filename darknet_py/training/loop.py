@@ -19,8 +19,9 @@ from ..predict.results import NetworkOverflowError
 from .checkpoints import Checkpoints
 from .distributed import ProcessGroup
 from .loader import MiniBatch, MiniBatches
-from .logger import TrainingLogger, Update
+from .logger import TrainingLogger
 from .options import TrainingOptions
+from .progress import LOSS_PARTS, Update
 from .schedule import learning_rate
 from .signals import deferring_signals
 from .state import Counters
@@ -117,9 +118,19 @@ class TrainingLoop:
         counters, net = self.counters, self._net
         counters.average_loss = loss if counters.average_loss is None else 0.9 * counters.average_loss + 0.1 * loss
         rate = learning_rate(net, iteration, counters.seed)
-        score = self._score(iteration)
+        score, ap = self._score(iteration)
+        parts = dict(zip(LOSS_PARTS, self.updater.loss_parts, strict=True)) if self._network.graph.box_heads else {}
         update = Update(
-            iteration, net.max_batches, loss, counters.average_loss, rate, seconds, self._network.seen, score
+            iteration,
+            net.max_batches,
+            loss,
+            counters.average_loss,
+            rate,
+            seconds,
+            self._network.seen,
+            score,
+            ap=ap,
+            **parts,
         )
         logger.add(update)
         if iteration % self.checkpoints.keep_every == 0:
@@ -132,7 +143,7 @@ class TrainingLoop:
             except StopTraining:
                 self._is_stopped = True
 
-    def _score(self, iteration: int) -> float | None:
+    def _score(self, iteration: int) -> tuple[float | None, tuple[float, ...] | None]:
         """Score the validation pictures if that is due, and save the weights as "best" unless earlier ones won.
 
         It is due every `map_epochs` epochs once burn-in is over, and at the last iteration.
@@ -141,16 +152,16 @@ class TrainingLoop:
         gap = max(self.options.map_epochs * len(self.task.train) // net.batch_size, _MIN_UPDATES_BETWEEN_SCORES)
         due = min(max(counters.last_scored + gap, net.burn_in), net.max_batches)
         if not self.task.score or iteration < due:
-            return None
+            return None, None
         counters.last_scored = iteration
         try:
-            score = self.task.score(Model(self._network.graph, NetworkWeights(self.network_to_detect_with())))
+            score, ap = self.task.score(Model(self._network.graph, NetworkWeights(self.network_to_detect_with())))
         except NetworkOverflowError:
             warn(f"the score at iteration {iteration} is 0, as batch norm's running statistics have not settled yet")
-            score = 0
+            score, ap = 0, None
         except LackOfMemoryError as error:
             warn(f"iteration {iteration} is not scored, since {error}")
-            return None
+            return None, None
         is_better = counters.best_score is None or score > counters.best_score
         counters.scorings_since_best = 0 if is_better else counters.scorings_since_best + 1
         if self.options.patience and counters.scorings_since_best >= self.options.patience:
@@ -159,7 +170,7 @@ class TrainingLoop:
         if is_better or score == counters.best_score:
             counters.best_score = score
             counters.best_sha256 = sha256_of(self.checkpoints.save("best", self.network_to_detect_with()))
-        return score
+        return score, ap
 
     def _save_on_the_way_out(self) -> None:
         """Save "last" if there is anything to save. A failure to do so must not hide what ended the run."""

@@ -7,12 +7,13 @@ from numbers import Real
 from typing import Any, Literal, Self
 
 from ..base.errors import DarknetError, checked_fraction
+from ..base.extras import require
 from ..base.types import Device, Size
 from ..formats.files import StrPath
 from ..model.class_names import Names
 from ..model.sizes import checked_size
 from ..ops.precision import DTYPES
-from .logger import Update
+from .progress import Update
 
 NetKeys = Mapping[str, object] | Iterable[str]  # values by key, or texts such as "momentum=0.9"
 
@@ -64,6 +65,8 @@ class TrainingOptions:
             raise DarknetError(f"lr must be a number above 0, such as 0.001, not {self.lr!r}")
         if self.freeze not in (None, "backbone") and not (isinstance(self.freeze, int) and self.freeze >= 0):
             raise DarknetError(f"freeze must be a number of layers or backbone, not {self.freeze!r}")
+        if self.tensorboard:
+            require("tensorboard", "--tensorboard")
         if self.epochs and self.max_batches:
             raise DarknetError("--epochs and --max-batches both set the run's length; give one")
         object.__setattr__(self, "iou_thresh", checked_fraction("iou_thresh", self.iou_thresh))

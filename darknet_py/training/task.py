@@ -1,6 +1,6 @@
 """What a network is trained on and scored by: detection or classification."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..data.dataset import DatasetReader
@@ -17,7 +17,7 @@ from .augmentation.detection import DetectionSamples
 from .loader import Samples
 from .options import TrainingOptions
 
-Score = Callable[[Model], float]
+Score = Callable[[Model], tuple[float, tuple[float, ...] | None]]  # the score, and a detector's AP for each class
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Task:
     train: LabelledPictures
     names: list[str]
     score: Score | None  # mAP or top-k accuracy on the validation pictures, if the run is scored
+    scored_classes: Sequence[str] = ()  # those that have an AP
 
 
 def read_task(dataset: DatasetReader, graph: Graph, options: TrainingOptions) -> Task:
@@ -39,7 +40,13 @@ def read_task(dataset: DatasetReader, graph: Graph, options: TrainingOptions) ->
         return Task(samples, train, names, None)
     if not graph.box_heads:
         return Task(samples, train, names, _top_k(dataset, graph, names))
-    return Task(samples, train, names, _mean_average_precision(dataset, graph, names, options.iou_thresh))
+    scorer = DetectionScorer(dataset, graph, check_pictures=True)
+
+    def score(model: Model) -> tuple[float, tuple[float, ...]]:
+        result = scorer(scorer.pipeline(model, names, InferenceOptions()), [options.iou_thresh])
+        return result.map, tuple(result.ap.tolist())
+
+    return Task(samples, train, names, score, [names[number] for number in scorer.class_map or range(len(names))])
 
 
 def samples_of(dataset: DatasetReader, graph: Graph, train: LabelledPictures) -> Samples:
@@ -54,9 +61,4 @@ def samples_of(dataset: DatasetReader, graph: Graph, train: LabelledPictures) ->
 
 def _top_k(dataset: DatasetReader, graph: Graph, names: list[str]) -> Score:
     scorer = ClassificationScorer(dataset, graph, check_pictures=True)
-    return lambda model: scorer(ClassificationPipeline(model, names, InferenceOptions())).top_k
-
-
-def _mean_average_precision(dataset: DatasetReader, graph: Graph, names: list[str], iou_thresh: float) -> Score:
-    scorer = DetectionScorer(dataset, graph, check_pictures=True)
-    return lambda model: scorer(scorer.pipeline(model, names, InferenceOptions()), [iou_thresh]).map
+    return lambda model: (scorer(ClassificationPipeline(model, names, InferenceOptions())).top_k, None)

@@ -33,15 +33,17 @@ from .continuing import flags_of, say_how_it_continues, setup_of
 from .distributed import ProcessGroup, process_group
 from .initial_network import starting_network
 from .loader import MiniBatches
-from .logger import TrainingLogger, Update
+from .logger import TrainingLogger
 from .loop import TO_SAVE_MEMORY, TrainingLoop
 from .options import NetKeys, TrainingOptions
+from .progress import Update
 from .proof import prove_training
 from .recipe import with_options
 from .resuming import resumed
 from .schedule import RandomStream, SizeSchedule, random_for
 from .state import Counters, TrainingState, read_state
 from .task import read_task
+from .tensorboard import writing_tensorboard
 from .update import Updater
 from .workers import load, refuse_to_train_while_starting, require_workers_to_start
 
@@ -198,7 +200,11 @@ def _train(dataset: DatasetReader, model: Model, options: TrainingOptions, group
             checkpoints.save_cfg(graph)
             has_same_batch = saved is not None and saved.counters.options == counters.options
             is_same_run = has_same_batch and checkpoints.label_of(start) == "last"
-            logger = TrainingLogger(checkpoints.log, chart, first, is_same_run=is_same_run)
+            classes = task.scored_classes if graph.box_heads else None
+            logger = TrainingLogger(checkpoints.log, chart, first, is_same_run=is_same_run, classes=classes)
+            if options.tensorboard:
+                board = writing_tensorboard(checkpoints.folder / "tensorboard" / checkpoints.name, first, classes or ())
+                logger.followers.append(stack.enter_context(board))
             message = "training from iteration %d to %d on %s, with seed %d"
             _log.info(message, first, net.max_batches, group.device, counters.seed)
             if options.show_images is not None:

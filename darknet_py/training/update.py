@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..base.errors import DarknetError
-from ..network.network import Network
+from ..network.network import Network, summed_loss
 from ..ops.layout import layout_for
 from ..ops.precision import DTYPES, computing_in
 from ..ops.tuning import tuning_cudnn
@@ -59,6 +59,7 @@ class Updater:
         self._cost_factor = group.world_size / self._net.batch_size
         self._model: nn.Module = network
         self._blocked: set[int] | None = None
+        self.loss_parts: list[float] = []  # of the last update, as `summed_loss` gives them
         self.is_sound = True  # whether the network is as a finished update left it, and so worth saving
 
     def __call__(self, iteration: int, mini_batches: Iterator[MiniBatch]) -> float:
@@ -108,12 +109,12 @@ class Updater:
                 costs.append(self._forward_and_backward(mini_batch))
                 pictures += mini_batch.pictures
 
-        cost = torch.stack(costs).sum()
+        parts = torch.stack(costs).sum(0) / self._net.batch_size
         gradients = self._unscaled_gradients()
-        norm = torch.nn.utils.get_total_norm(gradients).to(cost.device)
-        scale = self._scaler.scale(torch.ones_like(cost)) / self._group.world_size
-        totals = self._group.all_reduce(torch.stack([cost / self._net.batch_size, norm, scale]))
-        loss, norm_value, scale_value = totals.tolist()
+        norm = torch.nn.utils.get_total_norm(gradients).to(parts.device)
+        scale = self._scaler.scale(torch.ones_like(norm)) / self._group.world_size
+        totals = self._group.all_reduce(torch.cat([torch.stack([parts.sum(), norm, scale]), parts]))
+        loss, norm_value, scale_value, *self.loss_parts = totals.tolist()
         return loss, norm_value, scale_value, pictures
 
     @contextmanager
@@ -131,7 +132,7 @@ class Updater:
             raise
 
     def _forward_and_backward(self, mini_batch: MiniBatch) -> Tensor:
-        """Add one mini-batch's gradients to the network's, and give its summed cost."""
+        """Add one mini-batch's gradients to the network's, and give the parts of its summed cost."""
         network, device = self.network, self._group.device
         network.seen = (mini_batch.number + 1) * self._net.mini_batch
         torch.manual_seed(random_for(self._seed, RandomStream.LAYERS, mini_batch.number).integers(2**63))
@@ -142,10 +143,10 @@ class Updater:
         with self._sharing_gradients(network.mini_batch_index == self._per_process - 1):
             with torch.autocast(device.type, self._dtype, enabled=self._dtype != torch.float32):
                 outputs = self._model(x)
-            cost = network.loss(outputs, mini_batch.truth, (x.shape[3], x.shape[2]), reduction="sum")
+            cost, parts = summed_loss(network, outputs, mini_batch.truth, (x.shape[3], x.shape[2]))
             if cost.requires_grad:
                 self._scaler.scale(cost * self._cost_factor).backward()
-        return cost.detach()
+        return parts
 
     def _sharing_gradients(self, is_last: bool) -> AbstractContextManager[object]:
         """The processes exchange their gradients only after an update's last mini-batch."""

@@ -1,11 +1,16 @@
 """A run's CSV log and chart, which people open in other programs while the run needs them."""
 
+import csv
 from pathlib import Path
 
 import pytest
+import torch
+from support import write
 
 import darknet_py as dn
-from darknet_py.training.logger import TrainingLogger, Update
+from darknet_py.network.network import summed_loss
+from darknet_py.training.logger import TrainingLogger
+from darknet_py.training.progress import Update
 
 HEADER = "iteration,max_batches,loss,average_loss,rate,seconds,seen,score"
 ROWS = ["1,4,2.5,2.5,1e-05,0.25,4,", "2,4,1.5,2.4,0.001,0.25,8,0.5"]
@@ -76,3 +81,33 @@ def test_a_log_with_emptied_cells_is_still_charted():
     LOG.write_text(f"{HEADER}\n1,,,,,,,\n{ROWS[1]}")
     TrainingLogger(LOG, Path("chart.png"), 2, is_same_run=True).draw()
     assert Path("chart.png").exists()
+
+
+def test_an_older_log_gains_the_new_columns():
+    LOG.write_text(CLEAN)
+    TrainingLogger(LOG, Path("chart.png"), 2, is_same_run=True, classes=['=a;"b"', "_$猫$"]).draw()
+    header = f"{HEADER},box_loss,objectness_loss,class_loss,ap 0 =a b,ap 1 _$猫$"
+    assert LOG.read_text("utf-8").splitlines() == [header, *(f"{row},,,,," for row in ROWS)]
+    assert sorted(path.name for path in Path().iterdir()) == ["chart.png", "toy.csv"]
+
+
+def test_the_log_and_tensorboard_have_the_parts_of_the_loss_and_each_classs_ap(data, recipe):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    dn.train(data, recipe(), map=True, tensorboard=True, backup=".")
+    *_, last = csv.DictReader(LOG.read_text().splitlines())
+    parts = [float(last[f"{part}_loss"]) for part in ("box", "objectness", "class")]
+    ap = [float(value) for column, value in last.items() if column.startswith("ap ")]
+    assert (sum(parts), sum(ap) / 3) == pytest.approx((float(last["loss"]), float(last["score"])))
+    events = EventAccumulator("tensorboard/toy").Reload()
+    assert [events.Scalars(tag)[-1].value for tag in ("loss/box", "ap/0 circle")] == pytest.approx([parts[0], ap[0]])
+
+
+@pytest.mark.parametrize("head", ["yolo", "region"])
+def test_a_picture_with_no_object_costs_only_objectness(head, recipe):
+    net = dn.load(
+        write(recipe(), recipe().read_text().replace("[yolo]", f"[{head}]").replace("mask=", "#")), device="cpu"
+    )
+    net.seen = 20_000  # until 12,800, [region] pulls every box toward its anchor
+    _, (box, objectness, classes) = summed_loss(net, net(torch.rand(1, 3, 32, 32)), torch.empty(0, 6), None)
+    assert (box, classes) == (0, 0) and objectness > 0

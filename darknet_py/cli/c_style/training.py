@@ -15,7 +15,7 @@ from ...base.ranks import rank
 from ...data.dataset import open_dataset
 from ...export.convert import convert
 from ...formats.atomic import atomic
-from ...training.logger import Update
+from ...training.progress import Update
 from ...training.train import train as train_network
 from .. import console
 from .flags import Arguments

@@ -53,7 +53,7 @@ class Detection(HeadLayer[spec.Detection]):
         classes, objectness, boxes = self._parts(x.float())
         parts = detection_delta(self.spec, self._probabilities(classes), objectness, boxes, truth, self.grid(x), seen)
         delta = torch.cat([part.flatten(1) for part in parts], dim=1).view(x.shape)
-        return delta, delta.square().sum()
+        return delta, torch.stack([part.square().sum() for part in reversed(parts)])
 
     def _parts(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The classes (N, cells, 1, classes), objectness (N, cells, boxes, 1) and boxes (N, cells, boxes, coords)."""

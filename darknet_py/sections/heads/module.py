@@ -71,7 +71,7 @@ class HeadLayer(Layer[HeadT_co]):
         raise NotImplementedError
 
     def delta(self, x: Tensor, truth: Truth, size: Size, seen: int) -> tuple[Tensor, Tensor]:
-        """The delta that C passes back to `x`, in the shape of `x`, and the cost that C prints.
+        """The delta that C passes back to `x`, in the shape of `x`, and the (3,) parts of the cost that C prints.
 
         A delta is the negative of a gradient. It and the cost are sums over the pictures, not means. `seen` is the
         number of pictures trained on so far.

@@ -14,6 +14,7 @@ from torch import Tensor
 from ...ops.iou import iou, shape_iou
 from ...ops.word_tree import WordTree
 from ..heads.classes import focal_factor, one_hot
+from ..heads.cost import squared_parts
 from ..heads.grid import relative
 from ..heads.pairs import Pairs
 from ..heads.predictions import Predictions
@@ -28,7 +29,7 @@ _ASSUMED_IOU = 0.3
 def region_loss(
     spec: Region, predictions: Predictions, truth: Truth, tree: WordTree | None, seen: int
 ) -> tuple[Tensor, Tensor]:
-    """The (N, K, 4 + 1 + C) delta, and the cost that C prints, which is sum(delta^2)."""
+    """The (N, K, 4 + 1 + C) delta, and the parts of the cost that C prints, which is sum(delta^2)."""
     positives = assign(spec, predictions, truth)
     best_iou, nearest = truth.nearest(predictions.boxes)
     box = box_delta(spec, predictions, positives, seen)
@@ -39,7 +40,7 @@ def region_loss(
     if tree and truth.class_only:
         is_class_only = truth.class_only.is_real[..., None]
         delta = torch.where(is_class_only, class_only_delta(spec, predictions, truth.class_only, tree), delta)
-    return delta, delta.square().sum()
+    return delta, squared_parts(delta, spec.classes)
 
 
 def assign(spec: Region, predictions: Predictions, truth: Truth) -> Pairs:

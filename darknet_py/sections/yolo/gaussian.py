@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ...ops.boxes import overlap_delta
+from ..heads.cost import squared_parts
 from ..heads.pairs import Pairs
 from ..heads.predictions import Predictions
 from ..heads.truth import Truth
@@ -22,7 +23,7 @@ _SIGMA_MARGIN = 0.3  # C adds it to an uncertainty in some terms, and not in oth
 
 
 def gaussian_loss(spec: GaussianYolo, predictions: Predictions, truth: Truth) -> tuple[Tensor, Tensor]:
-    """The (N, K, 8 + 1 + C) delta, and the cost that C prints, which is sum(delta^2)."""
+    """The (N, K, 8 + 1 + C) delta, and the parts of the cost that C prints, which is sum(delta^2)."""
     assignment = assign(spec, predictions, truth, points=_point(spec, truth.boxes))
     box = gaussian_box_delta(spec, predictions, assignment.positives)
     objectness = objectness_delta(spec, predictions.objectness, assignment)
@@ -31,7 +32,7 @@ def gaussian_loss(spec: GaussianYolo, predictions: Predictions, truth: Truth) ->
     else:
         classes = class_delta(spec, predictions.classes, assignment.positives)
     delta = torch.cat([averaged(box, classes), objectness, classes], dim=-1)
-    return delta, delta.square().sum()
+    return delta, squared_parts(delta, spec.classes)
 
 
 def gaussian_box_delta(spec: GaussianYolo, predictions: Predictions, positives: Pairs) -> Tensor:

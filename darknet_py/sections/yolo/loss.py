@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ...ops.boxes import overlap, overlap_delta
 from ..heads.classes import one_hot
+from ..heads.cost import squared_parts
 from ..heads.pairs import Pairs
 from ..heads.predictions import Predictions
 from ..heads.truth import Truth
@@ -22,7 +23,7 @@ from .spec import MaskedHead, Yolo
 
 
 def yolo_loss(spec: Yolo, predictions: Predictions, truth: Truth) -> tuple[Tensor, Tensor]:
-    """The (N, K, 4 + 1 + C) delta, and the cost that C prints."""
+    """The (N, K, 4 + 1 + C) delta, and the three parts of the cost that C prints."""
     assignment = assign(spec, predictions, truth, points=truth.boxes[..., :2])
     box = box_delta(spec, predictions, assignment.positives)
     objectness = objectness_delta(spec, predictions.objectness, assignment)
@@ -122,7 +123,7 @@ def averaged(box: Tensor, classes: Tensor) -> Tensor:
 
 
 def cost(spec: Yolo, predictions: Predictions, pairs: Pairs, delta: Tensor) -> Tensor:
-    """The number that C prints as the loss. The deltas are not its gradient, so it only shows progress.
+    """The number that C prints as the loss, in its three parts. It is not differentiated, and only shows progress.
 
         mse:       sum(delta^2)
         IoU loss:  obj_normalizer * sum(delta^2 of objectness and classes) + iou_normalizer * mean(1 - IoU of a pair)
@@ -130,10 +131,11 @@ def cost(spec: Yolo, predictions: Predictions, pairs: Pairs, delta: Tensor) -> T
     Each head adds a mean of its own. C takes GIoU here for iou_loss=giou, but plain IoU for diou and ciou
     (forward_yolo_layer).
     """
+    squares = squared_parts(delta, spec.classes)
     if spec.iou_loss == "mse" or not spec.show_details:
-        return delta.square().sum()
+        return squares
     truth = pairs.truth
     overlaps = overlap(pairs.gather(predictions.boxes), truth.boxes, "giou" if spec.iou_loss == "giou" else "iou")
     is_counted = predictions.head_of(pairs.numbers) & truth.is_real[..., None]  # (N, P, heads)
     iou_loss = ((1 - overlaps[..., None]).where(is_counted, 0).sum((0, 1)) / is_counted.sum((0, 1)).clamp(min=1)).sum()
-    return spec.obj_normalizer * delta[..., 4:].square().sum() + spec.iou_normalizer * iou_loss
+    return torch.cat([spec.iou_normalizer * iou_loss[None], spec.obj_normalizer * squares[1:]])

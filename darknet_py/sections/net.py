@@ -86,7 +86,7 @@ class NetOptions:
     augment_speed: Inert[int] = 2
     sequential_subdivisions: Inert[int | None] = None
     seq_scales: Inert[tuple[float, ...]] = ()
-    dynamic_minibatch: NotTrained[bool] = False
+    dynamic_minibatch: TrainingOnly[bool] = False
 
     # How C runs and what it prints, with no effect on any result
     use_cuda_graph: Inert[bool] = False

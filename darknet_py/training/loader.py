@@ -22,6 +22,8 @@ from .schedule import RandomStream, SizeSchedule, random_for
 
 Samples = DetectionSamples | ClassificationSamples
 
+_MOST_PICTURES = 2**32  # in a dynamic mini-batch, so that no two share a picture's number
+
 
 class MiniBatch(NamedTuple):
     """The pictures of one forward pass. `number` counts mini-batches from iteration 0, and `pictures` are the files.
@@ -91,6 +93,8 @@ class MiniBatches(Dataset[MiniBatch | DarknetError]):
 
     def _samples(self, number: int, size: Size | None = None) -> list[Sample]:
         net = self.sizes.graph.net
-        size = size or self.sizes.at(number // net.subdivisions)
-        pictures = range(number * net.mini_batch, (number + 1) * net.mini_batch)
+        iteration = number // net.subdivisions
+        size, count = (size, net.mini_batch) if size else (self.sizes.at(iteration), self.sizes.mini_batch(iteration))
+        first = number * (_MOST_PICTURES if net.dynamic_minibatch else net.mini_batch)
+        pictures = range(first, first + count)
         return [self.samples(size, random_for(self.sizes.seed, RandomStream.PICTURE, picture)) for picture in pictures]

@@ -67,6 +67,7 @@ class Optimizer:
             for trainable in self._trainables
             if trainable.param.is_weight and trainable.rule.deformation
         }
+        self._batch = self._net.batch_size
         self._optimizers = self._make_optimizers()
         self._unapplied: dict[str, Tensor] = {}  # the summed gradients of steps that were put off
         self.ema: dict[str, Tensor] = {}
@@ -100,6 +101,18 @@ class Optimizer:
             if trainable.param.is_weight and trainable.spec.clip:
                 trainable.tensor.clamp_(-trainable.spec.clip, trainable.spec.clip)
         self._update_ema(n)
+
+    @torch.no_grad()
+    def change_batch(self, before: int, now: int) -> None:
+        """Go on with another batch size. C's momentum is a sum over pictures, which the new size then divides."""
+        if before != now:
+            for name, tensor in self.state().items():
+                if not name.startswith("ema/"):
+                    tensor *= (before / now) ** (2 if name.startswith("exp_avg_sq/") else 1)
+        self._batch = now
+        for group in self.param_groups:
+            if "eps" in group:
+                group["eps"] = self._net.eps / now
 
     def state(self) -> dict[str, Tensor]:
         """The optimiser's own tensors, not copies, under names such as "momentum_buffer/3.weight"."""
@@ -169,7 +182,7 @@ class Optimizer:
             tensor.grad = None
             return
         if trainable.rule.step_limit:
-            limit = trainable.rule.step_limit / self._net.batch_size
+            limit = trainable.rule.step_limit / self._batch
             self._change_step(tensor, gradient, lambda step: step.clamp(-limit, limit))
         if deformation := self._deformation(trainable, n):
             self._change_step(tensor, gradient, deformation.tie_steps)

@@ -104,6 +104,18 @@ class SizeSchedule:
             return self._scaled(self._max_scale)
         return self._scaled(random_scale(random_for(self.seed, RandomStream.SIZE, block), self._max_scale))
 
+    def mini_batch(self, iteration: int) -> int:
+        """The pictures in a mini-batch once `iteration` updates are done.
+
+        With dynamic_minibatch, a smaller input takes more of them, to fill the memory that the largest size needs. C
+        leaves a fifth of that free, unless the mini-batch would then be no larger than the cfg's.
+        """
+        usual = self.graph.net.mini_batch
+        if self.is_fixed or not self.graph.net.dynamic_minibatch:
+            return usual
+        fitting = max(usual * math.prod(self._scaled(self._max_scale)) // math.prod(self.at(iteration)), 1)
+        return with_room if (with_room := int(fitting * 0.8)) > usual else fitting
+
     def require_all_fit(self) -> None:
         """Raise now if the network cannot take some size that may be drawn later."""
         if self.is_fixed:

@@ -44,7 +44,8 @@ class Updater:
         self._group, self._seed = group, seed
         self._precision, self._dtype = precision, DTYPES[precision]
         self._net = network.graph.net
-        self._tunes = group.device.type == "cuda" and SizeSchedule(network.graph, seed).is_fixed
+        self._sizes = SizeSchedule(network.graph, seed)
+        self._tunes = group.device.type == "cuda" and self._sizes.is_fixed
         # In fp16 the loss is scaled up, so that small gradients do not become 0. try_fix_nan hides the overflows that
         # would bring the scale down again, so with it the scale never grows.
         self._scaler = torch.amp.GradScaler(
@@ -55,8 +56,7 @@ class Updater:
         )
         self._statistics = list(statistics_of(network).values())
         self._per_process = self._net.subdivisions // group.world_size  # mini-batches in an update
-        # From a summed cost to the mean over the batch. DistributedDataParallel divides by the number of processes.
-        self._cost_factor = group.world_size / self._net.batch_size
+        self._batch = self._net.batch_size  # the pictures of the update at hand
         self._model: nn.Module = network
         self._blocked: set[int] | None = None
         self.loss_parts: list[float] = []  # of the last update, as `summed_loss` gives them
@@ -64,12 +64,14 @@ class Updater:
 
     def __call__(self, iteration: int, mini_batches: Iterator[MiniBatch]) -> float:
         """Do the update that follows `iteration`, and give the loss that C would print."""
+        self._batch = self._batch_after(iteration)
         with self._undone_on_failure():
             loss, norm, scale, pictures = self._accumulate(iteration, mini_batches)
         self.is_sound = False  # the weights are half stepped from here, or else about to diverge
         if not math.isfinite(loss):
             raise DarknetError(_diverged(iteration + 1, "loss", pictures))
         if math.isfinite(norm):
+            self.optimizer.change_batch(self._batch_after(max(iteration - 1, 0)), self._batch)
             self.optimizer.step(iteration + 1, learning_rate(self._net, iteration + 1, self._seed))
         elif scale < 1.5:  # with a larger loss scale, the update is skipped and the scaler halves the scale
             raise DarknetError(_diverged(iteration + 1, "gradient", pictures))
@@ -94,6 +96,15 @@ class Updater:
             saved = {"scale": scale, "_growth_tracker": state.counters.fp16_good_updates or 0}
             self._scaler.load_state_dict(self._scaler.state_dict() | saved)
 
+    def _batch_after(self, iteration: int) -> int:
+        """It changes only with dynamic_minibatch. As in C, `seen` counts the cfg's batch all the same."""
+        return self._sizes.mini_batch(iteration) * self._net.subdivisions
+
+    @property
+    def _cost_factor(self) -> float:
+        """From a summed cost to the mean over the batch. DistributedDataParallel divides by the number of processes."""
+        return self._group.world_size / self._batch
+
     def _accumulate(self, iteration: int, mini_batches: Iterator[MiniBatch]) -> tuple[float, float, float, list[str]]:
         """Sum an update's gradients. Give the loss, the gradient's norm, fp16's loss scale and the pictures."""
         self._freeze_layers(iteration)
@@ -109,7 +120,7 @@ class Updater:
                 costs.append(self._forward_and_backward(mini_batch))
                 pictures += mini_batch.pictures
 
-        parts = torch.stack(costs).sum(0) / self._net.batch_size
+        parts = torch.stack(costs).sum(0) / self._batch
         gradients = self._unscaled_gradients()
         norm = torch.nn.utils.get_total_norm(gradients).to(parts.device)
         scale = self._scaler.scale(torch.ones_like(norm)) / self._group.world_size

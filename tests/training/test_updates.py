@@ -136,3 +136,34 @@ def test_fp16_skips_an_overflow_and_halves_its_scale(tmp_path):
     continued(1, iter([white]))
     assert net.layers[1].weight.flatten().tolist() == pytest.approx([0.1, -0.1])
     assert (continued.state(counters).counters.fp16_scale, counters.fp16_good_updates) == (512, 1)
+
+
+def test_a_dynamic_mini_batch_fills_the_memory_of_the_largest_size(recipe, monkeypatch):
+    """At 416 the largest size is 608. Of 4 * 608^2 / side^2, rounded down, C takes 80% if that is over 4."""
+    graph = open_graph(recipe("dynamic_minibatch=1\nbatch=8", head="random=1"), (416, 416))
+    for side, pictures in [(608, 4), (512, 5), (448, 5), (416, 6), (320, 11)]:
+        monkeypatch.setattr(SizeSchedule, "at", lambda *_, side=side: (side, side))
+        assert SizeSchedule(graph, 0).mini_batch(50) == pictures
+
+
+def test_momentum_is_a_sum_over_pictures_when_the_batch_changes(tmp_path):
+    """With mean gradients of 1, C's v is 2 and then 0.5 * 2 + 4, so w falls by 0.1 * 2 / 2 and by 0.1 * 5 / 4."""
+    text = "[net]\nwidth=1\nheight=1\nchannels=1\nbatch=2\nmomentum=0.5\ndecay=0\n[conv]"
+    network = dn.load(write(tmp_path / "one.cfg", text), device="cpu")
+    optimizer, bias = Optimizer(network), network.layers[0].bias
+    for n, batch in [(1, 2), (2, 4)]:
+        bias.grad = torch.ones(1)
+        optimizer.change_batch(2, batch), optimizer.step(n, 0.1)
+    assert bias.item() == pytest.approx(-0.225)
+
+
+def test_a_run_with_a_dynamic_mini_batch_takes_more_pictures_and_goes_on_exactly(data, recipe, monkeypatch):
+    monkeypatch.setattr("darknet_py.training.schedule._RESIZE_EVERY", 1)
+    monkeypatch.setattr("darknet_py.training.schedule._LAST_AT_LARGEST_SIZE", 0)
+    data.write_text(f"{data.read_text()}saveweights = 2\n")
+    cfg, counts, make = recipe("dynamic_minibatch=1\nresize_step=8", head="random=2"), set(), MiniBatch.of
+    monkeypatch.setattr(MiniBatch, "of", lambda number, samples: counts.add(len(samples)) or make(number, samples))
+    whole = dn.train(data, cfg, seed=0, backup="whole", device="cpu")
+    rest = dn.train(data, cfg, "whole/toy_2.weights", backup="rest", device="cpu")
+    assert min(counts) == 2 < max(counts) and whole.network.seen == 16
+    assert whole.weights.read_bytes() == rest.weights.read_bytes()

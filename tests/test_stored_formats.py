@@ -36,6 +36,13 @@ def test_a_version_2_training_state():
     assert {name: tensor.tolist() for name, tensor in state.arrays.items()} == {"momentum_buffer/0.bias": [0.5]}
 
 
+def test_a_version_3_training_state():
+    state = read_state(STORED / "state-v3.weights", sha256_of(STORED / "state-v1.weights"))
+    given = {"epochs": 3, "size": [64, 32], "set": {"adam": "1"}}
+    assert state.counters == Counters(seed=7, started_at=2, scorings_since_best=1, given=given, last_sha256="0" * 64)
+    assert {name: tensor.tolist() for name, tensor in state.arrays.items()} == {"statistics/0.mean": [0.25]}
+
+
 def test_a_version_1_safetensors_file():
     net = dn.load(STORED / "model-v1.safetensors", device="cpu")
     assert (net.seen, net(torch.full((1, 1, 1, 1), 3.0))[0].item()) == (8, 2 * 3 + 1)

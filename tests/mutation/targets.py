@@ -219,7 +219,8 @@ def _continuing(name, mutate):
     project()
     dn.train("set/shapes.data", "m.cfg", max_batches=1, backup="run", device="cpu", seed=0)
     shutil.copytree("run", "saved")
-    return damaging(f"run/{name}", mutate, (*TRAIN[:3], "run/m_last.weights", *TRAIN[3:]), restored="saved")
+    commands = (*TRAIN[:3], "run/m_last.weights", *TRAIN[3:]), (*TRAIN, "--resume", "--max-batches", 2)
+    return damaging(f"run/{name}", mutate, *commands, restored="saved")
 
 
 def recording():

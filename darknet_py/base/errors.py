@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -62,6 +62,7 @@ class Problem:
     line: int = 0
     stops: Stops = "loading"
     pictures: tuple[str, ...] = field(default=(), compare=False)  # those that show it, for a report
+    rows: Sequence[int] = field(default=(), compare=False)  # the boxes that do, among the training labels
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file
@@ -77,8 +78,10 @@ class Report:
     def add(self, message: str, file: object = "", line: int = 0, stops: Stops = "loading") -> None:
         self.problems.append(Problem(message, str(file), line, stops))
 
-    def warn(self, message: str, file: object = "", line: int = 0, pictures: Iterable[object] = ()) -> None:
-        self.problems.append(Problem(message, str(file), line, "nothing", tuple(map(str, pictures))))
+    def warn(
+        self, message: str, file: object = "", line: int = 0, pictures: Iterable[object] = (), rows: Sequence[int] = ()
+    ) -> None:
+        self.problems.append(Problem(message, str(file), line, "nothing", tuple(map(str, pictures)), rows))
 
     @contextmanager
     def catching(self) -> Iterator[None]:

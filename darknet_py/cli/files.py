@@ -5,12 +5,14 @@ from pathlib import Path
 
 import click
 
+from ..base.errors import DarknetError
 from ..base.types import Size
 from ..data.check import check_files
 from ..formats.files import as_path
 from ..model.catalogue import PUBLISHED
 from ..model.info import describe_graph, describe_weights
 from ..model.model import open_model
+from ..reports.page import page_path
 from . import console, options
 
 
@@ -27,15 +29,24 @@ def info(cfg: str, weights: str | None, size: Size | None) -> None:
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-def check(files: tuple[str, ...]) -> None:
+@options.report
+def check(files: tuple[str, ...], report: str | None) -> None:
     """List every problem in a cfg and its weights, .names and .data files."""
-    report = check_files(files)
-    errors = report.stopping("loading", "decoding", "detection")
-    problems = report.merged()
+    page = None if report is None else page_path(report)
+    found, datasets = check_files(files)
+    errors = found.stopping("loading", "decoding", "detection")
+    problems = found.merged()
     for problem in problems:
         console.say(f"{'error' if problem in errors else 'warning'}: {problem}")
     counts = console.counted(len(errors), "error"), console.counted(len(problems) - len(errors), "warning")
     console.say(", ".join(counts) if problems else "no problems found")
+    if page:
+        from ..training.data_report import write_report
+
+        if len(datasets) != 1:
+            raise DarknetError("--report shows a data set, so give one .data file")
+        write_report(page, datasets[0], found, errors)
+        console.note(f"saved {page}")
     sys.exit(1 if errors else 0)
 
 

@@ -43,6 +43,7 @@ size = click.option("--size", type=read_size, metavar="WxH", help="The input siz
 device = click.option("--device", help="cpu, cuda, cuda:N or mps.  [default: a GPU if there is one]")
 names = click.option("--names", metavar="FILE", help="A .names, .data or data.yaml file with the class names.")
 json = click.option("--json", "json_file", metavar="FILE", help="Write the results as JSON; - is stdout.")
+report = click.option("--report", metavar="FILE.html", help="Write a page with charts and pictures.")
 letterbox = click.option("--letterbox/--no-letterbox", default=None, help="Keep the aspect ratio with grey borders.")
 calibrate = click.option("--calibrate", metavar="SOURCE", help="For int8: pictures like those that the model will see.")
 inference = together(

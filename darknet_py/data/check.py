@@ -1,9 +1,10 @@
 """The `check` command: it reports every problem in a model's files at once, and does not stop at the first."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import SupportsIndex
 
 from ..base.errors import DarknetError, Report
 from ..formats.data_yaml import YAML_SUFFIXES
@@ -16,7 +17,9 @@ from ..model.graph import Graph, read_graph
 from ..model.safetensors import SafetensorsFile
 from ..model.weights import Arrays, require_valid_values
 from ..model.weights_file import WeightsFile
-from .dataset import open_dataset, reader_of
+from .dataset import Split, open_dataset, reader_of
+from .labelled import LabelledPictures
+from .obstacles import warn_of_the_data, warn_of_the_schedule
 from .splits import read_training, read_validation
 
 _BY_SUFFIX = {
@@ -33,9 +36,22 @@ _BY_SUFFIX = {
 }
 
 
-def check_files(files: Iterable[str]) -> Report:
+@dataclass
+class CheckedData:
+    """What could be read of a data set."""
+
+    path: Path
+    graph: Graph | None
+    names: list[str] = field(default_factory=list)
+    splits: dict[Split, LabelledPictures] = field(default_factory=dict)
+
+    def name(self, label: SupportsIndex) -> str:
+        return self.names[label] if int(label) < len(self.names) else str(label)
+
+
+def check_files(files: Iterable[str]) -> tuple[Report, list[CheckedData]]:
     """Check each file. If exactly one is a cfg, the weights, names and data sets are also compared with it."""
-    report = Report()
+    report, datasets = Report(), list[CheckedData]()
     kinds = {}
     for file in files:
         with report.catching():
@@ -53,7 +69,7 @@ def check_files(files: Iterable[str]) -> Report:
     checks: dict[FileKind, Callable[[Path, Graph | None, Report], object]] = {
         FileKind.WEIGHTS: _check_weights,
         FileKind.NAMES: _check_names,
-        FileKind.DATA: _check_data,
+        FileKind.DATA: partial(_check_data, datasets),
     }
     if FileKind.DATA in kinds.values():  # then the weights may be ones to train from
         checks[FileKind.WEIGHTS] = partial(_check_weights, may_be_partial=True)
@@ -63,7 +79,7 @@ def check_files(files: Iterable[str]) -> Report:
                 checks[kind](as_path(file), graph, report)
                 if graph is None:
                     report.warn("not compared with a cfg, which takes exactly one cfg that loads", file)
-    return report
+    return report, datasets
 
 
 def _kind_of(file: str) -> FileKind:
@@ -129,29 +145,33 @@ def _check_names(given: Names, graph: Graph | None, report: Report) -> list[str]
     return names
 
 
-def _check_data(path: Path, graph: Graph | None, report: Report) -> None:
+def _check_data(found: list[CheckedData], path: Path, graph: Graph | None, report: Report) -> None:
     """Check a data set's names, pictures and labels. Without a cfg, the names tell how many classes there are."""
-    dataset = open_dataset(path, report)
     classes = graph.classes if graph else None
+    found.append(data := CheckedData(path, graph, [str(number) for number in range(classes or 0)]))
+    dataset = open_dataset(path, report)
     with report.catching():
         dataset.check_against(graph)
         if (given := dataset.names()) is not None:
-            names = _check_names(given, graph, report)
-            classes = classes or len(names)
+            data.names = _check_names(given, graph, report)[: classes or None]
+            classes = classes or len(data.names)
     if dataset.has("train"):
         if graph:
             check_trainable(graph, report)
         with report.catching():
             if graph and graph.heads:
-                read_training(dataset, graph)
+                warn_of_the_schedule(graph, report)
+                data.splits["train"] = read_training(dataset, graph)
             elif not dataset.is_for_classifiers:
-                dataset.read_boxes("train", classes, check_pictures=True)
+                data.splits["train"] = dataset.read_boxes("train", classes, check_pictures=True)
+            if train := data.splits.get("train"):
+                warn_of_the_data(dataset, graph, train, data.names)
     if dataset.has("valid"):
         is_for_a_classifier = not graph.box_heads if graph else dataset.is_for_classifiers
         if is_for_a_classifier:
-            dataset.read_classes("valid", classes or 0, check_pictures=True)
+            data.splits["valid"] = dataset.read_classes("valid", classes or 0, check_pictures=True)
         else:
-            read_validation(dataset, classes, check_pictures=True)
+            data.splits["valid"], _ = read_validation(dataset, classes, check_pictures=True)
 
 
 def check_trainable(graph: Graph, report: Report) -> None:

@@ -2,8 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..base.discovery import subclasses_in
 from ..base.errors import DarknetError, Report
@@ -120,17 +124,20 @@ class DatasetReader:
         self, split: Split, classes: int | None, *, check_pictures: bool, allow_class_only: bool = False
     ) -> LabelledPictures:
         """The split's pictures with their boxes, for a detector."""
-        return self.boxes_of(split, self._checked_pictures(split, check_pictures), classes, allow_class_only)
+        pictures, sizes = self._checked_pictures(split, check_pictures)
+        return replace(self.boxes_of(split, pictures, classes, allow_class_only), sizes=sizes)
 
     def read_classes(self, split: Split, classes: int, *, check_pictures: bool) -> LabelledPictures:
         """The split's pictures with one class each, for a classifier."""
-        return self.classes_of(split, self._checked_pictures(split, check_pictures), classes)
+        return self.classes_of(split, self._checked_pictures(split, check_pictures)[0], classes)
 
-    def _checked_pictures(self, split: Split, check_pictures: bool) -> list[Path]:
+    def _checked_pictures(self, split: Split, check_pictures: bool) -> tuple[list[Path], NDArray[np.int64] | None]:
+        """The split's pictures and, if they are checked, their sizes."""
         pictures = self.pictures(split)
-        if check_pictures:
-            report_bad_pictures(pictures, self.origin(split), self.report)
-        return pictures
+        if not check_pictures:
+            return pictures, None
+        sizes = report_bad_pictures(pictures, self.origin(split), self.report)
+        return pictures, np.array([sizes.get(picture, (1, 1)) for picture in pictures])
 
 
 def open_dataset(data: StrPath, report: Report, cfg: object = "BASE_CFG") -> DatasetReader:

@@ -1,7 +1,6 @@
 """What `init` changes in the base cfg, so that it trains on a data set."""
 
 import logging
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from ..model.graph import Graph, prediction_layers
 from ..sections.heads.spec import AnchorHead
 from ..sections.yolo.spec import MaskedHead
 from .anchors import Anchors, average_iou, cluster
+from .coverage import anchors_in_pixels, covering_masks, room_for_boxes
 from .labelled import LabelledPictures
 
 BATCH, _SUBDIVISIONS = 64, 16
@@ -39,35 +39,6 @@ def cfg_edits(graph: Graph, classes: int, train: LabelledPictures, fits_anchors:
     return edits
 
 
-def room_for_boxes(graph: Graph, train: LabelledPictures) -> int:
-    """The `max` with which no box is dropped. A mosaic joins four pictures, and mixup two."""
-    return int(np.diff(train.ends).max()) * (4 if graph.net.has_mosaic else 2 if graph.net.has_mixup else 1)
-
-
-def covering_masks(graph: Graph) -> dict[int, Sequence[int]]:
-    """New masks, by the head's layer, with which every anchor is some head's. Heads that need no change are left out.
-
-    yolov4-tiny's masks are 3,4,5 and 1,2,3. So a box whose best anchor is 0 is never learned, and 3 is used twice.
-    """
-    heads = {head.index: head.spec for head in graph.box_heads if isinstance(head.spec, MaskedHead)}
-    masks = {
-        index: list(heads[index].anchor_indices)
-        for index in sorted(heads, key=lambda at: min(heads[at].anchor_indices))
-    }
-    if len(counts := {spec.num for spec in heads.values()}) != 1:
-        return {}
-    [count] = counts
-    unused = sorted(set(range(count)).difference(*masks.values()))
-    if unused and sum(map(len, masks.values())) == count:  # each head keeps its width, so pretrained weights still fit
-        anchors = iter(range(count))
-        masks = {index: [next(anchors) for _ in mask] for index, mask in masks.items()}
-    else:
-        for anchor in unused:
-            nearest = min(masks, key=lambda index: min(abs(anchor - other) for other in masks[index]))
-            masks[nearest] = sorted([*masks[nearest], anchor])
-    return {index: mask for index, mask in masks.items() if mask != list(heads[index].anchor_indices)}
-
-
 def _net_edits(graph: Graph, classes: int, pictures: int) -> dict[str, object]:
     batches = max(_BATCHES_PER_CLASS * classes, pictures, _FEWEST_BATCHES)
     edits: dict[str, object] = {
@@ -92,11 +63,11 @@ def _fitted_anchors(graph: Graph, train: LabelledPictures, seed: int) -> str:
     if not isinstance(head.spec, AnchorHead) or any(other.spec.num != head.spec.num for other in graph.box_heads):
         raise DarknetError(f"{graph.file} has no one list of anchors to fit; leave out --fit-anchors")
     sizes = train.box_sizes(graph.size, graph.net.letter_box)
+    before = average_iou(sizes, anchors_in_pixels(graph))
     if is_in_cells := not isinstance(head.spec, MaskedHead):
         sizes = sizes * np.divide((head.shape.width, head.shape.height), graph.size, dtype=np.float32)
     centres = cluster(sizes, head.spec.num, abs(seed), "the training pictures")
     fitted = Anchors(centres, average_iou(sizes, centres), [], is_in_cells)
-    before = average_iou(sizes, np.array([head.spec.anchor(index) for index in range(head.spec.num)], np.float32))
     _log.info(
         "anchors %s fit the boxes with an IoU of %.0f%%, where the cfg's had %.0f%%",
         fitted.pairs(),

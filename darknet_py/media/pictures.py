@@ -88,10 +88,11 @@ def as_rgb(pixels: Pixels) -> Pixels:
     return pixels if swap is None else cast(Pixels, cv2.cvtColor(pixels, swap))
 
 
-def encoded(image: Pixels, path: Path) -> bytes:
-    """A BGR picture as a file in the format that the path's suffix names."""
+def encoded(image: Pixels, path: Path, quality: int | None = None) -> bytes:
+    """A BGR picture as a file in the format that the path's suffix names. `quality` is a JPEG's."""
+    options = [] if quality is None else [cv2.IMWRITE_JPEG_QUALITY, quality]
     with suppress(cv2.error):  # which it raises for a suffix that it does not know
-        is_encoded, content = cv2.imencode(path.suffix.encode(errors="replace").decode(), image)
+        is_encoded, content = cv2.imencode(path.suffix.encode(errors="replace").decode(), image, options)
         if is_encoded:
             return content.tobytes()
     raise DarknetError(f"{path}: cannot write it: OpenCV cannot encode this picture as {path.suffix!r}; use .png")

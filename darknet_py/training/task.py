@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ..data.dataset import DatasetReader
 from ..data.labelled import LabelledPictures
+from ..data.obstacles import warn_of_the_data
 from ..data.splits import read_training
 from ..engines.options import InferenceOptions
 from ..evaluation.scorers import ClassificationScorer, DetectionScorer
@@ -35,6 +36,7 @@ def read_task(dataset: DatasetReader, graph: Graph, options: TrainingOptions) ->
     """Read the labels and the class names. Faults in them go into `dataset.report`, for the caller to show."""
     train = read_training(dataset, graph)
     names = class_names(dataset.names(), graph, None)
+    warn_of_the_data(dataset, graph, train, names)
     samples = samples_of(dataset, graph, train)
     if not options.map:
         return Task(samples, train, names, None)

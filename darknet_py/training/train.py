@@ -19,6 +19,7 @@ from ..base.memory import explaining_lack_of_memory, require_memory
 from ..base.types import Device, Size
 from ..data.check import check_trainable
 from ..data.dataset import DatasetReader, open_dataset
+from ..data.obstacles import warn_of_the_schedule
 from ..formats.files import StrPath, as_path
 from ..formats.inputs import recording_inputs
 from ..model.class_names import Names
@@ -173,6 +174,7 @@ def _train(dataset: DatasetReader, model: Model, options: TrainingOptions, group
     first = 0 if options.clear else _first_iteration(network, start, options.resume and saved is not None)
 
     report = dataset.report
+    warn_of_the_schedule(model.graph, report)
     task = read_task(dataset, graph, options)
     checkpoints = _checkpoints(dataset, graph, options)
     report.raise_or_warn()

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from support import ROOT, weights_bytes, write
+from support import ROOT, tolerates_warnings, weights_bytes, write
 
 import darknet_py as dn
 from darknet_py.base.errors import Report
@@ -115,6 +115,7 @@ def test_classifier_train_learns_and_prints_cs_line(colours, cli):
     assert dn.evaluate(colours, "a.cfg", "backup/a_final.weights").top1 == 1
 
 
+@tolerates_warnings
 @pytest.mark.parametrize("name", ["darknet19", "darknet53", "csdarknet53-omega"])
 def test_each_bundled_classifier_trains(name, colours, device):
     text = (ROOT / "cfg" / f"{name}.cfg").read_text().replace("filters=1000", "filters=3")

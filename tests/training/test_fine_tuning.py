@@ -108,7 +108,12 @@ def test_known_classes_keep_their_detections(data):
     old = (data.parent / "shapes.names").read_text().split()
     write(data.parent / "shapes.names", "\n".join([old[2].upper(), "star", old[0], old[1]]))
     write(data.parent / "pictures" / "00010.txt", "3 0.5 0.5 0.5 0.5")
-    options = {"max_batches": 1, "batch": 2, "set": {"learning_rate": 0}, "device": "cpu"}
+    options = {
+        "max_batches": 1,
+        "batch": 2,
+        "set": {"learning_rate": 0, "burn_in": 0, "policy": "constant"},
+        "device": "cpu",
+    }
     run = dn.train(data, write(Path("four.cfg"), text), DEMO[1], old_names=old, **options)
     ours, theirs = run.network, dn.load(*DEMO[:2], device="cpu")
     for head in ours.graph.heads:

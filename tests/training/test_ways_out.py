@@ -10,6 +10,7 @@ import pytest
 from support import write
 
 import darknet_py as dn
+from darknet_py.training import update as updating
 
 SCRIPT = """
 import multiprocessing, pathlib, sys
@@ -59,14 +60,14 @@ def test_last_is_written_at_the_end(data, recipe):
 
 def test_a_failure_half_way_through_an_update_saves_the_one_before(data, recipe, monkeypatch):
     whole = dn.train(data, recipe(), seed=1, backup="whole", device="cpu")
-    calls, loss = itertools.count(1), dn.Network.loss
+    calls, loss = itertools.count(1), updating.summed_loss
 
     def fail_in_the_third_update(*arguments, **options):
         if next(calls) == 6:  # after both of its forward passes, which have moved batch norm's statistics
             raise ZeroDivisionError
         return loss(*arguments, **options)
 
-    monkeypatch.setattr(dn.Network, "loss", fail_in_the_third_update)
+    monkeypatch.setattr(updating, "summed_loss", fail_in_the_third_update)
     with pytest.raises(ZeroDivisionError):
         dn.train(data, recipe(), seed=1, backup="parts", device="cpu")
     assert dn.load(recipe(), "parts/toy_last.weights").seen == 8

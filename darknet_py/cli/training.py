@@ -108,8 +108,11 @@ def train(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
 @click.option("--thresh", type=options.FRACTION, default=0.25, show_default=True, help="For the TP, FP and F1 lines.")
 @click.option("--json", metavar="FILE", help="Write the detections as COCO results, for pycocotools.")
 @click.option("--list", metavar="FILE", help="The pictures to score, such as test.txt, in place of the valid list.")
+@click.option("--coco", is_flag=True, help="Also give COCO's twelve figures.")
+@click.option("--annotations", metavar="FILE", help="A COCO file to take those from, in place of the labels.")
+@options.report
 @options.inference
-def map_(data: str, cfg: str, weights: str | None, json: str | None, **settings: Any) -> None:
+def map_(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
     """Score a model on the valid list of a .data file, as C's `detector map` does."""
     from ..evaluation.evaluate import evaluate
     from ..predict.team import joining_a_team
@@ -117,8 +120,9 @@ def map_(data: str, cfg: str, weights: str | None, json: str | None, **settings:
     with joining_a_team() as team, console.counting_pictures() as count:
         settings["device"] = team.device(settings["device"], settings["engine"])
         with muting(not team.is_first):
-            json = json if team.is_first else None
-            result = evaluate(data, cfg, weights, json=json, on_picture=count, **settings)
+            if not team.is_first:
+                settings |= {"json": None, "coco": False, "annotations": None, "report": None}
+            result = evaluate(data, cfg, weights, on_picture=count, **settings)
     if team.is_first:
         console.say(str(result))
 

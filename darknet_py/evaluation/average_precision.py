@@ -19,6 +19,7 @@ taken try its next best, so its figures differ a little.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +42,7 @@ class Evaluation:
     truths: int
     detections: int
     average_iou: float
+    coco: dict[str, float] | None = None  # COCO's twelve figures, if they were asked for
 
     @property
     def ap(self) -> NDArray[np.float64]:
@@ -53,7 +55,7 @@ class Evaluation:
         return float(self.ap.mean())
 
     def __str__(self) -> str:
-        """C's report, to the character."""
+        """C's report, to the character, and then any of COCO's figures."""
         tp, fp = int(self.tp.sum()), int(self.fp.sum())
         precision = tp / max(tp + fp, 1)
         recall = tp / max(self.truths, 1)
@@ -78,7 +80,16 @@ class Evaluation:
             f"\n IoU threshold = {overlap}, used {used} ",
             f" mean average precision (mAP@{label}) = {self.map:f}, or {100 * self.map:.2f} % ",
         ]
+        if self.coco:
+            lines.append("\n COCO's figures, from 0 to 1; s, m and l are for small, medium and large objects ")
+            lines += [f" {name:<5} = {'none' if value < 0 else f'{value:.3f}'} " for name, value in self.coco.items()]
         return "\n".join(lines)
+
+
+class Ranking(NamedTuple):
+    scores: Floats
+    is_tp: NDArray[np.bool_]
+    truths: int
 
 
 class AveragePrecision:
@@ -110,8 +121,7 @@ class AveragePrecision:
     def result(self, iou_thresholds: Sequence[float], points: int, thresh: float) -> Evaluation:
         """AP at each IoU threshold, and the TP and FP counts of the detections that score above `thresh`."""
         rows, count = np.concatenate(self._rows), len(self._names)
-        ranked = rows[np.lexsort([-rows["score"], rows["class"]])]
-        by_class = np.split(ranked, np.searchsorted(ranked["class"], range(1, count)))
+        by_class = self._ranked_by_class(rows)
         ap = np.zeros((len(iou_thresholds), count))
         for index, iou_thresh in enumerate(iou_thresholds):
             for label, class_rows in enumerate(by_class):
@@ -133,6 +143,18 @@ class AveragePrecision:
             detections=len(_without_difficult(rows, iou_thresholds[0])),
             average_iou=float(rows["iou"][is_confident & is_tp].sum() / max(is_confident.sum(), 1)),
         )
+
+    def rankings(self, iou_thresh: float) -> list[Ranking]:
+        """Each class's detections, best first, from which its curves are drawn."""
+        by_class = (_without_difficult(rows, iou_thresh) for rows in self._ranked_by_class(np.concatenate(self._rows)))
+        return [
+            Ranking(rows["score"], _true_positives(rows, iou_thresh), int(truths))
+            for rows, truths in zip(by_class, self._truths, strict=True)
+        ]
+
+    def _ranked_by_class(self, rows: NDArray[np.void]) -> list[NDArray[np.void]]:
+        ranked = rows[np.lexsort([-rows["score"], rows["class"]])]
+        return np.split(ranked, np.searchsorted(ranked["class"], range(1, len(self._names))))
 
 
 def _best_match(boxes: Floats, classes: Indices, truth: Floats) -> tuple[Floats, Indices]:

@@ -1,18 +1,29 @@
 """The public `evaluate`, which scores a detector or a classifier on a data set."""
 
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
 from ..base.errors import DarknetError, Report, checked_fraction
+from ..base.extras import require
 from ..base.types import Device, Size
 from ..data.dataset import open_dataset
 from ..engines.options import InferenceOptions
+from ..formats.coco import CocoFile, read_coco
 from ..formats.files import StrPath, as_path
 from ..formats.inputs import recording_inputs
 from ..formats.outputs import report_path
 from ..media.sources import Source
 from ..network.resolve import ModelArgument, resolve_model
 from ..predict.pipeline import ClassificationPipeline
-from ..predict.results import Detections
+from ..reports.page import page_path
 from .accuracy import Accuracy
 from .average_precision import Evaluation
+from .coco import CocoScorer
+from .coco_ids import CocoIds
+from .mistakes import Mistakes
+from .report import write_report
 from .result_files import writing_coco
 from .scorers import ClassificationScorer, DetectionScorer, OnPicture
 
@@ -30,6 +41,9 @@ def evaluate(
     thresh: float = 0.25,
     json: StrPath | None = None,
     list: StrPath | None = None,
+    coco: bool = False,
+    annotations: StrPath | None = None,
+    report: StrPath | None = None,
     device: Device | None = None,
     size: Size | None = None,
     engine: str = "auto",
@@ -42,15 +56,17 @@ def evaluate(
 
     `iou_thresh` may be a range such as "0.5:0.95". `points` is 0 for the area under the curve, or else the number of
     recall points. `thresh` decides only what counts as TP and FP. `json` is a file for COCO results. `list` is a
-    list of pictures to score in place of the .data file's.
+    list of pictures to score in place of the .data file's. `coco` adds COCO's figures, from the labels or from a COCO
+    file of `annotations`. `report` is an HTML file to write.
     """
     thresholds, thresh = iou_thresholds(iou_thresh), checked_fraction("thresh", thresh)
     if not isinstance(points, int) or not (points == 0 or 2 <= points <= 100_000):
         raise DarknetError(
             f"points must be 0, for the area under the curve, or a count such as 11 or 101, not {points!r}"
         )
-    report = Report()
-    dataset = open_dataset(data, report, model)
+    if coco or annotations is not None:
+        require("coco", "--coco")
+    dataset = open_dataset(data, problems := Report(), model)
     if list is not None:
         dataset.score_on(as_path(list))
     names = dataset.names()
@@ -62,24 +78,40 @@ def evaluate(
     if not graph.box_heads:
         if json is not None:
             raise DarknetError("--json writes COCO detections, which a classifier does not make")
+        if coco or annotations is not None or report is not None:
+            raise DarknetError(f"--coco, --annotations and --report are for detectors, and {graph.file} is not one")
         classifier = ClassificationPipeline(opened, names, inference)
         accuracy_of = ClassificationScorer(dataset, graph, check_pictures=False)
-        report.raise_or_warn()
+        problems.raise_or_warn()
         return accuracy_of(classifier, on_picture)
 
     scorer = DetectionScorer(dataset, graph, check_pictures=False)
-    report.raise_or_warn()
+    problems.raise_or_warn()
     detector = scorer.pipeline(opened, names, inference)
-    if json is None:
-        return scorer(detector, thresholds, points, thresh, on_picture)
-    with writing_coco(report_path(json, [], "--json"), detector.names, scorer.class_map) as add_picture:
+    stated = None if annotations is None else _annotations(as_path(annotations), scorer, detector.names)
+    coco_scorer = CocoScorer(scorer.classes, stated) if coco or stated else None
+    page = None if report is None else page_path(report, json)
+    mistakes = Mistakes(thresh, thresholds[0])
+    takers = [taker.add for taker in (coco_scorer, mistakes if page else None) if taker]
+    with ExitStack() as stack:
+        if json is not None:
+            ids = stated[1] if stated else CocoIds.made_up(scorer.pictures, detector.names, scorer.class_map)
+            add_picture = stack.enter_context(writing_coco(report_path(json, [], "--json"), ids))
+            takers.append(lambda scored: add_picture(scored.found))
+        accumulator = scorer.accumulate(detector, on_picture, takers)
+    result = replace(
+        accumulator.result(thresholds, points, thresh), coco=coco_scorer.figures() if coco_scorer else None
+    )
+    if page:
+        subject = opened.weights.path or graph.file, dataset.origin(dataset.scored_split)
+        write_report(page, subject, result, accumulator.rankings(thresholds[0]), mistakes)
+    return result
 
-        def watch(found: Detections, total: int) -> None:
-            add_picture(found)
-            if on_picture:
-                on_picture(found, total)
 
-        return scorer(detector, thresholds, points, thresh, watch)
+def _annotations(path: Path, scorer: DetectionScorer, names: Sequence[str]) -> tuple[CocoFile, CocoIds]:
+    if (file := read_coco(path)) is None:
+        raise DarknetError(f"{path}: expected COCO's annotations, with `images` and `categories`")
+    return file, CocoIds.of(file, scorer.pictures, names, scorer.class_map)
 
 
 def iou_thresholds(given: float | str | tuple[float, float]) -> tuple[float, ...]:

@@ -12,24 +12,22 @@ from ..formats.atomic import atomic
 from ..formats.json_list import json_list
 from ..formats.outputs import report_path
 from ..predict.results import Detections, frame_of
+from .coco_ids import CocoIds
 
 AddPicture = Callable[[Detections], None]
 
-_COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})  # of its 80 classes
-
 
 @contextmanager
-def writing_coco(path: Path, names: Sequence[str], mapped: Sequence[int] | None) -> Iterator[AddPicture]:
+def writing_coco(path: Path, ids: CocoIds) -> Iterator[AddPicture]:
     """Gives a function that adds a picture to a JSON list of COCO results (print_cocos).
 
-    A `bbox` is left, top, width and height in pixels, clipped to the picture. `mapped` has the network's class for
-    each class of the labels, if they differ.
+    A `bbox` is left, top, width and height in pixels, clipped to the picture.
     """
-    categories = _category_ids(names, mapped or range(len(names)))
+    categories = ids.categories
 
     def add_picture(found: Detections) -> None:
         found = found[np.isin(found.class_id, list(categories))].clipped()
-        image_id = json.dumps(_image_id(str(found.source)))
+        image_id = json.dumps(ids.images[str(found.source)])
         for (left, top, right, bottom), label, score in zip(found.xyxy, found.class_id, found.score, strict=True):
             box = f"[{left:f}, {top:f}, {right - left:f}, {bottom - top:f}]"
             add_entry(f'{{"image_id":{image_id}, "category_id":{categories[label]}, "bbox":{box}, "score":{score:f}}}')
@@ -61,16 +59,3 @@ def writing_voc(folder: Path, prefix: str, names: Sequence[str]) -> Iterator[Add
         for path in paths.values():
             path.touch()
         yield add_picture
-
-
-def _category_ids(names: Sequence[str], classes: Sequence[int]) -> dict[int, int]:
-    """The category id of each of the network's classes: COCO's own for its 80, or else the labels' numbers."""
-    is_coco = len(classes) == len(_COCO_IDS) and (names[classes[0]], names[classes[-1]]) == ("person", "toothbrush")
-    return dict(zip(classes, _COCO_IDS if is_coco else range(len(classes)), strict=True))
-
-
-def _image_id(source: str) -> int | str:
-    """The number that the picture's name ends in, or else its name."""
-    stem = Path(source).stem
-    digits = re.search(r"[0-9]{1,18}$", stem)
-    return int(digits[0]) if digits else stem

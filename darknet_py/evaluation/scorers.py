@@ -1,10 +1,11 @@
 """A scorer reads a data set's validation split once, and then scores any number of networks of one cfg on it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..base.types import Floats, Indices
 from ..data.dataset import DatasetReader
 from ..data.splits import read_validation
 from ..engines.options import InferenceOptions
@@ -13,7 +14,7 @@ from ..model.graph import Graph
 from ..model.model import Model
 from ..predict.options import DetectionOptions
 from ..predict.pipeline import ClassificationPipeline, DetectionPipeline, Pipeline
-from ..predict.results import in_c_order, relative_boxes, without_pixels
+from ..predict.results import Detections, in_c_order, relative_boxes, without_pixels
 from ..predict.team import current_team
 from .accuracy import Accuracy
 from .average_precision import AveragePrecision, Evaluation
@@ -23,14 +24,24 @@ OnPicture = Callable[[Any, int], object]  # called with each picture's result an
 _MAP_THRESH = 0.005  # C detects with this threshold, whatever -thresh says (validate_detector_map)
 
 
+class Scored(NamedTuple):
+    """One picture's detections beside its labels, which are (n, 5) rows of a class and a relative box."""
+
+    picture: str
+    found: Detections
+    labels: Indices  # the class of each detection, as the labels number it
+    truth: Floats
+    difficult: Floats
+
+
 class DetectionScorer:
-    """Scores a detector by average precision. `mapped` is the network's class for each class of the labels, or None."""
+    """Scores a detector by average precision. `classes` has the network's class for each class of the labels."""
 
     def __init__(self, dataset: DatasetReader, graph: Graph, *, check_pictures: bool) -> None:
         map_in_cfg = graph.box_heads[-1].spec.map
         self.class_map = dataset.class_map(graph.classes) or (map_in_cfg.classes if map_in_cfg else None)
-        self._classes = list(self.class_map or range(graph.classes))
-        self._valid, self._difficult = read_validation(dataset, len(self._classes), check_pictures=check_pictures)
+        self.classes = list(self.class_map or range(graph.classes))
+        self._valid, self._difficult = read_validation(dataset, len(self.classes), check_pictures=check_pictures)
 
     def pipeline(self, model: Model, names: Names | None, inference: InferenceOptions) -> DetectionPipeline:
         """A pipeline that detects as C does for scoring: with a low threshold, so that the whole curve is seen."""
@@ -46,21 +57,29 @@ class DetectionScorer:
         watch: OnPicture | None = None,
     ) -> Evaluation:
         """Detect in every picture, and score at these IoU `thresholds`. The other options are `evaluate`'s."""
+        return self.accumulate(detector, watch).result(thresholds, points, thresh)
+
+    def accumulate(
+        self, detector: DetectionPipeline, watch: OnPicture | None, others: Sequence[Callable[[Scored], object]] = ()
+    ) -> AveragePrecision:
+        """Detect in every picture, and match the detections to the labels. The `others` are given each picture too."""
         names = detector.names
-        accumulator = AveragePrecision([names[index] for index in self._classes])
+        accumulator = AveragePrecision([names[index] for index in self.classes])
         label_of = np.full(len(names), -1)  # the labels' class for each of the network's, or -1 if it has none
-        label_of[self._classes] = range(len(self._classes))
-        for index, found in enumerate(_results(detector, self._valid.pictures, watch)):
+        label_of[self.classes] = range(len(self.classes))
+        for index, found in enumerate(_results(detector, self.pictures, watch)):
             listed = in_c_order(found[label_of[found.class_id] >= 0])
             truth = self._valid.labels(index)
-            accumulator.add(
-                relative_boxes(listed),
-                label_of[listed.class_id],
-                listed.score,
-                truth[truth[:, 1:].any(1)],  # without the labels that have a class and no box
-                self._difficult[index],
-            )
-        return accumulator.result(thresholds, points, thresh)
+            truth = truth[truth[:, 1:].any(1)]  # without the labels that have a class and no box
+            scored = Scored(self.pictures[index], listed, label_of[listed.class_id], truth, self._difficult[index])
+            accumulator.add(relative_boxes(listed), scored.labels, listed.score, truth, scored.difficult)
+            for add in others:
+                add(scored)
+        return accumulator
+
+    @property
+    def pictures(self) -> Sequence[str]:
+        return self._valid.pictures
 
 
 class ClassificationScorer:

@@ -7,6 +7,7 @@ from ...base.limits import COUNT
 from ...data.anchors import find_anchors
 from ...data.dataset import open_dataset
 from ...engines.options import InferenceOptions
+from ...evaluation.coco_ids import CocoIds
 from ...evaluation.evaluate import evaluate
 from ...evaluation.recall import running_recall
 from ...evaluation.result_files import writing_coco, writing_voc
@@ -52,7 +53,7 @@ def valid(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
     folder = dataset.output_folder("results")
     if layout == "coco":
         target = report_path(folder / f"{arguments.get('out', 'coco_results')}.json", [], "-out")
-        writing = writing_coco(target, detector.names, classes)
+        writing = writing_coco(target, CocoIds.made_up(pictures, detector.names, classes))
     else:
         writing = writing_voc(folder, arguments.get("out", "comp4_det_test_"), detector.names)
     with writing as add_picture, console.counting_pictures() as count:

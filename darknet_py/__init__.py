@@ -44,9 +44,9 @@ _HOMES = {
     "Evaluation": ".evaluation.average_precision",
     "Training": ".training.train",
     "Dataset": ".training.torch_dataset",
-    "Conversion": ".export.convert",
+    "Conversion": ".conversion.convert",
     "Verification": ".verification.report",
-    "convert": ".export.convert",
+    "convert": ".conversion.convert",
     "verify": ".verification.verify",
     "Accuracy": ".evaluation.accuracy",
     "evaluate": ".evaluation.evaluate",
@@ -56,10 +56,10 @@ _HOMES = {
 
 if _TYPE_CHECKING:
     from . import darknet, dnn
+    from .conversion.convert import Conversion, convert
     from .evaluation.accuracy import Accuracy
     from .evaluation.average_precision import Evaluation
     from .evaluation.evaluate import evaluate
-    from .export.convert import Conversion, convert
     from .network.load import load
     from .network.network import Network
     from .predict.classifier import Classifier

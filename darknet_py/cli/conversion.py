@@ -26,7 +26,7 @@ from . import console, options
 )
 def convert(cfg: str, weights: str | None, out: tuple[str], **settings: Any) -> None:
     """Write a model as .onnx, .pt2, .safetensors, .py or .weights, and prove the result."""
-    from ..export.convert import convert
+    from ..conversion.convert import convert
 
     console.say(str(convert(cfg, weights, out=out[0], **settings)))
 

@@ -21,7 +21,7 @@ _MOVED = {
     "Accuracy": "evaluation.accuracy",
     "Candidates": "ops.candidates",
     "Classifications": "predict.results",
-    "Conversion": "export.convert",
+    "Conversion": "conversion.convert",
     "DarknetError": "base.errors",
     "DarknetWarning": "base.errors",
     "Detections": "predict.results",

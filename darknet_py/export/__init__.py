@@ -1,1 +1,1 @@
-"""Writes a network in other formats. Start with convert.py for the flow, and writers.py for the formats."""
+"""A network in the forms that other runtimes take. The engines and `conversion` both build on this."""

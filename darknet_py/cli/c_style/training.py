@@ -12,8 +12,8 @@ import click
 from ...base.errors import DarknetError, Report, warn
 from ...base.machine import keep_freed_memory
 from ...base.ranks import rank
+from ...conversion.convert import convert
 from ...data.dataset import open_dataset
-from ...export.convert import convert
 from ...formats.atomic import atomic
 from ...training.progress import Update
 from ...training.train import train as train_network

@@ -14,6 +14,8 @@ import torch
 from ..base.errors import DarknetError
 from ..base.extras import require
 from ..base.types import Floats, Size
+from ..export import quantise, self_check, standalone, traced
+from ..export.program import Program, expected_outputs, output_names
 from ..formats.weights import Header
 from ..model.class_names import Names
 from ..model.model import Model
@@ -21,8 +23,6 @@ from ..model.safetensors import write_safetensors
 from ..model.weights_file import WeightsFile, write_weights
 from ..network.load import build, load
 from ..network.network import Network, layer_arrays
-from . import quantise, self_check, standalone, traced
-from .program import Program, expected_outputs, output_names
 
 
 @dataclass(frozen=True)

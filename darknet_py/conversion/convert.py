@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..base.errors import DarknetError
 from ..base.types import Size
+from ..export import self_check
 from ..formats.atomic import scratch_folder
 from ..formats.files import StrPath, as_path, translating_os_errors
 from ..formats.inputs import recording_inputs
@@ -19,7 +20,6 @@ from ..media.sources import Source
 from ..model.class_names import Names
 from ..network.load import build
 from ..network.resolve import ModelArgument, resolve_model
-from . import self_check
 from .writers import FORMATS, ConvertOptions, Export, Format
 
 

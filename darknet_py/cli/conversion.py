@@ -24,8 +24,9 @@ from . import console, options
 @click.option(
     "--layers", type=click.IntRange(min=1), metavar="N", help="Keep the first N layers, as C's `partial` does."
 )
+@click.option("--target", default="host", show_default=True, help="For .o: host, avx2, avx512 or aarch64.")
 def convert(cfg: str, weights: str | None, out: tuple[str], **settings: Any) -> None:
-    """Write a model as .onnx, .pt2, .safetensors, .py or .weights, and prove the result."""
+    """Write a model as .onnx, .o for C, .pt2, .safetensors, .py or .weights, and prove the result."""
     from ..conversion.convert import convert
 
     console.say(str(convert(cfg, weights, out=out[0], **settings)))

@@ -20,7 +20,7 @@ from ..media.sources import Source
 from ..model.class_names import Names
 from ..network.load import build
 from ..network.resolve import ModelArgument, resolve_model
-from .writers import FORMATS, ConvertOptions, Export, Format
+from .writers import FORMATS, Check, ConvertOptions, Export, Format
 
 
 @dataclass(frozen=True)
@@ -54,20 +54,21 @@ def convert(
     calibrate: Source | None = None,
     opset: int | None = None,
     layers: int | None = None,
+    target: str = "host",
 ) -> Conversion:
-    """Write a model as .onnx, .pt2, .safetensors, .py or .weights, by the suffix of `out`.
+    """Write a model as .onnx, .o, .pt2, .safetensors, .py or .weights, by the suffix of `out`.
 
     The options are those of `darknet-py convert`. A result that does not match the network is not written.
     """
-    target = as_path(out)
-    options = ConvertOptions(dynamic_batch, dynamic_size, raw, precision, opset, layers, size, names, letterbox)
-    file_format = _format_of(target, options)
+    path = as_path(out)
+    options = ConvertOptions(dynamic_batch, dynamic_size, raw, precision, opset, layers, size, names, letterbox, target)
+    file_format = _format_of(path, options)
     if (precision == "int8") != (calibrate is not None) or (precision == "int8" and not file_format.supports_int8):
         raise DarknetError(
             "int8 is for .onnx files, and goes with --calibrate, a folder of pictures like those that it will see"
         )
     inputs = [model, weights, names]
-    require_not_input(target, inputs, "name")
+    require_not_input(path, inputs, "name")
     opened = resolve_model(model, weights, size)
     if layers is not None:
         opened = opened.for_first_layers(layers)
@@ -79,19 +80,20 @@ def convert(
         )
     if dynamic_size:
         self_check.other_size(opened.graph)  # raises if the network runs at only one size
-    with translating_os_errors(target, "write"), scratch_folder(target.parent) as scratch:
+    with translating_os_errors(path, "write"), scratch_folder(path.parent) as scratch:
         export = Export(
             network=network,
-            path=scratch / target.name,
+            path=scratch / path.name,
             options=options,
             names=lambda: opened.names(names) if opened.graph.classes else [],
             letterbox=fit == "letterbox",
             calibration=None if calibrate is None else calibration_inputs(calibrate, opened.graph.input_shape, fit),
             has_cfg=not opened.weights.brings_its_cfg,
         )
-        difference = file_format.write(export)
-        self_check.require_within(difference, precision, file_format.runtime)
-        return Conversion(_move_into_place(export.path, target, inputs, force), file_format.runtime, difference)
+        check = check if isinstance(check := file_format.write(export), Check) else Check(check)
+        runtime = check.runtime or file_format.runtime
+        self_check.require_within(check.difference, precision, runtime)
+        return Conversion(_move_into_place(export.path, path, inputs, force), runtime, check.difference)
 
 
 def _format_of(target: Path, options: ConvertOptions) -> Format:
@@ -119,9 +121,15 @@ def _move_into_place(written: Path, target: Path, inputs: Iterable[object], forc
     moves = {file: target.parent / file.relative_to(written.parent) for file in files}
     for file, place in moves.items():
         require_not_input(place, inputs, "name")
-        is_derived = place.suffix.lower() in (".onnx", ".pt2")  # nobody edits or trains those
-        if place.exists() and not (force or is_derived or filecmp.cmp(file, place, shallow=False)):
+        is_derived = place.suffix.lower() in (".onnx", ".pt2", ".o")  # nobody edits or trains those
+        if place.exists() and not (
+            force or is_derived or _is_our_header(place) or filecmp.cmp(file, place, shallow=False)
+        ):
             raise DarknetError(f"{place} exists and is different; use --force to replace it")
     for file, place in moves.items():
         file.replace(place)
     return tuple(moves.values())
+
+
+def _is_our_header(path: Path) -> bool:
+    return path.suffix == ".h" and path.is_file() and b"that darknet-py made" in path.read_bytes().partition(b"\n")[0]

@@ -7,6 +7,7 @@ from the float32 network. `convert` decides whether that is small enough.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -38,6 +39,7 @@ class ConvertOptions:
     size: Size | None = None
     names: Names | None = None
     letterbox: bool | None = None
+    target: str = "host"
 
 
 @dataclass(frozen=True)
@@ -71,11 +73,18 @@ class Export:
         return traced.metadata(self.network.graph, self.names(), self.letterbox)
 
 
+class Check(NamedTuple):
+    """How a written file compares with the network, where the difference alone does not say enough."""
+
+    difference: float
+    runtime: str | None = None  # in place of the format's
+
+
 @dataclass(frozen=True)
 class Format:
     """How one kind of file is written, and what can be asked of it."""
 
-    write: Callable[[Export], float]
+    write: Callable[[Export], float | Check]
     runtime: str  # what runs the written file in the self-check, as messages name it
     options: set[str]  # the fields of ConvertOptions that it takes
     supports_int8: bool = False
@@ -138,6 +147,13 @@ def _to_weights(export: Export) -> float:
     )
 
 
+def _to_c_library(export: Export) -> Check:
+    from .c_library.writer import write_library
+
+    fit = export.network.graph.fit(export.letterbox)
+    return Check(*write_library(export.path, export.network, export.names(), fit, export.options.target))
+
+
 def _to_backbone(export: Export, layers: int) -> float:
     """Write only the first layers, as C's `partial` does: every section counts as a layer, and `seen` is cleared."""
     network, graph = export.network, export.network.graph
@@ -160,6 +176,7 @@ _METADATA_OPTIONS = {"size", "names", "letterbox"}
 _TRACING_OPTIONS = {*_METADATA_OPTIONS, "dynamic_batch", "dynamic_size", "raw", "precision"}
 FORMATS = {
     ".onnx": Format(_to_onnx, "ONNX Runtime", {*_TRACING_OPTIONS, "opset"}, supports_int8=True),
+    ".o": Format(_to_c_library, "the library", {*_METADATA_OPTIONS, "target"}),
     ".pt2": Format(_to_pt2, "torch.export", _TRACING_OPTIONS),
     ".py": Format(_to_module, "PyTorch", _TRACING_OPTIONS - {"precision", "letterbox"}),
     ".safetensors": Format(_to_safetensors, "darknet-py", _METADATA_OPTIONS),

@@ -45,6 +45,7 @@ def _initialise(for_any_system: bool) -> None:
     if for_any_system:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
+        llvm.initialize_native_asmparser()  # for inline assembly
     else:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()

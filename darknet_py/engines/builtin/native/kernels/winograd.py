@@ -10,7 +10,7 @@ Summed over the channels, each of the n * n places becomes one matrix product of
 The matrices come from evaluating polynomials at 0, at pairs of opposite points, and at infinity.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -147,10 +147,19 @@ class Winograd(Convolution):
         """The biases, and then G g G' by block, place, panel, channel and filter."""
         weights, biases = values
         packed[: len(biases)] = biases
-        both_ways = np.kron(*[_filter_transform(self.side)] * 2).astype(np.float32)
+        both_ways, targets = self.transform, packed[len(biases) :].reshape(self.blocks, self.places, -1)
+        for block, target in zip(self.by_block(weights), targets, strict=True):
+            np.matmul(both_ways, block, out=target)
+
+    def by_block(self, weights: Floats) -> Iterator[Floats]:
+        """Each block's filters g, as (9, panel * channel * filter)."""
         by_panel = weights.reshape(self.blocks, self.panels, self._panel_width, self.source.channels, 9)
-        for block, target in zip(by_panel, packed[len(biases) :].reshape(self.blocks, self.places, -1), strict=True):
-            np.matmul(both_ways, block.transpose(3, 0, 2, 1).reshape(9, -1), out=target)
+        return (block.transpose(3, 0, 2, 1).reshape(9, -1) for block in by_panel)
+
+    @property
+    def transform(self) -> Floats:
+        """The (places, 9) matrix that takes g to G g G'."""
+        return np.kron(*[_filter_transform(self.side)] * 2).astype(np.float32)
 
     @property
     def places(self) -> int:

@@ -1,5 +1,6 @@
 """The `check` command: it reports every problem in a model's files at once, and does not stop at the first."""
 
+import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -34,6 +35,8 @@ _BY_SUFFIX = {
     ".txt": FileKind.NAMES,
     **dict.fromkeys(YAML_SUFFIXES, FileKind.NAMES),
 }
+
+_log = logging.getLogger("darknet_py")
 
 
 @dataclass
@@ -140,6 +143,8 @@ def _check_arrays(path: Path, graph: Graph, layers: Iterable[Arrays], report: Re
 
 def _check_names(given: Names, graph: Graph | None, report: Report) -> list[str]:
     names, origin = read_given_names(given, report)
+    if isinstance(given, Path) and given.suffix.lower() in YAML_SUFFIXES:
+        _log.info("only the names in %s are checked; `darknet-py init` checks its pictures and labels", given)
     if graph and graph.classes:
         check_names(names, origin, graph, report)
     return names

@@ -25,9 +25,13 @@ def content_keys(pictures: Sequence[Path]) -> list[Hashable]:
     ]
 
 
+def original_name(picture: Path) -> str:
+    return _ADDED.sub("", picture.stem)
+
+
 def families(pictures: Sequence[Path]) -> list[list[Path]]:
     """Group the pictures that have the same bytes, or that are named as augmented copies of one original."""
-    originals = [_ADDED.sub("", picture.stem) for picture in pictures]
+    originals = list(map(original_name, pictures))
     has_copies = {original for original, picture in zip(originals, pictures, strict=True) if original != picture.stem}
     leaders, first_with = list(range(len(pictures))), dict[Hashable, int]()
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..base.errors import DarknetError, Report
 from ..model.graph import Graph
-from .copies import content_keys
+from .copies import content_keys, original_name
 from .coverage import covering_masks, has_an_anchor, room_for_boxes
 from .dataset import DatasetReader
 from .labelled import LabelledPictures
@@ -132,4 +132,14 @@ def _warn_of_shared_pictures(dataset: DatasetReader, train: LabelledPictures) ->
             "too good; take them off one of the lists",
             quiet.origin("valid"),
             pictures=shared,
+        )
+    originals = {
+        original_name(Path(picture)) for picture in train.pictures if original_name(Path(picture)) != Path(picture).stem
+    }
+    if akin := [picture for picture in set(valid) - set(shared) if original_name(picture) in originals]:
+        dataset.report.warn(
+            f"by their names, {len(akin):,} of its {len(valid):,} pictures have an augmented copy in training, such as "
+            f"{min(akin)}, so the score may be too good; `init --valid 0.2` keeps such copies together",
+            quiet.origin("valid"),
+            pictures=sorted(akin),
         )

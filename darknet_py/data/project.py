@@ -66,7 +66,7 @@ def create_project(
     cfg = f"{Path(graph.file).stem.replace('.', '_').replace(' ', '_')}-custom.cfg"
     edits = cfg_edits(graph, len(imported.names), imported.labelled("train"), fit_anchors, seed)
     with atomic_folder(folder) as scratch:
-        lists = _write_pictures(imported, scratch)
+        lists = _write_pictures(imported, scratch, _free_name("pictures", folder))
         data = {"classes": len(imported.names), "root": ".", **lists, "names": "obj.names", "backup": "backup"}
         _write_lines(scratch / "obj.names", imported.names)
         _write_lines(scratch / "obj.data", (f"{key} = {value}" for key, value in data.items()))
@@ -77,19 +77,19 @@ def create_project(
     return Project(folder / "obj.data", folder / cfg, _weights_of(graph), test)
 
 
-def _write_pictures(imported: Imported, folder: Path) -> dict[str, str]:
-    """Put each picture and its labels into pictures/, and write the lists. Gives their names, by their key in obj.data.
+def _write_pictures(imported: Imported, folder: Path, inner: str) -> dict[str, str]:
+    """Put each picture and its labels into `inner`, and write the lists. Gives their names, by their key in obj.data.
 
     C takes difficult boxes from the labels of a second list, in the order of the first (validate_detector_map).
     """
-    (folder / "pictures").mkdir()
+    (folder / inner).mkdir()
     taken = set[str]()
     names = {picture: _name_for_c(picture, taken) for picture in sorted(imported.labels)}
     for picture, name in names.items():
-        _link_or_copy(picture, folder / "pictures" / name)
-        _write_labels(folder / "pictures" / name, imported.labels[picture].rows)
+        _link_or_copy(picture, folder / inner / name)
+        _write_labels(folder / inner / name, imported.labels[picture].rows)
     lists: dict[str, list[str]] = {
-        part: [f"pictures/{names[each]}" for each in pictures] for part, pictures in imported.parts.items()
+        part: [f"{inner}/{names[each]}" for each in pictures] for part, pictures in imported.parts.items()
     }
     scored = [*imported.parts["valid"], *imported.parts.get("test", [])]
     if any(len(imported.labels[picture].difficult) for picture in scored):
@@ -102,11 +102,19 @@ def _write_pictures(imported: Imported, folder: Path) -> dict[str, str]:
     return {key: f"{key}.txt" for key in lists}
 
 
+def _free_name(name: str, folder: Path) -> str:
+    """The project may be written beside the user's own folder of that name."""
+    return next(each for each in _numbered(name) if not os.path.lexists(folder / each))
+
+
+def _numbered(name: str) -> Iterator[str]:
+    return chain([name], (f"{name}-{copy}" for copy in count(2)))
+
+
 def _name_for_c(picture: Path, taken: set[str]) -> str:
     """The picture's own name, unless another has taken it or C would miss its labels."""
     stem, suffix = _UNFIT_FOR_A_LIST.sub("_", picture.stem), picture.suffix
-    stems: Iterator[str] = chain([stem], (f"{stem}-{copy}" for copy in count(2)))
-    stem = next(each for each in stems if each.casefold() not in taken)
+    stem = next(each for each in _numbered(stem) if each.casefold() not in taken)
     taken.add(stem.casefold())
     if suffix.lower() not in _C_SUFFIXES:
         return f"{stem}.jpg"

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from string import digits
 from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
@@ -33,7 +34,12 @@ def _box(element: Element) -> NamedBox:
     """The corners are taken as they are. VOC itself counts pixels from 1, but most tools that write it count from 0."""
     if not (name := _text(element, "name")):
         raise ValueError("an <object> has no <name>")
-    left, top, right, bottom = (_number(element, f"bndbox/{edge}") for edge in ("xmin", "ymin", "xmax", "ymax"))
+    if element.find("bndbox") is None and (polygon := element.find("polygon")) is not None:
+        # Roboflow writes <x1>, <y1>, <x2> and so on, and LabelMe a <pt> with <x> and <y> for each point.
+        xs, ys = ([_number(each, ".") for each in polygon.iter() if each.tag.rstrip(digits) == axis] for axis in "xy")
+        left, top, right, bottom = min(xs, default=0), min(ys, default=0), max(xs, default=0), max(ys, default=0)
+    else:
+        left, top, right, bottom = (_number(element, f"bndbox/{edge}") for edge in ("xmin", "ymin", "xmax", "ymax"))
     return NamedBox(name, (left, top, right, bottom), _text(element, "difficult").lower() in ("1", "true"))
 
 

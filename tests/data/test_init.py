@@ -155,8 +155,7 @@ def test_boxes_are_in_the_size_that_the_file_states(size, parts, init):
         ("voc", "Annotations/a.xml", ("<annotation>", '<!DOCTYPE a [<!ENTITY b "c">]><annotation>'), "XML entities"),
         ("coco", "annotations/instances_val2017.json", ('"category_id": 3', '"category_id": 4'), "category_id 4"),
         ("coco", "annotations/instances_val2017.json", ("]}", ""), "this is not valid JSON"),
-        ("roboflow_yaml", "data.yaml", ("../train/", "../learn/"), "../learn/images is not found"),
-        ("roboflow_darknet", "test/_darknet.labels", ("ant", "gnu"), "choose with --names"),
+        ("roboflow_yaml", "data.yaml", ("nc: 3", "nc: 4"), "nc is 4"),
     ],
 )
 def test_a_fault_is_named_and_nothing_is_written(layout, file, change, cause, parts, init):
@@ -223,3 +222,53 @@ def test_an_anchor_that_no_mask_has_room_for_widens_a_head(parts, recipe, cli):
 def test_anchors_are_fitted_at_the_inputs_size(net, anchors, parts, recipe, cli):
     cli("init", recipe(net), layouts.darknet(Path("set"), parts, NAMES), "--fit-anchors", "--size", "64x64")
     assert open_graph(Path("project/toy-custom.cfg")).box_heads[0].spec.anchors == anchors
+
+
+def stems_of(folder="project"):
+    return {part: "".join(each) for part, each in project_of(folder)[1].items()}
+
+
+def test_folders_with_their_own_class_orders_are_matched_by_name(parts, init):
+    layouts.roboflow_darknet(Path("set"), parts, NAMES)
+    layouts.roboflow_darknet(Path("set"), {"test": parts["test"]}, NAMES[::-1])
+    init("set")
+    assert project_of() == (NAMES, {part: dict.fromkeys(names, ROWS) for part, names in SPLIT.items()})
+
+
+@pytest.mark.parametrize(
+    ("layout", "mess"),
+    [
+        ("coco", lambda: Path("set/annotations/instances_val2017.json").rename("set/annotations/val.json")),
+        ("darknet", lambda: write_pictures("set/samples/test.png")),
+        ("darknet", lambda: [Path(f"set/{part}.txt").rename(f"set/bugs_{part}.txt") for part in SPLIT]),
+        ("labelimg", lambda: [Path("set", part).rename(f"set/{part}Images") for part in SPLIT]),
+        ("labelimg", lambda: write(Path("set/train/a.txt"), "0 .5 .5 .1 .1")),
+        ("roboflow_darknet", lambda: write_pictures("set/runs/detect/train/batch0.jpg")),
+        ("roboflow_darknet", lambda: write(Path("set/data.yaml"), "train: /gone/learn\nnames: [x]")),
+    ],
+    ids=["JSON names", "a test.png", "prefixed lists", "camel case", "a stray label", "results", "a stale YAML"],
+)
+def test_the_mess_that_people_have_changes_nothing(layout, mess, parts, init):
+    getattr(layouts, layout)(Path("set"), parts, NAMES), mess()
+    init("set")
+    assert project_of() == (NAMES, {part: dict.fromkeys(names, ROWS) for part, names in SPLIT.items()})
+
+
+def test_a_part_with_no_labels_is_left_out(parts, init):
+    del parts["valid"]
+    (layouts.roboflow_darknet(Path("set"), parts, NAMES) / "test" / "f.txt").unlink()
+    assert "has no label, and is left out" in init("set").stderr
+    assert sorted("".join(stems_of().values())) == ["a", "b", "c"]
+
+
+def test_a_project_can_be_written_beside_a_folder_called_pictures(parts, init):
+    init(layouts.labelimg(Path("pictures"), parts, NAMES), "--out", ".")
+    assert stems_of(".") == SPLIT and not Path("pictures/a.txt").exists()
+
+
+def test_a_voc_polygon_becomes_its_box(parts, init):
+    polygon = "<polygon><x1>16</x1><y1>12</y1><x2>48</x2><y2>12</y2><x3>20</x3><y3>36</y3></polygon>"
+    layouts.labelimg(Path("set"), parts, NAMES)
+    write(Path("set/test/f.xml"), f"<annotation><object><name>cow</name>{polygon}</object></annotation>")
+    init("set")
+    assert project_of()[1]["test"] == {"f": ROWS[:1]}

@@ -19,7 +19,8 @@ from ..labelled import NO_LABELS
 from .parts import Split, split_in
 from .survey import Survey
 
-_NAMES_FILES = {"classes.txt", "predefined_classes.txt", "_darknet.labels"}  # labelImg's two, and Roboflow's
+BESIDE_THE_LABELS = {"classes.txt", "_darknet.labels"}  # the names that labelImg and Roboflow save with them
+_NAMES_FILES = {*BESIDE_THE_LABELS, "predefined_classes.txt"}
 _OTHER_SHAPE = 1.02  # a resized picture keeps its proportions to within this
 
 
@@ -58,6 +59,10 @@ class Form:
     def pictures(self) -> list[Path]:
         return self.survey.pictures
 
+    def remarks(self) -> list[str]:
+        """What else the user should know of what was read."""
+        return []
+
     def split(self) -> Split | None:
         return split_in(self.survey, self.pictures, self.report)
 
@@ -67,6 +72,12 @@ class Form:
     def labels(self, picture: Path, size: Size, names: Sequence[str] | None) -> Labels | None:
         """The picture's boxes, or None if nothing speaks of it. `names` is None only if `names()` was."""
         raise NotImplementedError
+
+    def number_of(self, name: str, names: Sequence[str] | None) -> int:
+        if names and name in names:
+            return names.index(name)
+        nearest = "".join(f"; the nearest is {each!r}" for each in get_close_matches(name, names or (), 1))
+        raise DarknetError(f"{self.path}: it has the class {name!r}, which --names lacks{nearest}")
 
     def names_files(self) -> list[ClassNames]:
         """The different lists of names in the shallowest files that have one."""
@@ -113,13 +124,10 @@ class PixelForm(Form):
     def labels(self, picture: Path, size: Size, names: Sequence[str] | None) -> Labels | None:
         if (annotation := self.annotations.get(picture)) is None:
             return None
-        names, boxes = list(names or ()), annotation.boxes
-        if unknown := [box.name for box in boxes if box.name not in names]:
-            nearest = "".join(f"; the nearest is {name!r}" for name in get_close_matches(unknown[0], names, 1))
-            raise DarknetError(f"{self.path}: it has the class {unknown[0]!r}, which --names lacks{nearest}")
+        boxes = annotation.boxes
         corners = np.reshape([box.corners for box in boxes], (-1, 2, 2)) / self._frame(annotation, picture, size)
         low, high = corners.min(1).clip(0, 1), corners.max(1).clip(0, 1)
-        rows = np.column_stack([[names.index(box.name) for box in boxes], (low + high) / 2, high - low])
+        rows = np.column_stack([[self.number_of(box.name, names) for box in boxes], (low + high) / 2, high - low])
         rows = rows.astype(np.float32)
         has_area, is_difficult = rows[:, 3:].all(1), np.array([box.is_difficult for box in boxes], bool)
         for index in np.flatnonzero(~has_area):

@@ -16,7 +16,7 @@ from ...formats.sniff import DATA_SUFFIXES, FileKind
 from ..copies import families
 from .survey import PART_WORDS, Part, Survey
 
-_LIST_NAME = re.compile(rf"(?:\d{{4}}_)?({'|'.join(PART_WORDS)})(?:\d{{4}}|[-_]?list|[-_]?set)?\.txt")
+_LIST_NAME = re.compile(rf"(.+[-_.])?({'|'.join(PART_WORDS)})(?:\d{{4}}|[-_]?list|[-_]?set)?\.txt")
 _OTHER_TASKS = {"Action", "Layout", "Segmentation"}  # the folders in VOC's ImageSets that are not for detection
 
 
@@ -91,13 +91,17 @@ def fresh_split(pictures: Sequence[Path], valid_share: float, seed: int) -> Spli
 
 def _lists(survey: Survey) -> dict[Part, list[Path]]:
     """Each part's lists, from the shallowest folders that have a split. A .data file's word goes before their names."""
-    texts = [file for file in survey.with_suffix(".txt", ".list") if not survey.belongs_to_a_picture(file)]
-    by_folder: dict[Path, dict[str, Path]] = defaultdict(dict)
+    texts = [file for file in survey.with_suffix(".txt", ".list") if not survey.is_a_label_file(file)]
+    by_folder: dict[Path, dict[str, dict[str, Path]]] = defaultdict(lambda: defaultdict(dict))
     for file in texts:
         if (name := _LIST_NAME.fullmatch(file.name.lower())) and file.parent.name not in _OTHER_TASKS:
-            by_folder[file.parent][name[1]] = file
+            by_folder[file.parent][name[1] or ""][name[2]] = file
     roles: dict[Path, Part] = {}
-    splits = {folder: words for folder, words in by_folder.items() if len(words) > 1}
+    splits = {}
+    for folder, by_prefix in by_folder.items():  # such as the cells_ of cells_train.txt. VOC has one for each class
+        sets = {prefix: words for prefix, words in by_prefix.items() if len(words) > 1}
+        if "" in sets or len(sets) == 1:
+            splits[folder] = sets.get("") or sets.popitem()[1]
     for folder, words in splits.items():
         if len(folder.parts) == min(len(other.parts) for other in splits):
             if "train" in words and "trainval" in words:  # VOC's trainval is its train and its val

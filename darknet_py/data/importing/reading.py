@@ -57,14 +57,21 @@ def import_dataset(path: Path, names: Path | None, valid_share: float | None, se
     report.raise_if_stopping("loading")
     if not any(len(each.rows) for each in labels.values()):
         raise DarknetError(f"{path}: none of its {len(pictures)} pictures has a label")
-    split = _without_a_blind_test(split, labels) if split else None
-    if unlabelled := [picture for picture in unlabelled if not split or picture in labels]:
-        message = f"{len(unlabelled)} of {len(labels)} pictures are background, with no label file, such as"
-        report.warn(f"{message} {unlabelled[0]}", path)
     if left_out := len(form.pictures) - len(pictures):
         form.changes["pictures are in no part, and are left out"] = left_out
+    if split:
+        split, pictures = _without_unlabelled_parts(split, labels, path, report)
+        labels = {picture: labels[picture] for picture in pictures}
+    if unlabelled := [picture for picture in unlabelled if picture in labels]:
+        message = f"{len(unlabelled)} of {len(labels)} pictures are background, with no label file, such as"
+        report.warn(f"{message} {unlabelled[0]}", path)
     split = split or fresh_split(pictures, USUAL_VALID_SHARE if valid_share is None else valid_share, seed)
     classes = classes or _numbers(labels, path, report)
+    if len({name.casefold() for name in classes.names}) < len(classes.names):
+        twins = [
+            name for name in classes.names if sum(name.casefold() == other.casefold() for other in classes.names) > 1
+        ]
+        report.warn(f"these classes differ at most in capitals, so they may be one: {_some(twins)}", path)
     _say_what_was_found(form, classes, split, labels)
     return Imported(classes.names, split.parts, labels, sizes)
 
@@ -85,6 +92,7 @@ def _form_of(path: Path, report: Report) -> Form:
         raise DarknetError(f"{path}: expected a folder, a data.yaml or a COCO file. Unpack an archive first")
     if not (pictures := survey.pictures):
         raise DarknetError(f"{path}: expected a folder of labelled pictures, at least two, but found 0")
+    report.raise_or_warn()
     raise DarknetError(
         f"{path}: none of its {len(pictures)} pictures has a label in a form that init reads ({titles}). "
         f"Darknet's labels of {pictures[0]} belong in {c_label_path(pictures[0])}"
@@ -106,17 +114,20 @@ def _labels(form: Form, sizes: dict[Path, Size], classes: ClassNames | None) -> 
     return labels, unlabelled
 
 
-def _without_a_blind_test(split: Split, labels: dict[Path, Labels]) -> Split:
-    """A competition's test pictures come with no labels, and would count as background."""
-    test = split.parts.get("test", [])
-    if not test or any(len(labels[picture].rows) for picture in test):
-        return split
-    _log.info("the %d test pictures have no labels, so they are left out", len(test))
-    kept = dict(split.parts)
-    del kept["test"]
-    for picture in set(test).difference(*kept.values()):
-        del labels[picture]
-    return replace(split, parts=kept)
+def _without_unlabelled_parts(
+    split: Split, labels: dict[Path, Labels], path: Path, report: Report
+) -> tuple[Split | None, list[Path]]:
+    """What is left of the split, and its pictures. A competition's test pictures would count as background."""
+    parts = {}
+    for part, pictures in split.parts.items():
+        if any(len(labels[picture].rows) or len(labels[picture].difficult) for picture in pictures):
+            parts[part] = pictures
+        else:
+            report.warn(f"a part of {len(pictures)} pictures has no label, and is left out: {pictures[0]} and on", path)
+    kept = sorted({picture for pictures in parts.values() for picture in pictures})
+    if len(kept) < 2:
+        raise DarknetError(f"{path}: expected labelled pictures, at least two, but found {len(kept)}")
+    return Split.stated(parts, split.origin), kept
 
 
 def _numbers(labels: dict[Path, Labels], path: Path, report: Report) -> ClassNames:
@@ -133,6 +144,8 @@ def _say_what_was_found(form: Form, classes: ClassNames, split: Split, labels: d
     form.changes["difficult or crowd boxes are neither trained on nor scored"] = difficult
     for change, count in (+form.changes).items():
         _log.info("%d %s", count, change)
+    for remark in form.remarks():
+        _log.info("%s", remark)
 
 
 def _some(names: Sequence[str], most: int = 10) -> str:

@@ -11,6 +11,7 @@ from typing import Literal
 
 from ...base.errors import DarknetError
 from ...formats.folders import files_under, suffix_of, with_suffixes
+from ...formats.labels import find_labels
 from ...formats.sniff import PICTURE_SUFFIXES
 
 Part = Literal["train", "valid", "test"]
@@ -37,7 +38,17 @@ class Survey:
         copies = tuple(
             os.path.join(each, "") for each in projects if (each / "obj.data").exists() and (each / "pictures").is_dir()
         )
-        return [file for file in files if file.parent.name not in _MASK_FOLDERS and not str(file).startswith(copies)]
+        return [
+            file
+            for file in files
+            if not (file.parent.name in _MASK_FOLDERS or str(file).startswith(copies) or self._is_a_result(file))
+        ]
+
+    def _is_a_result(self, file: Path) -> bool:
+        """Ultralytics leaves its charts and sample pictures in folders such as runs/detect/train."""
+        return bool(
+            re.search(r"(^|/)runs/(detect|segment|obb|pose|train|val)/", file.relative_to(self.folder).as_posix())
+        )
 
     @cached_property
     def pictures(self) -> list[Path]:
@@ -47,8 +58,12 @@ class Survey:
         return [file for file in self.files if suffix_of(file) in suffixes]
 
     def belongs_to_a_picture(self, file: Path) -> bool:
-        """Whether a picture has the file's name, as test.jpg has that of its labels, test.txt."""
+        """Whether a picture has the file's name, as a.jpg has that of its annotation, a.xml."""
         return file.stem.casefold() in self._by_stem
+
+    def is_a_label_file(self, file: Path) -> bool:
+        """As test.txt is for a test.jpg beside it."""
+        return any(find_labels(picture) == file for picture in self._by_stem.get(file.stem.casefold(), ()))
 
     def parts_in(self, path: Path) -> list[Part]:
         """The parts that the names in a path speak of, such as train2017 and obj_valid_data, outermost first."""
@@ -90,7 +105,10 @@ class Survey:
 
 def parts_named(names: Iterable[str]) -> list[Part]:
     """The part that each of these names speaks of, for those that speak of just one."""
-    spoken = ({PART_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in PART_WORDS} for name in names)
+    spoken = (
+        {PART_WORDS[word] for word in map(str.lower, re.findall("[A-Z]?[a-z]+|[A-Z]+", name)) if word in PART_WORDS}
+        for name in names
+    )
     return [parts.pop() for parts in spoken if len(parts) == 1]
 
 

@@ -11,6 +11,8 @@ from ..form import ClassNames, PixelForm
 from ..parts import Split
 from ..survey import Part, Survey
 
+_OTHER_TASKS = ("captions", "person_keypoints", "stuff", "panoptic", "image_info")
+
 
 class Coco(PixelForm):
     title = "COCO JSON"
@@ -51,7 +53,7 @@ class Coco(PixelForm):
             paths = [self.survey.folder / self.path.name] if suffix_of(self.path) == ".json" else []
         else:
             paths = [file for file in self.survey.with_suffix(".json") if not self.survey.belongs_to_a_picture(file)]
-            paths = [file for file in paths if file.name.startswith("instances")] or paths
+            paths = [file for file in paths if not file.name.startswith(_OTHER_TASKS)] or paths
         paths.sort(key=lambda file: self.survey.parts_in(file)[-1:] != ["train"])
         return list(filter(None, map(read_coco, paths)))
 

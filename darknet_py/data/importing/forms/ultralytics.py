@@ -21,7 +21,14 @@ class Ultralytics(TextForm):
 
     @property
     def is_there(self) -> bool:
-        return bool(self._candidates)
+        """In a folder, a data.yaml that leads nowhere is passed over. It may be left from another machine."""
+        if not self._candidates or not self.path.is_dir():
+            return bool(self._candidates)
+        keys = [key for key in self._yaml.entries if PART_WORDS.get(key.lower()) == "train"]
+        is_found = any(self._find(written) for key in keys for written in self._yaml.texts(key))
+        if not is_found:
+            self.report.warn("it is passed over, since its `train` is not found", self._yaml.path)
+        return is_found
 
     @property
     def pictures(self) -> list[Path]:
@@ -73,10 +80,12 @@ class Ultralytics(TextForm):
 
     def _pictures_at(self, written: str, part: Part) -> list[Path]:
         """The pictures of a folder or a list. Roboflow names all three parts, even one that it did not export."""
-        place = self._find(as_path(written.replace("\\", "/")))
+        place = self._find(written)
         if place is None:
             self.report.add(
-                f"{written} is not found", self._yaml.path, stops="loading" if part == "train" else "nothing"
+                f"{written} is not found; correct the path",
+                self._yaml.path,
+                stops="loading" if part == "train" else "nothing",
             )
             self.report.raise_if_stopping("loading")
             return []
@@ -96,11 +105,12 @@ class Ultralytics(TextForm):
     def _whole(self) -> Survey:
         return self.survey if self._root == self.survey.folder else Survey(self._root)
 
-    def _find(self, path: Path) -> Path | None:
+    def _find(self, written: str) -> Path | None:
         """Roboflow writes ../train/images for a folder beside the file, and others leave their own machine's paths.
 
         So the path is also tried with ever fewer of its leading folders, as long as it still names its part.
         """
+        path = as_path(written.replace("\\", "/"))
         tails = [Path(*path.parts[start:]) for start in range(len(path.parts))]
         tails = [tail for tail in tails if parts_named(tail.parts)[-1:] == parts_named(path.parts)[-1:]]
         inner_first = sorted(tails or [path], key=lambda tail: ".." in tail.parts)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..base.errors import DarknetError, warn
 from ..formats.cfg import Edits
+from ..model import base_anchors
 from ..model.graph import Graph, prediction_layers
 from ..sections.heads.spec import AnchorHead
 from ..sections.yolo.spec import MaskedHead
@@ -33,6 +34,7 @@ def cfg_edits(graph: Graph, classes: int, train: LabelledPictures, fits_anchors:
         if mask := masks.get(head.index):
             own["mask"], width = ",".join(map(str, mask)), width // len(head.spec.anchor_sizes) * len(mask)
             _log.info("%s gets mask=%s, so that every anchor has a head", head, own["mask"])
+        own[base_anchors.KEY] = base_anchors.comment_for(head.spec) if mask or anchors else None
         if most > head.spec.max:
             own["max"] = most
         edits[head.section.line], edits[feeder.section.line] = own, {feeder.spec.width_key: width}

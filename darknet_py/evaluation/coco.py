@@ -5,8 +5,10 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..base.errors import DarknetError
+from ..base.types import Size
 from ..formats.coco import CocoFile
 from ..predict.results import frame_of
 from .coco_ids import CocoIds
@@ -32,7 +34,8 @@ class CocoScorer:
     def add(self, scored: Scored) -> None:
         image, found = len(self._pictures), scored.found.clipped()
         self._pictures.append(scored.picture)
-        boxes = np.hstack([found.xyxy[:, :2], found.xyxy[:, 2:] - found.xyxy[:, :2]]).tolist()
+        xyxy = found.xyxy * self._stretch(scored.picture, frame_of(found).size)
+        boxes = np.hstack([xyxy[:, :2], xyxy[:, 2:] - xyxy[:, :2]]).tolist()
         for box, label, score in zip(boxes, found.class_id.tolist(), found.score.tolist(), strict=True):
             self._detections.append(_entry(image, label, box, score=score))
         for is_crowd, rows in enumerate((scored.truth, scored.difficult)):
@@ -61,6 +64,12 @@ class CocoScorer:
             evaluation.accumulate()
             evaluation.summarize()
         return dict(zip(FIGURES, map(float, evaluation.stats), strict=True))
+
+    def _stretch(self, picture: str, size: Size) -> NDArray[np.float64]:
+        """From the picture's pixels to those of the annotations, which may be of a larger original."""
+        file, ids = self._annotations or (None, None)
+        stated = file.images[ids.images[picture]].size if file and ids else size
+        return np.divide((stated if min(stated) >= 1 else size) * 2, size * 2)
 
     def _stated_truths(self, file: CocoFile, ids: CocoIds) -> list[Entry]:
         """Their `area` is that of the object's outline, which decides whether it counts as small, medium or large."""

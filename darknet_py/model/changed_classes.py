@@ -2,12 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
+from ..base.errors import warn
 from ..base.types import Floats
 from ..formats.weights import Param
-from ..sections.spec import Spec
+from ..sections.heads.spec import AnchorHead
+from ..sections.spec import Node, Spec
+from .base_anchors import base_anchors
 from .graph import Graph, prediction_layers
 from .weights import Arrays
 
@@ -21,14 +25,28 @@ def with_classes(
 
     `sources` has each new class's old number, or None if it had none. The outputs for boxes and objectness are kept.
     """
-    heads = {layer.index: head.spec for head, layer in prediction_layers(graph)}
+    heads = {layer.index: head for head, layer in prediction_layers(graph)}
     for node, arrays in zip(graph.nodes, layers, strict=True):
         if node.index in heads:
-            rows = _old_rows(heads[node.index], old_count, sources)
+            rows = _old_rows(heads[node.index].spec, old_count, sources)
             arrays = {
                 each.name: _gathered(arrays[each.name], rows, each) for each in node.params if each.name in arrays
             }
+            if "bias" in arrays:
+                arrays = {**arrays, "bias": arrays["bias"] + _shifts_for_new_anchors(heads[node.index], old_count)}
         yield arrays
+
+
+def _shifts_for_new_anchors(head: Node[Any], old_count: int) -> Floats | float:
+    """What to add to the biases so that boxes keep their sizes: old anchor * exp(t) = new * exp(t + ln(old / new))."""
+    if not isinstance(spec := head.spec, AnchorHead) or (old := base_anchors(head, old_count)) is None:
+        return 0.0
+    if getattr(spec, "new_coords", False):
+        warn(f"{head} has other anchors than the weights were trained with, so its boxes must be learned again")
+        return 0.0
+    shifts, step = np.zeros((len(old), spec.entries), np.float32), spec.box_entries // 4
+    shifts[:, 2 * step : 4 * step : step] = np.log(np.divide(old, spec.anchor_sizes))
+    return shifts.ravel()
 
 
 def _old_rows(head: Spec, old_count: int, sources: Sequence[int | None]) -> list[int]:

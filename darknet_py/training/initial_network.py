@@ -58,5 +58,7 @@ def _by_name(model: Model, old_names: Names, names: list[str]) -> Iterable[Array
         (warn if len(new) == len(names) else _log.info)(
             f"{len(new)} of the {len(names)} classes are not in {origin}, and start afresh: {', '.join(new[:10])}"
         )
-    layers = weights.layers(graph, count) if isinstance(weights, WeightsFile) else weights.checked_layers(graph)
+    layers = (
+        weights.layers(graph, count) if isinstance(weights, WeightsFile) else weights.frozen().checked_layers(graph)
+    )
     return with_classes(graph, layers, count, sources)

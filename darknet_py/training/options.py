@@ -21,6 +21,7 @@ _LEAST = {
     **dict.fromkeys(["max_batches", "batch", "subdivisions", "epochs", "patience"], 1),
     **dict.fromkeys(["seed", "workers", "map_epochs"], 0),
 }
+_FLAGS = {"learning_rate": "lr", "width": "size", "height": "size"}  # the keys whose options have another name
 # These are about how a run starts or where it runs, so `resume` does not recall them.
 _NOT_RECALLED = {"clear", "resume", "old_names", "seed", "backup", "show_images", "device", "workers", "on_update"}
 
@@ -67,7 +68,7 @@ class TrainingOptions:
             raise DarknetError(f"freeze must be a number of layers or backbone, not {self.freeze!r}")
         if self.tensorboard:
             require("tensorboard", "--tensorboard")
-        if self.epochs and self.max_batches:
+        if self.epochs and (self.max_batches or "max_batches" in self.net_keys):
             raise DarknetError("--epochs and --max-batches both set the run's length; give one")
         object.__setattr__(self, "iou_thresh", checked_fraction("iou_thresh", self.iou_thresh))
         object.__setattr__(self, "lr", self.lr and float(self.lr))
@@ -89,10 +90,13 @@ class TrainingOptions:
         """These options, with the `earlier` run's for those that were not given."""
         given = self._given()
         recalled = {field.name for field in fields(self)} - _NOT_RECALLED - given.keys()
-        if given.keys() & {"epochs", "max_batches"}:
+        recalled -= {_FLAGS.get(key, key) for key in self.net_keys}
+        if (given.keys() | self.net_keys.keys()) & {"epochs", "max_batches"}:
             recalled -= {"epochs", "max_batches"}
         values = {name: value for name, value in earlier.items() if name in recalled}
         values["set"] = _as_texts(earlier.get("set")) | self.net_keys
+        if self.epochs:
+            values["set"].pop("max_batches", None)
         return replace(self, **values)
 
     def _given(self) -> dict[str, Any]:

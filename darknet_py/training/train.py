@@ -25,6 +25,7 @@ from ..formats.inputs import recording_inputs
 from ..model.class_names import Names
 from ..model.graph import Graph
 from ..model.model import Model, open_model
+from ..network.in_memory import unwrapped
 from ..network.network import Network
 from ..network.resolve import ModelArgument, resolve_model
 from ..ops.precision import require_precision
@@ -111,6 +112,7 @@ def train(
     )  # fmt: skip
     with muting(ranks.rank() > 0):
         opened, dataset = _open(model, weights), open_dataset(data, Report(), model)
+        fixed = [] if isinstance(model, str | os.PathLike) else _fixed_tensors(unwrapped(model))
         if resume:
             opened, options = resumed(opened, options, _checkpoints(dataset, opened.graph, options))
         opened = replace(opened, graph=with_options(opened.graph, options, lambda: len(dataset.pictures("train"))))
@@ -124,7 +126,7 @@ def train(
                 torch.random.fork_rng(gpus, device_type=gpus[0].type if gpus else "cuda"),
                 explaining_lack_of_memory(f"training {opened.graph.at_its_size}", TO_SAVE_MEMORY),
             ):
-                return _train(dataset, opened, options, group)
+                return _train(dataset, opened, options, group, fixed)
 
 
 def _open(model: ModelArgument, weights: StrPath | None) -> Model:
@@ -134,6 +136,10 @@ def _open(model: ModelArgument, weights: StrPath | None) -> Model:
     if alteration := opened.weights.alteration:
         raise DarknetError(f"{alteration}, which no .weights file could hold; train this network in a loop of your own")
     return opened
+
+
+def _fixed_tensors(network: Network) -> list[str]:
+    return [name for name, tensor in network.named_parameters() if not tensor.requires_grad]
 
 
 def _checkpoints(dataset: DatasetReader, graph: Graph, options: TrainingOptions) -> Checkpoints:
@@ -159,7 +165,9 @@ def _proven_group(graph: Graph, options: TrainingOptions) -> Iterator[tuple[Proc
         yield group, options
 
 
-def _train(dataset: DatasetReader, model: Model, options: TrainingOptions, group: ProcessGroup) -> Training:
+def _train(
+    dataset: DatasetReader, model: Model, options: TrainingOptions, group: ProcessGroup, fixed: list[str]
+) -> Training:
     """Set the run up and do it. Whatever is wrong with the weights or the data is found before anything is written."""
     saved = _saved_state(model, options)
     graph = replace(model.graph, net=group.with_shared_batch(model.graph.net))
@@ -170,8 +178,11 @@ def _train(dataset: DatasetReader, model: Model, options: TrainingOptions, group
         _require_room_for_a_mini_batch(graph.resized(sizes.at(0)))
     torch.manual_seed(random_for(counters.seed, RandomStream.START, 0).integers(2**63))
     network = starting_network(replace(model, graph=graph), options.old_names, dataset.names)
+    for name in fixed:
+        network.get_parameter(name).requires_grad_(False)
     start = model.weights.path if model.weights.content else None
-    first = 0 if options.clear else _first_iteration(network, start, options.resume and saved is not None)
+    starts_afresh = options.clear or (options.epochs and not saved)  # so that a fine-tune gets all of its epochs
+    first = 0 if starts_afresh else _first_iteration(network, start, options.resume and saved is not None)
 
     report = dataset.report
     warn_of_the_schedule(model.graph, report)

@@ -97,3 +97,13 @@ def test_ids_are_unique_and_stay_where_they_were(data):
         3,
         12,
     ]
+
+
+def test_annotations_may_be_of_larger_originals(data):
+    truth = annotations_of(data, ["circle", "square", "triangle"], [1, 2, 3])
+    expected, content = dn.evaluate(data, *DEMO[:2], annotations=truth).coco["AP"], json.loads(truth.read_text())
+    for image in content["images"]:
+        image |= {"width": 128, "height": 96}
+    for entry in content["annotations"]:
+        entry["bbox"] = [2 * value for value in entry["bbox"]]
+    assert dn.evaluate(data, *DEMO[:2], annotations=write(truth, json.dumps(content))).coco["AP"] == expected > 0

@@ -123,3 +123,27 @@ def test_known_classes_keep_their_detections(data):
         assert ours.layers[head.index - 1].bias.view(2, 9)[:, 6].sigmoid().max() < 0.011
     with pytest.raises(dn.DarknetError, match=r"has 2 names, but .* was trained for 3 classes"):
         dn.train(data, "four.cfg", DEMO[1], old_names=old[:2], **options)
+
+
+@tolerates_warnings
+def test_known_classes_keep_their_boxes_under_the_anchors_that_init_fitted(data, cli):
+    cli("init", DEMO[0], data.parent, "--fit-anchors")
+    options = {"max_batches": 1, "batch": 2, "subdivisions": 1, "device": "cpu"}
+    options |= {"set": {"learning_rate": 0}, "old_names": data.parent / "shapes.names"}
+    ours = dn.train("project/obj.data", "project/shapes-custom.cfg", DEMO[1], **options).network
+    theirs, x = dn.load(*DEMO[:2], device="cpu"), torch.rand(2, 3, *ours.size[::-1])
+    assert ours.graph.box_heads[0].spec.anchors != theirs.graph.box_heads[0].spec.anchors
+    torch.testing.assert_close(*(net.decode(net.train()(x))[0] for net in (ours, theirs)))
+
+
+@tolerates_warnings
+def test_on_resuming_a_new_set_wins_over_a_recalled_flag(data, recipe):
+    dn.train(data, recipe(), lr=0.01, epochs=1, backup="backup")
+    dn.train(data, recipe(), resume=True, set={"learning_rate": 0.002, "max_batches": 5}, backup="backup")
+    assert (used().net.learning_rate, used().net.max_batches) == (0.002, 5)
+
+
+def test_epochs_count_from_0_for_weights_that_were_trained_elsewhere(data, recipe):
+    net = dn.load(recipe(), device="cpu")
+    net.seen = 10**6
+    assert dn.train(data, net, epochs=1).iterations == 4

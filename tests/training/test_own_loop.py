@@ -53,9 +53,10 @@ def test_a_network_trains_as_its_files_do_and_is_left_as_it_was(data, recipe):
     assert net.seen == 0
 
 
-def test_what_the_user_froze_stays_frozen(data, recipe):
+@pytest.mark.parametrize("options", [{}, {"old_names": ["circle", "square", "triangle"]}])
+def test_what_the_user_froze_stays_frozen(options, data, recipe):
     net = dn.load(recipe(), device="cpu")
     net.layers[0].weight.requires_grad_(False)
-    trained = dn.train(data, net, device="cpu").network
+    trained = dn.train(data, net, device="cpu", **options).network
     assert torch.equal(trained.layers[0].weight, net.layers[0].weight)
     assert not torch.equal(trained.layers[0].scale, net.layers[0].scale)

@@ -40,7 +40,9 @@ def overlaps(box, others, exponent):
 def detect(session, bgr, thresh=0.25, nms=0.45):
     """Yields class, name, score, and centre x, y, width and height relative to the picture."""
     about = json.loads(session.get_modelmeta().custom_metadata_map["darknet_py"])
-    height, width = session.get_inputs()[0].shape[2:]  # choose them yourself if the size is dynamic
+    height, width = session.get_inputs()[0].shape[2:]
+    if not isinstance(width, int):  # the size is dynamic, so take the cfg's. Any that the network allows would do
+        width, height = about.get("size", (416, 416))
     w, h = width, height
     if about["letterbox"]:
         w, h = min(width, bgr.shape[1] * height // bgr.shape[0]), min(height, bgr.shape[0] * width // bgr.shape[1])

@@ -20,11 +20,17 @@ from . import console, options
 @click.option("--raw", is_flag=True, help="Give what the heads receive, undecoded.")
 @click.option("--precision", default="fp32", show_default=True, help="fp32, fp16 or int8.")
 @options.calibrate
-@click.option("--opset", type=click.IntRange(min=1), help="The ONNX opset.  [default: 18]")
+@click.option("--opset", type=click.IntRange(min=1), help="The ONNX opset, from 13.  [default: 18]")
+@click.option("--layout", help="One ONNX output, for opencv, yolov8, deepstream or with nms.")
+@click.option("--thresh", type=options.FRACTION, default=0.25, show_default=True, help="For --layout nms.")
+@click.option("--nms", type=options.FRACTION, default=0.45, show_default=True, help="For --layout nms.")
 @click.option(
     "--layers", type=click.IntRange(min=1), metavar="N", help="Keep the first N layers, as C's `partial` does."
 )
 @click.option("--target", default="host", show_default=True, help="For .o: host, avx2, avx512 or aarch64.")
+@click.option(
+    "--dialect", metavar="NAME", help="Translate a model from a PyTorch port or a fork; see docs/dialects.md."
+)
 def convert(cfg: str, weights: str | None, out: tuple[str], **settings: Any) -> None:
     """Write a model as .onnx, .o for C, .pt2, .safetensors, .py or .weights, and prove the result."""
     from ..conversion.convert import convert

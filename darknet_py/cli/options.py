@@ -10,7 +10,7 @@ import click
 from ..base.precisions import PRECISIONS
 from ..engines.options import AUTO
 from ..engines.registry import registered_engines
-from ..model.model import is_safetensors
+from ..model.model import is_onnx, is_safetensors
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -59,7 +59,7 @@ inference = together(
 def model_then(
     metavar: str, name: str | None, least: int = 0, most: int | None = None, *, needs_weights: bool = True
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command the arguments CFG WEIGHTS, for which one .safetensors file may stand, and then its own.
+    """Give a command the arguments CFG WEIGHTS, or one .safetensors or .onnx file, and then its own.
 
     The command receives `cfg` and `weights`, and from `least` to `most` further arguments as a tuple under `name`.
     `metavar` stands for those in the usage line.
@@ -69,7 +69,7 @@ def model_then(
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def split(*context: Any, arguments: tuple[str, ...], **settings: Any) -> None:
-            is_one_file = is_safetensors(arguments[0])
+            is_one_file = is_safetensors(arguments[0]) or is_onnx(arguments[0])
             taken = 1 if is_one_file or (len(arguments) == 1 and not needs_weights) else 2
             count = len(arguments) - taken
             if count < least or (most is not None and count > most):

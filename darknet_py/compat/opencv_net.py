@@ -17,9 +17,9 @@ from ..base.types import Floats, RecurrentState, Size
 from ..engines.choice import start_engine
 from ..engines.engine import Engine
 from ..engines.options import AUTO, InferenceOptions
-from ..formats.keys import leading_float
 from ..model.graph import Graph
 from ..model.model import Model
+from ..model.opencv_rules import cut_off
 from ..model.weights import require_valid_values
 from ..ops.nms import non_max_suppression
 from ..predict.results import require_finite
@@ -27,9 +27,8 @@ from ..sections.heads.spec import Head
 from ..sections.spec import Node
 from .handle import interleaved
 from .opencv_errors import raising_both_kinds
-from .opencv_names import layer_names, output_names
+from .opencv_names import Layer, layer_names, output_names
 
-_YOLO_CUT_OFF, _REGION_CUT_OFF = 0.2, 0.001
 _REGION_NMS = 0.4
 _KEPT_ENGINES = 4
 
@@ -58,6 +57,7 @@ class Net:
     def setInput(self, blob: Any, name: str = "", scalefactor: float = 1.0, mean: Any = 0) -> None:
         """Keep `(blob - mean) * scalefactor` for the next `forward`. The blob is (N, C, H, W)."""
         channels = self._model.graph.input_shape.channels
+        blob = blob.get() if isinstance(blob, cv2.UMat) else blob
         if np.ndim(blob) != 4 or np.shape(blob)[1] != channels:
             raise DarknetError(
                 f"the blob must be (N, {channels}, H, W), as blobFromImage gives it, not {np.shape(blob)}"
@@ -95,6 +95,14 @@ class Net:
     def getLayerId(self, layer: str) -> int:
         """A layer's number, counted from 1 as in OpenCV, or -1 if there is none of that name."""
         return self._layer_names.index(layer) + 1 if layer in self._layer_names else -1
+
+    @raising_both_kinds()
+    def getLayer(self, layerId: int | str) -> Layer:
+        """A layer by its name or number. Number 0 is the input."""
+        names = ["_input", *self._layer_names]
+        if layerId not in (*names, *range(len(names))):
+            raise DarknetError(f"there is no layer {layerId!r}")
+        return Layer(layerId if isinstance(layerId, str) else names[layerId])
 
     def getUnconnectedOutLayers(self) -> NDArray[np.int32]:
         return np.array([self.getLayerId(name) for name in self._output_names], np.int32)
@@ -140,10 +148,10 @@ class Net:
         return start_engine(self._model.resized(size), options)
 
 
-def hand_over_to_model(net: Net) -> Graph:
-    """Give a DetectionModel the network's graph. As in OpenCV, its [region] does no NMS of its own from now on."""
-    if not net._model.graph.box_heads:
-        raise DarknetError(f"{net._model.graph.file} is not a detector")
+def hand_over_to_model(net: Net, *, is_detector: bool) -> Graph:
+    """Give a model the network's graph. As in OpenCV, its [region] does no NMS of its own from now on."""
+    if bool(net._model.graph.box_heads) != is_detector:
+        raise DarknetError(f"{net._model.graph.file} is not a {'detector' if is_detector else 'classifier'}")
     net._does_region_nms = False
     return net._model.graph
 
@@ -174,10 +182,3 @@ def _suppress(rows: Floats) -> None:
     is_kept = np.zeros_like(rows[:, 5:], bool)
     is_kept[non_max_suppression(rows[:, :4], rows[:, 5:], 0, _REGION_NMS, None)] = True
     rows[:, 5:] *= is_kept
-
-
-def cut_off(head: Node[Head]) -> float:
-    """The score up to which OpenCV gives 0. It is the head's `thresh`, a key that C reads only to train [region]."""
-    if entry := head.section.entries.get("thresh"):
-        return leading_float(entry.value) or 0
-    return _REGION_CUT_OFF if head.spec.names[0] == "region" else _YOLO_CUT_OFF

@@ -20,7 +20,9 @@ from ..media.sources import Source
 from ..model.class_names import Names
 from ..network.load import build
 from ..network.resolve import ModelArgument, resolve_model
-from .writers import FORMATS, Check, ConvertOptions, Export, Format
+from .dialects.dialect import translated
+from .job import Check, ConvertOptions, Export
+from .writers import FORMATS, Format
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,14 @@ class Conversion:
     files: tuple[Path, ...]
     runtime: str
     difference: float
+    _remark: str = ""  # such as how far int8's detections agree with fp32's
 
     def __str__(self) -> str:
-        return (
-            f"wrote {' and '.join(map(str, self.files))}\nlargest difference in {self.runtime}: {self.difference:.3g}"
+        lines = (
+            f"wrote {' and '.join(map(str, self.files))}",
+            f"largest difference in {self.runtime}: {self.difference:.3g}",
         )
+        return "\n".join(filter(None, [*lines, self._remark]))
 
 
 @recording_inputs()
@@ -55,13 +60,19 @@ def convert(
     opset: int | None = None,
     layers: int | None = None,
     target: str = "host",
+    layout: str | None = None,
+    thresh: float = 0.25,
+    nms: float = 0.45,
+    dialect: str | None = None,
 ) -> Conversion:
     """Write a model as .onnx, .o, .pt2, .safetensors, .py or .weights, by the suffix of `out`.
 
     The options are those of `darknet-py convert`. A result that does not match the network is not written.
     """
     path = as_path(out)
-    options = ConvertOptions(dynamic_batch, dynamic_size, raw, precision, opset, layers, size, names, letterbox, target)
+    options = ConvertOptions(
+        dynamic_batch, dynamic_size, raw, precision, opset, layers, size, names, letterbox, target, layout, thresh, nms
+    )
     file_format = _format_of(path, options)
     if (precision == "int8") != (calibrate is not None) or (precision == "int8" and not file_format.supports_int8):
         raise DarknetError(
@@ -69,7 +80,7 @@ def convert(
         )
     inputs = [model, weights, names]
     require_not_input(path, inputs, "name")
-    opened = resolve_model(model, weights, size)
+    opened = resolve_model(model, weights, size) if dialect is None else translated(dialect, model, weights, size)
     if layers is not None:
         opened = opened.for_first_layers(layers)
     network = build(opened)
@@ -93,7 +104,7 @@ def convert(
         check = check if isinstance(check := file_format.write(export), Check) else Check(check)
         runtime = check.runtime or file_format.runtime
         self_check.require_within(check.difference, precision, runtime)
-        return Conversion(_move_into_place(export.path, path, inputs, force), runtime, check.difference)
+        return Conversion(_move_into_place(export.path, path, inputs, force), runtime, check.difference, check.remark)
 
 
 def _format_of(target: Path, options: ConvertOptions) -> Format:
@@ -102,7 +113,10 @@ def _format_of(target: Path, options: ConvertOptions) -> Format:
     if options.layers is not None and suffix not in FORMATS:  # backbones have names such as yolov4.conv.137
         suffix = ".weights"
     if suffix not in FORMATS:
-        raise DarknetError(f"{target}: its suffix picks the format, so end it in {', '.join(FORMATS)}")
+        raise DarknetError(
+            f"{target}: its suffix picks the format, so end it in {', '.join(FORMATS)}. "
+            "docs/deploying.md shows the way from those to ncnn, LiteRT, OpenVINO, Core ML and TensorRT"
+        )
     file_format = FORMATS[suffix]
     for field in fields(options):
         if field.name not in file_format.options and getattr(options, field.name) != field.default:

@@ -6,78 +6,21 @@ from the float32 network. `convert` decides whether that is small enough.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from ..base.errors import DarknetError
-from ..base.extras import require
-from ..base.types import Floats, Size
-from ..export import quantise, self_check, standalone, traced
-from ..export.program import Program, expected_outputs, output_names
+from ..export import standalone, traced
+from ..export.program import expected_outputs
 from ..formats.weights import Header
-from ..model.class_names import Names
 from ..model.model import Model
 from ..model.safetensors import write_safetensors
 from ..model.weights_file import WeightsFile, write_weights
 from ..network.load import build, load
 from ..network.network import Network, layer_arrays
-
-
-@dataclass(frozen=True)
-class ConvertOptions:
-    """The options of `convert` that only some formats take. Any other format refuses all but the default."""
-
-    dynamic_batch: bool = False
-    dynamic_size: bool = False
-    raw: bool = False
-    precision: str = "fp32"
-    opset: int | None = None
-    layers: int | None = None
-    size: Size | None = None
-    names: Names | None = None
-    letterbox: bool | None = None
-    target: str = "host"
-
-
-@dataclass(frozen=True)
-class Export:
-    """Everything that a writer needs for one conversion."""
-
-    network: Network
-    path: Path  # in a scratch folder, where files that go with it are written too
-    options: ConvertOptions
-    names: Callable[[], list[str]]  # reads the class names, which not every format needs
-    letterbox: bool
-    calibration: list[Floats] | None  # for int8: inputs of shape (1, H, W, C)
-    has_cfg: bool  # whether the user has a cfg file already, so that none need be written
-
-    def difference(self, runner: self_check.Runner) -> float:
-        """The largest difference between the written model and the network, over the trial inputs."""
-        inputs = self_check.trial_inputs(self.network.graph, self.options.dynamic_batch, self.options.dynamic_size)
-        return float(np.max([self_check.largest_difference(self.network, runner, x, self.options.raw) for x in inputs]))
-
-    def program(self) -> Program:
-        """The module to trace, in the precision that was asked for."""
-        dtype = torch.float16 if self.options.precision == "fp16" else torch.float32
-        return Program(self.network, self.options.raw, dtype)
-
-    @property
-    def axes(self) -> dict[int, str]:
-        return traced.dynamic_axes(self.options.dynamic_batch, self.options.dynamic_size)
-
-    @property
-    def metadata(self) -> object:
-        return traced.metadata(self.network.graph, self.names(), self.letterbox)
-
-
-class Check(NamedTuple):
-    """How a written file compares with the network, where the difference alone does not say enough."""
-
-    difference: float
-    runtime: str | None = None  # in place of the format's
+from .job import Check, Export
+from .onnx_writer import to_onnx
 
 
 @dataclass(frozen=True)
@@ -88,22 +31,6 @@ class Format:
     runtime: str  # what runs the written file in the self-check, as messages name it
     options: set[str]  # the fields of ConvertOptions that it takes
     supports_int8: bool = False
-
-
-def _to_onnx(export: Export) -> float:
-    require("onnx", "ONNX")
-    graph, options = export.network.graph, export.options
-    opset = options.opset or traced.USUAL_OPSET
-    outputs = output_names(graph, options.raw)
-    traced.write_onnx(export.path, export.program(), graph, outputs, export.axes, opset, export.metadata)
-    if export.calibration is None:
-        return export.difference(traced.onnx_runner(export.path))
-    inputs = [np.ascontiguousarray(x.transpose(0, 3, 1, 2)) for x in export.calibration]
-    export.path.write_bytes(quantise.with_onnxruntime(export.path.read_bytes(), inputs))
-    # int8 is accurate only on pictures like those that it was calibrated on, so it is checked on one of them. Boxes
-    # are left out, since they are accurate only where something is found.
-    runner = traced.onnx_runner(export.path)
-    return self_check.largest_difference(export.network, runner, inputs[0], options.raw, scores_only=True)
 
 
 def _to_pt2(export: Export) -> float:
@@ -175,7 +102,9 @@ def _reloaded_difference(export: Export, reloaded: Network) -> float:
 _METADATA_OPTIONS = {"size", "names", "letterbox"}
 _TRACING_OPTIONS = {*_METADATA_OPTIONS, "dynamic_batch", "dynamic_size", "raw", "precision"}
 FORMATS = {
-    ".onnx": Format(_to_onnx, "ONNX Runtime", {*_TRACING_OPTIONS, "opset"}, supports_int8=True),
+    ".onnx": Format(
+        to_onnx, "ONNX Runtime", {*_TRACING_OPTIONS, "opset", "layout", "thresh", "nms"}, supports_int8=True
+    ),
     ".o": Format(_to_c_library, "the library", {*_METADATA_OPTIONS, "target"}),
     ".pt2": Format(_to_pt2, "torch.export", _TRACING_OPTIONS),
     ".py": Format(_to_module, "PyTorch", _TRACING_OPTIONS - {"precision", "letterbox"}),

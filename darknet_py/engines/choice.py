@@ -14,7 +14,9 @@ from ..base.machine import may_have_gpu
 from ..base.memory import SMALLER_SIZE, explaining_lack_of_memory
 from ..base.types import Device
 from ..model.model import Model
+from ..model.onnx_file import OnnxFile
 from .engine import Engine
+from .onnx_file import OnnxFileEngine
 from .options import AUTO, InferenceOptions
 from .registry import registered_engines
 from .spec import BrokenEngineError, EngineSpec, UnsuitedError
@@ -25,6 +27,8 @@ _log = logging.getLogger("darknet_py")
 @explaining_a_slim_install()
 def start_engine(model: Model, options: InferenceOptions) -> Engine:
     """The engine that the options name or, for `auto`, the first one that can run the model and suits it."""
+    if isinstance(model.weights, OnnxFile):
+        return OnnxFileEngine(model.weights, options)
     model.weights.require_match(model.graph)
     try:
         return _start(model, options)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from ..base.errors import Report
 from ..base.types import Floats
 from ..network.network import Network
 from .program import input_names
@@ -49,6 +50,29 @@ def load(path=None):
 def write_module(path: Path, weights: Path, network: Network, names: list[str], raw: bool) -> None:
     """Write the module's source to `path`, and its state dict to `weights`. With `raw` it decodes no heads."""
     members = Members()
+    methods = _methods(network, members, raw)
+    body = "\n\n".join(methods)
+    source = _SOURCE.format(
+        imports="import torch.nn.functional as F\n" if "F." in body else "",
+        size=network.size,
+        weights=weights.name,
+        names=pprint.pformat(names, compact=True).replace("\n", "\n" + " " * len("NAMES = ")),
+        members=textwrap.indent("\n".join(members.lines), " " * 8),
+        methods=body,
+    )
+    path.write_text(source, encoding="utf-8")
+    saved = io.BytesIO()
+    torch.save(members.state, saved)
+    weights.write_bytes(saved.getbuffer())
+
+
+def tensors_by_key(network: Network) -> dict[str, torch.Tensor]:
+    """The network's own tensors, under the keys that they have in its export's state dict."""
+    _methods(network, members := Members(), raw=bool(Report(network.graph.problems).stopping("decoding")))
+    return members.originals
+
+
+def _methods(network: Network, members: Members, raw: bool) -> list[str]:
     methods = [
         _method("forward", ", ".join(["x", *input_names(network.graph)[1:]]), _forward_lines(network, members, raw))
     ]
@@ -66,19 +90,7 @@ def write_module(path: Path, weights: Path, network: Network, names: list[str], 
             methods.append(
                 _method(f"decode{head.index}", ", ".join(arguments), [*decoding.lines, f"return {decoding.result}"])
             )
-    body = "\n\n".join(methods)
-    source = _SOURCE.format(
-        imports="import torch.nn.functional as F\n" if "F." in body else "",
-        size=network.size,
-        weights=weights.name,
-        names=pprint.pformat(names, compact=True).replace("\n", "\n" + " " * len("NAMES = ")),
-        members=textwrap.indent("\n".join(members.lines), " " * 8),
-        methods=body,
-    )
-    path.write_text(source, encoding="utf-8")
-    saved = io.BytesIO()
-    torch.save(members.state, saved)
-    weights.write_bytes(saved.getbuffer())
+    return methods
 
 
 def module_runner(path: Path) -> Runner:

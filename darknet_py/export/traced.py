@@ -12,15 +12,16 @@ from ..base.errors import DarknetError
 from ..base.extras import quietly_import
 from ..base.machine import allowed_threads
 from ..model.graph import Graph
+from ..model.onnx_file import METADATA_VERSION
+from .opsets import EXPORTED, OLDEST, lower_opset
 from .program import Program, blank_state, input_names
 from .quiet import silenced
 from .self_check import Runner
 
-METADATA_VERSION = 1
 USUAL_OPSET = 18
 
 
-def metadata(graph: Graph, names: list[str], letterbox: bool) -> dict[str, Any]:
+def metadata(graph: Graph, names: list[str], letterbox: bool, layout: str | None = None) -> dict[str, Any]:
     """What is stored beside the model, since its user needs it to prepare pictures, run NMS and name classes."""
     nms = graph.nms_rule
     return {
@@ -29,6 +30,8 @@ def metadata(graph: Graph, names: list[str], letterbox: bool) -> dict[str, Any]:
         "letterbox": letterbox,
         "nms_kind": nms.kind,
         "beta_nms": nms.beta,
+        "size": graph.size,
+        "layout": layout,
     }
 
 
@@ -39,7 +42,7 @@ def dynamic_axes(any_batch: bool, any_size: bool) -> dict[int, str]:
 
 def write_onnx(
     path: Path,
-    program: Program,
+    program: torch.nn.Module,
     graph: Graph,
     outputs: list[str],
     axes: Mapping[int, str],
@@ -47,21 +50,41 @@ def write_onnx(
     description: object,
 ) -> None:
     """Export the program with these names for its `outputs`. `description` goes into the file's metadata as JSON."""
+    if opset < OLDEST:
+        raise DarknetError(f"the oldest opset that can be written is {OLDEST}, not {opset}")
     quietly_import("onnxruntime")  # before the exporter does
     with _exporting():
         exported = torch.onnx.export(
-            program, _example(graph, axes), input_names=input_names(graph), output_names=outputs, opset_version=opset,
-            dynamic_shapes=(dict(axes),) if axes else None, dynamo=True, verbose=False,
+            program, _example(graph, axes), input_names=input_names(graph), output_names=outputs,
+            opset_version=max(opset, EXPORTED), dynamic_shapes=(dict(axes),) if axes else None, dynamo=True,
+            verbose=False,
         )  # fmt: skip
     assert exported is not None
-    if (reached := exported.model.opset_imports[""]) != opset:
+    if (reached := exported.model.opset_imports[""]) != max(opset, EXPORTED):
         raise DarknetError(f"torch's exporter cannot write this model in opset {opset}; use {reached}")
     exported.model.metadata_props["darknet_py"] = json.dumps(description)
     quietly_import("onnx_ir.passes.common").ClearMetadataAndDocStringPass()(exported.model)  # it holds local paths
-    quietly_import("onnx_ir").save(exported.model, path)
+    model = exported.model_proto
+    _suit_opencv_5(model)
+    if opset < EXPORTED:
+        lower_opset(model, opset)
+    quietly_import("onnx").save(model, path, format="protobuf")
 
 
-def onnx_runner(path: Path) -> Runner:
+def _suit_opencv_5(model: Any) -> None:
+    """Two changes to the `onnx.ModelProto` that mean nothing to other readers."""
+    onnx, nodes, outputs = quietly_import("onnx"), model.graph.node, model.graph.output
+    for node in nodes:
+        if node.op_type == "ConstantOfShape" and not node.attribute:  # OpenCV 5.0 does not know the default
+            zero = onnx.helper.make_tensor("", onnx.TensorProto.FLOAT, [1], [0])
+            node.attribute.append(onnx.helper.make_attribute("value", zero))
+    if len(outputs) == 1 and len(nodes) > 1:
+        # Old scripts ask for `getLayerNames()[i - 1] for i in getUnconnectedOutLayers()`. OpenCV 5 counts i from 0,
+        # so that is the node before the last, and it answers only to the name of an output.
+        nodes[-2].name = outputs[0].name
+
+
+def onnx_runner(path: Path | bytes) -> Runner:
     """A function that runs the file in ONNX Runtime, on the CPU."""
     runtime = quietly_import("onnxruntime")
     options = runtime.SessionOptions()

@@ -34,6 +34,7 @@ class Members:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.state: dict[str, Tensor] = {}
+        self.originals: dict[str, Tensor] = {}  # the network's own tensors, of which `state` has copies
         self._made: dict[int, tuple[str, Tensor]] = {}
 
     def module(self, name: str, constructor: str, **tensors: Tensor | None) -> str:
@@ -55,6 +56,7 @@ class Members:
             name = _unused_name(name, [made for made, _ in self._made.values()])
             self._made[id(first)] = name, first
             self.lines.append(line.format(name))
+            self.originals |= {name + key: tensor for key, tensor in tensors.items()}
             self.state |= {name + key: tensor.detach().clone() for key, tensor in tensors.items()}
         return f"self.{self._made[id(first)][0]}"
 

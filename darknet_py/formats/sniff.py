@@ -33,6 +33,7 @@ class FileKind(Enum):
     CFG = "a cfg"
     WEIGHTS = "Darknet weights"
     SAFETENSORS = "a .safetensors file"
+    ONNX = "an ONNX file"
     NAMES = "a list of class names"
     DATA = "a .data file"
     YAML = "a data.yaml"
@@ -47,6 +48,7 @@ class FileKind(Enum):
     HTML = "an HTML page"
     LFS = "a Git LFS pointer"
     ZIP = "a zip archive, such as a PyTorch checkpoint"
+    PICKLE = "a PyTorch checkpoint"
     HDF5 = "an HDF5 file, such as a Keras model"
     GZIP = "a gzip archive"
 
@@ -56,6 +58,7 @@ _SIGNATURES = {
     FileKind.LFS: rb"\Aversion https://git-lfs",
     FileKind.PICTURE: rb"(?s)\A(\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP)",
     FileKind.ZIP: rb"\APK\x03\x04",
+    FileKind.PICKLE: rb"\A\x80\x02\x8a\x0a",  # of torch before 1.6
     FileKind.HDF5: rb"\A\x89HDF",
     FileKind.GZIP: rb"\A\x1f\x8b\x08",
     FileKind.SAFETENSORS: rb'(?s)\A.{4}\0{4}\{"',
@@ -64,10 +67,16 @@ _SIGNATURES = {
     FileKind.DATA: rb"(?im)^(\xef\xbb\xbf)?[ \t]*(train|valid|names|labels)[ \t]*=[ \t]*\S",
 }
 _ORDER = "The cfg comes first, then the weights, then the pictures"
+_TRANSLATE = (
+    "`darknet-py convert CFG CHECKPOINT OUT.weights --dialect NAME` translates a checkpoint of eriklindernoren, "
+    "ultralytics-yolov3, scaled-yolov4 or darknet-py"
+)
 _ADVICE = {
     FileKind.HTML: "The page about the file was saved; download the raw file itself",
     FileKind.LFS: "Run `git lfs pull` in its repository, or download the file itself",
     FileKind.GZIP: "Unpack it first",
+    FileKind.ZIP: _TRANSLATE,
+    FileKind.PICKLE: _TRANSLATE,
     FileKind.CFG: _ORDER,
     FileKind.WEIGHTS: _ORDER,
     FileKind.PICTURE: _ORDER,

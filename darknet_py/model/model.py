@@ -10,6 +10,7 @@ from ..formats.files import StrPath
 from .catalogue import find_cfg, find_weights
 from .class_names import Names, class_names
 from .graph import Graph, open_graph
+from .onnx_file import OnnxFile, only_for_running
 from .safetensors import SafetensorsFile
 from .weights import RandomWeights, Weights
 from .weights_file import WeightsFile
@@ -48,12 +49,18 @@ def is_safetensors(model: object) -> bool:
     return isinstance(model, str | Path) and str(model).lower().endswith(".safetensors")
 
 
+def is_onnx(model: object) -> bool:
+    return isinstance(model, str | Path) and str(model).lower().endswith(".onnx")
+
+
 def open_model(model: StrPath, weights: StrPath | None, size: Size | None = None) -> Model:
     """Open a cfg, the name of a bundled one, or a .safetensors file.
 
     A cfg with no `weights` gets random ones. Whether the weights fit the graph is not checked yet.
     """
     path = find_cfg(model)
+    if is_onnx(path):
+        raise DarknetError(only_for_running(model))
     if is_safetensors(path):
         if weights is not None:
             raise DarknetError(f"{model} holds its own weights, so give no others")
@@ -66,7 +73,12 @@ def open_model(model: StrPath, weights: StrPath | None, size: Size | None = None
 
 
 def open_trained_model(model: StrPath, weights: StrPath | None, size: Size | None = None) -> Model:
-    """Open a model as `open_model` does, but raise if any of its weights would be random."""
+    """Open a model as `open_model` does, but raise if any weights would be random. It takes our .onnx too."""
+    if is_onnx(model):
+        if weights is not None:
+            raise DarknetError(f"{model} holds its own weights, so give no others")
+        file = OnnxFile(find_cfg(model), size)
+        return Model(file.graph, file)
     opened = open_model(model, weights, size)
     if opened.weights.content is None:
         raise DarknetError(f"{opened.graph.file} needs its weights, or the results would be random")

@@ -17,7 +17,7 @@ Arrays = Mapping[str, Floats]  # one layer's values, by the names of its params
 
 
 class Weights:
-    """The base of the sources of weights: `WeightsFile`, `SafetensorsFile`, `NetworkWeights` and `RandomWeights`."""
+    """The base of the sources of weights: `WeightsFile`, `SafetensorsFile`, `NetworkWeights` and the like."""
 
     header: Header = Header()
     path: Path | None = None  # the file that the values came from, even if a network holds them now
@@ -31,6 +31,11 @@ class Weights:
     @property
     def class_names(self) -> list[str] | None:
         """The names that are stored with the weights."""
+        return None
+
+    @property
+    def letterbox(self) -> bool | None:
+        """Whether the file says that pictures are to be letterboxed. None leaves that to the cfg."""
         return None
 
     @property

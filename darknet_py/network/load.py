@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, repeat
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -37,7 +38,9 @@ def load(
     """
     opened = open_model(model, weights, size)
     if partial and not opened.weights.covers_all_layers(opened.graph):
-        network = build_partly(opened, *opened.weights.to_train_from(opened.graph), variance=1).eval()
+        network = build_partly(
+            opened.graph, opened.weights.path, *opened.weights.to_train_from(opened.graph), variance=1
+        ).eval()
         opened = Model(opened.graph, NetworkWeights(network))
     else:
         network = build(opened)
@@ -60,18 +63,18 @@ def build(model: Model) -> Network:
     return network.cpu().eval()
 
 
-def build_partly(model: Model, layers: Iterable[Arrays], seen: int, variance: float) -> Network:
+def build_partly(graph: Graph, path: Path | None, layers: Iterable[Arrays], seen: int, variance: float) -> Network:
     """Build a network from the arrays of its first layers. The rest take initial values, with this `variance`."""
 
     def tensors(node: Node[Spec], arrays: Arrays) -> dict[str, Tensor]:
-        require_valid_values(model.weights.path, node, arrays)
+        require_valid_values(path, node, arrays)
         values = tensors_of(node, arrays)
         for param in node.params:
             if param.is_variance and param.name not in arrays:
                 values[param.name].fill_(variance)
         return values
 
-    return Network(model.graph, map(tensors, model.graph.nodes, chain(layers, repeat({}))), Header(seen=seen), None)
+    return Network(graph, map(tensors, graph.nodes, chain(layers, repeat({}))), Header(seen=seen), None)
 
 
 def _checked_tensors(weights: Weights, graph: Graph) -> Iterator[dict[str, Tensor]]:

@@ -37,7 +37,8 @@ class Pipeline(Generic[Result]):
     _largest_batch: int | None = None  # known once a larger one has run out of memory
 
     def __init__(self, model: Model, names: Names | None, inference: InferenceOptions) -> None:
-        self.graph, self.fit = model.graph, model.graph.fit(inference.letterbox)
+        letterbox = model.weights.letterbox if inference.letterbox is None else inference.letterbox
+        self.graph, self.fit = model.graph, model.graph.fit(letterbox)
         self.channels = self.graph.input_shape.channels
         if self.channels not in CHANNEL_COUNTS:
             raise DarknetError(

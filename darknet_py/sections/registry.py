@@ -11,8 +11,18 @@ from .spec import Spec
 _FORKS = {
     "pjreddie's Darknet": ("deconvolutional", "logistic", "l2norm", "iseg"),
     "YOLOR": ("implicit_add", "implicit_mul", "shift_channels", "control_channels"),
-    "WongKinYiu's PyTorch_YOLOv4": ("route_lhalf",),
+    "WongKinYiu's PyTorch_YOLOv4": ("route_lhalf", "route2", "route3", "silence"),
+    "Ultralytics' yolov3": ("batchnorm2d",),
+    "hjimce's darknet_mobilenet": ("depthwise_convolutional",),
+    "sowson's Darknet": ("yolo4",),
     "YOEO": ("seg",),
+}
+_DIALECTS = {
+    "YOLOR": "scaled-yolov4",
+    "WongKinYiu's PyTorch_YOLOv4": "scaled-yolov4",
+    "Ultralytics' yolov3": "ultralytics-yolov3",
+    "hjimce's darknet_mobilenet": "hjimce",
+    "sowson's Darknet": "sowson",
 }
 
 
@@ -46,5 +56,10 @@ def _why_unknown(name: str) -> str:
         return "may only be the first section; merge the two"
     for fork, names in _FORKS.items():
         if name in names:
-            return f"belongs to {fork}, not to AlexeyAB's Darknet; run this model there"
+            way = (
+                f"translate it with `convert --dialect {_DIALECTS[fork]}`"
+                if fork in _DIALECTS
+                else "run this model there"
+            )
+            return f"belongs to {fork}, not to AlexeyAB's Darknet; {way}"
     return f"is not a section of AlexeyAB's Darknet{suggest(name, registered()) or '; use the fork that has it'}"

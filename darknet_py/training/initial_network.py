@@ -27,10 +27,10 @@ def starting_network(model: Model, old_names: Names | None, new_names: Callable[
     if old_names is not None:
         with muting(True):  # the data set is read later, and says what there is to say
             names = class_names(new_names(), graph, None)
-        return build_partly(model, _by_name(model, old_names, names), seen=0, variance=0)
+        return build_partly(graph, weights.path, _by_name(model, old_names, names), seen=0, variance=0)
     if isinstance(weights, NetworkWeights):
         return weights.copy_for(graph).cpu()
-    return build_partly(model, *weights.to_train_from(graph), variance=0)
+    return build_partly(graph, weights.path, *weights.to_train_from(graph), variance=0)
 
 
 def _require_values_to_freeze(model: Model) -> None:

@@ -125,6 +125,18 @@ def safetensors():
     return damaging("m.safetensors", mutators.safetensors, *commands)
 
 
+def onnx():
+    project()
+    shutil.copy(STORED / "metadata-v1.onnx", "m.onnx")
+    return damaging("m.onnx", mutators.raw, ("detect", "m.onnx", "p.png", "--no-save"))
+
+
+def checkpoint():
+    project()
+    dn.convert(*MODEL, out="m.py")
+    return damaging("m.pt", mutators.raw, ("convert", "m.cfg", "m.pt", "run/m.weights", "--dialect", "darknet-py"))
+
+
 def data():
     project()
     Path("set/shapes.data").write_text("classes=3\ntrain=train.txt\nvalid=valid.txt\nnames=shapes.names\nsavelast=1")
@@ -268,7 +280,8 @@ def _importing(layout, name):
 
 TARGETS = {
     **{target.__name__: target for target in (cfg, training_cfg, weights, safetensors, data, names, picture_list)},
-    **{target.__name__: target for target in (labels, tree, class_map, picture, video, recording, cache)},
+    **{target.__name__: target for target in (labels, tree, class_map, picture, video, recording, cache, onnx)},
+    "checkpoint": checkpoint,
     "data_yaml": partial(_importing, layouts.roboflow_yaml, "data.yaml"),
     "voc": partial(_importing, layouts.voc, "Annotations/00000.xml"),
     "image_set": partial(_importing, layouts.voc, "ImageSets/Main/val.txt"),

@@ -105,7 +105,7 @@ def test_every_cfg_of_darknets_opens(fork, monkeypatch):
 FAULTY = {"alexeyab": {}, "pjreddie": {}}
 REFUSED = {
     "yolov4-paspp-mcmot": "[deconvolutional] belongs to pjreddie's Darknet",
-    "mobilenet_v1_yolov3": "[depthwise_convolutional] is not a section",
+    "mobilenet_v1_yolov3": "--dialect hjimce",
     "yolov3-asff": "filters=258 does not fit",
     "yolov3-mobilenet-UAV": "activation=h_swish",
     "yolov4-tiny": "[route_lhalf]",

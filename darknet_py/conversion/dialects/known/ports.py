@@ -1,0 +1,276 @@
+"""The PyTorch ports that build a network from a cfg. Each reads only some of its keys, and ignores the rest."""
+
+import logging
+import re
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from ....base.errors import DarknetError
+from ....base.types import Floats
+from ....formats.weights import BATCH_NORM_EPSILON
+from ....model.graph import Graph
+from ....sections.spec import Node, Spec
+from ..checkpoint import read_checkpoint
+from ..dialect import Dialect, Layers
+from ..draft import Draft, DraftLayer
+
+_BATCH_NORM = {"weight": "scale", "bias": "bias", "running_mean": "mean", "running_var": "variance"}
+
+_log = logging.getLogger("darknet_py")
+
+
+class Port(Dialect):
+    """A checkpoint's keys are `module_list.LAYER.MODULE.TENSOR`."""
+
+    modules: ClassVar[tuple[str, str]]  # the names of a layer's convolution and batch norm, where {} is its number
+    epsilon: ClassVar[float] = BATCH_NORM_EPSILON
+    activations: ClassVar[dict[str, str]]  # by its own names. It takes any other for linear
+    sections: ClassVar[set[str]] = {"convolutional", "maxpool", "upsample", "route", "shortcut", "yolo"}
+
+    def __init__(self, draft: Draft) -> None:
+        super().__init__(draft)
+        self.unread: dict[str, Floats] = {}  # of the checkpoint
+
+    def translate_cfg(self) -> None:
+        for index, layer in enumerate(self.draft.layers):
+            if layer.name not in self.sections:
+                raise layer.refusal(f"the dialect {self.name} has no such section, or none that C can compute")
+            self.translate_layer(index, layer)
+        _log.info("that code keeps a picture's proportions, so detect with --letterbox to come nearest to its results")
+
+    def translate_layer(self, index: int, layer: DraftLayer) -> None:
+        if layer.name == "convolutional":
+            layer.number("size", 1)  # which refuses MixConv's list of sizes
+            layer.drop("padding", "dilation", "antialiasing", "share_index", "flipped", "xnor")
+            layer.keys["activation"] = self.activations.get(layer.keys.get("activation", ""), "linear")
+        elif layer.name == "maxpool":
+            layer.drop("padding", "stride_x", "stride_y", "maxpool_depth", "out_channels", "antialiasing")
+            if (size := layer.number("size", 1)) % 2 == 0 and size > 2:
+                layer.keys["padding"] = str(size - 2)
+        elif layer.name == "upsample":
+            layer.drop("scale")
+        elif layer.name == "shortcut":
+            layer.keys["activation"] = "linear"
+        elif layer.name == "yolo":
+            layer.drop("scale_x_y")
+
+    def read_checkpoint(self, path: Path, graph: Graph) -> Layers:
+        self.unread = read_checkpoint(path)
+        layers = [self._arrays_of(node, path) for node in graph.nodes]
+        self.read_own_keys(layers, graph, path)
+        if self.unread:
+            raise DarknetError(f"{path}: the cfg has no place for its {next(iter(self.unread))}")
+        return layers
+
+    def read_own_keys(self, layers: Layers, graph: Graph, path: Path) -> None:
+        """Take what else the port's checkpoints have out of `unread`."""
+
+    def translate_weights(self, layers: Layers, graph: Graph) -> None:
+        """C's epsilon is fixed, so the difference goes into the variance: var + eps = (var + eps - 1e-5) + 1e-5."""
+        for arrays in layers:
+            if "variance" in arrays:
+                arrays["variance"] = arrays["variance"] + np.float32(self.epsilon - BATCH_NORM_EPSILON)
+        for index, layer in reversed(list(enumerate(self.draft.layers))):
+            if layer.name == "maxpool" and (layer.number("size", 1), layer.number("stride", 1)) == (2, 1):
+                self._pad_with_zeros(index, graph.nodes[index].shape.channels, layers)
+
+    def _pad_with_zeros(self, index: int, channels: int, layers: Layers) -> None:
+        """The ports pool over zeros at the right and the bottom, where C leaves what lies outside the map out.
+
+        No key says that. A 2x2 convolution of each channel that only copies its last tap adds those zeros exactly.
+        """
+        keys = {
+            "filters": channels,
+            "groups": channels,
+            "size": 2,
+            "padding": 1,
+            "activation": "linear",
+            "learning_rate": 0,
+        }
+        pool = self.draft.layers[index]
+        pool.keys["padding"] = "0"
+        self.draft.insert(
+            index, DraftLayer("convolutional", {key: str(value) for key, value in keys.items()}, pool.place)
+        )
+        weight = np.zeros((channels, 1, 2, 2), np.float32)
+        weight[..., 1, 1] = 1
+        layers.insert(index, {"bias": np.zeros(channels, np.float32), "weight": weight})
+        _log.info("a layer that pads with zeros is added before the pooling in layer %d", index)
+
+    def _arrays_of(self, node: Node[Spec], path: Path) -> dict[str, Floats]:
+        start = f"module_list.{node.index}."
+        conv, norm = (f"{start}{name.format(node.index)}." for name in self.modules)
+        keys = {"weight": f"{conv}weight", "bias": f"{conv}bias"}
+        if any(param.is_statistic for param in node.params):
+            norm = start if node.spec.names[0] == "batchnorm" else norm
+            keys |= {ours: norm + theirs for theirs, ours in _BATCH_NORM.items()}
+        arrays = {}
+        for param in node.params:
+            if (array := self.unread.pop(key := keys[param.name], None)) is None:
+                raise DarknetError(
+                    f"{path}: it has no {key}; {self._other_dialect() or 'give the cfg that it was trained with'}"
+                )
+            if array.shape != param.shape:
+                raise DarknetError(
+                    f"{path}: its {key} has the shape {array.shape}, and the cfg gives {param.shape}; "
+                    "give the cfg that it was trained with"
+                )
+            arrays[param.name] = array
+        return arrays
+
+    def _other_dialect(self) -> str:
+        """Ultralytics' earlier releases had eriklindernoren's keys, and its epsilon too."""
+        hints = {
+            r"module_list\.0\.conv_0\.": "eriklindernoren",
+            r"module_list\.0\.Conv2d\.": "ultralytics-yolov3 or scaled-yolov4",
+            r"conv0\.": "darknet-py",
+        }
+        fitting = (names for start, names in hints.items() if any(re.match(start, key) for key in self.unread))
+        return next((f"its keys are those of --dialect {names}" for names in fitting if self.name not in names), "")
+
+
+class Eriklindernoren(Port):
+    """eriklindernoren/PyTorch-YOLOv3."""
+
+    name = "eriklindernoren"
+    modules = "conv_{}", "batch_norm_{}"
+    activations: ClassVar = {name: name for name in ("leaky", "mish", "logistic", "swish")}
+
+    def translate_layer(self, index: int, layer: DraftLayer) -> None:
+        super().translate_layer(index, layer)
+        if layer.name == "convolutional":  # it always pads, and knows no groups
+            layer.drop("groups", "pad", "stride_x", "stride_y")
+            size = layer.number("size", 1)
+            layer.keys |= {"pad": "1"} if size % 2 else {"padding": str((size - 1) // 2)}
+        elif layer.name == "route" and layer.number("groups", 1) > 1 < len(layer.references(index, "layers")):
+            raise layer.refusal("this dialect takes a group of the joined layers, and C a group of each")
+        elif layer.name == "shortcut":
+            layer.drop("weights_type", "weights_normalization")
+        elif layer.name == "yolo" and "new_coords" in layer.keys:
+            layer.keys["new_coords"] = "1"  # it takes any text for true
+
+    def read_own_keys(self, layers: Layers, graph: Graph, path: Path) -> None:
+        """A checkpoint's anchors replace the cfg's there."""
+        for head in graph.box_heads:
+            for name in ("anchors", "anchor_grid"):
+                stored = self.unread.pop(f"module_list.{head.index}.yolo_{head.index}.{name}", None)
+                if stored is not None and stored.ravel().tolist() != np.ravel(head.spec.anchor_sizes).tolist():
+                    listed = ",".join(f"{side:g}" for side in stored.ravel())
+                    raise DarknetError(
+                        f"{path}: it was trained with the anchors {listed} in layer {head.index}; write those"
+                    )
+
+
+class UltralyticsYolov3(Port):
+    """ultralytics/yolov3 while it read cfgs, as at commit 98068efe, and its many copies."""
+
+    name = "ultralytics-yolov3"
+    modules = "Conv2d", "BatchNorm2d"
+    epsilon = 1e-4
+    activations: ClassVar = {name: name for name in ("leaky", "mish", "swish")}
+    sections: ClassVar = {*Port.sections, "batchnorm2d", "dropout"}
+
+    def translate_layer(self, index: int, layer: DraftLayer) -> None:
+        super().translate_layer(index, layer)
+        if layer.name == "batchnorm2d":
+            layer.name = "batchnorm"
+        elif layer.name == "route":
+            layer.drop("groups", "group_id")
+        elif layer.name == "shortcut" and "weights_type" in layer.keys:
+            raise layer.refusal("its weights go through a logistic and need not add up to 1, which C's must")
+        elif layer.name == "yolo":
+            self.translate_head(index, layer)
+
+    def translate_head(self, index: int, layer: DraftLayer) -> None:
+        layer.drop("new_coords", "from")
+
+
+class ScaledYolov4(UltralyticsYolov3):
+    """WongKinYiu's PyTorch_YOLOv4 as at commit 6e88dc21, and the parts of ScaledYOLOv4 and yolor that read cfgs."""
+
+    name = "scaled-yolov4"
+    activations: ClassVar = {**UltralyticsYolov3.activations, "logistic": "logistic", "silu": "swish"}
+    _IMPLICIT: ClassVar = {"shift_channels": "implicit_add", "control_channels": "implicit_mul"}
+    sections: ClassVar = {
+        *UltralyticsYolov3.sections, *_IMPLICIT, *_IMPLICIT.values(),
+        "avgpool", "local_avgpool", "sam", "scale_channels", "silence", "route2", "route3", "route_lhalf", "reorg",
+    }  # fmt: skip
+
+    def __init__(self, draft: Draft) -> None:
+        super().__init__(draft)
+        self._written = [layer.name for layer in draft.layers]
+        self._implicit: dict[int, int] = {}  # by the layer that applies it, the layer that holds it
+
+    def translate_layer(self, index: int, layer: DraftLayer) -> None:
+        super().translate_layer(index, layer)
+        if layer.name in self._IMPLICIT:
+            [self._implicit[index], *_] = *layer.references(index, "from"), -1
+        if layer.name in ("silence", *self._IMPLICIT, *self._IMPLICIT.values()):
+            layer.pass_through()
+        elif layer.name in ("route2", "route3", "route_lhalf"):
+            layer.keys |= {"groups": "2", "group_id": "0"} if layer.name == "route_lhalf" else {}
+            layer.name = "route"
+        elif layer.name == "reorg":
+            layer.name, layer.keys = "reorg3d", {"stride": "2"}
+        elif layer.name in ("sam", "scale_channels"):
+            layer.drop("activation", "scale_wh")
+        elif layer.name == "local_avgpool" and (layer.number("size", 1), layer.number("stride", 1)) != (2, 2):
+            raise layer.refusal("this dialect counts the padding in the mean, and C does not")
+
+    def translate_head(self, index: int, layer: DraftLayer) -> None:
+        """It squashes every value, and then decodes as C does with new_coords=1 and scale_x_y=2."""
+        feeder = self.draft.layers[index - 1 - (index - 1 in self._implicit)]
+        if feeder.name != "convolutional" or feeder.keys["activation"] != "linear":
+            raise layer.refusal("it must follow a linear convolution. A cfg with new_coords=1 may need no --dialect")
+        feeder.keys["activation"] = "logistic"
+        layer.drop("from")
+        layer.keys |= {"scale_x_y": "2", "new_coords": "1"}
+
+    def read_weights(self, path: Path, graph: Graph) -> tuple[Layers, int]:
+        if self._implicit:
+            raise DarknetError(f"{path}: a .weights file lacks YOLOR's implicit layers; give the .pt")
+        return super().read_weights(path, graph)
+
+    def read_own_keys(self, layers: Layers, graph: Graph, path: Path) -> None:
+        """YOLOR adds a vector a before a 1x1 convolution, and multiplies by m after it. m(W(x + a) + b) is one such."""
+        vectors = {at: self.unread.pop(f"module_list.{at}.implicit", None) for at in self._implicit.values()}
+        for index in sorted(self._implicit, key=lambda index: self._written[index] != "shift_channels"):
+            is_shift = self._written[index] == "shift_channels"
+            conv = self._plain_convolution(index + 1 if is_shift else index - 1, index, graph)
+            arrays, vector = layers[conv], vectors[self._implicit[index]]
+            weight = arrays["weight"]
+            if (
+                vector is None
+                or vector.size != weight.shape[is_shift]
+                or weight.shape[2:] != (1, 1)
+                or "scale" in arrays
+            ):
+                raise self.draft.layers[index].refusal(
+                    "it needs an implicit layer, and a plain 1x1 convolution beside it"
+                )
+            if is_shift:
+                arrays["bias"] = arrays["bias"] + weight[..., 0, 0] @ vector.ravel()
+            else:
+                arrays["weight"], arrays["bias"] = weight * vector.reshape(-1, 1, 1, 1), arrays["bias"] * vector.ravel()
+
+    def translate_weights(self, layers: Layers, graph: Graph) -> None:
+        """Its [reorg] takes a block's pixels by column, and C's [reorg3d] by row. The next layer makes up for that."""
+        for index in (index for index, name in enumerate(self._written) if name == "reorg"):
+            arrays = layers[self._plain_convolution(index + 1, index, graph)]
+            quarters = np.split(arrays["weight"], 4, axis=1)
+            arrays["weight"] = np.concatenate([quarters[at] for at in (0, 2, 1, 3)], axis=1)
+        super().translate_weights(layers, graph)
+
+    def _plain_convolution(self, conv: int, other: int, graph: Graph) -> int:
+        """The convolution that takes over the work of the `other` layer. Nothing else may read what lies between."""
+        layers, between = self.draft.layers, min(conv, other)
+        is_plain = (
+            0 <= conv < len(layers) and layers[conv].name == "convolutional" and layers[conv].number("groups", 1) == 1
+        )
+        if not is_plain or sum(between in node.sources for node in graph.nodes) > 1:
+            raise layers[other].refusal("it must be next to a convolution with no groups, with no other reader between")
+        if conv < other and self._written[other + 1 : other + 2] != ["yolo"]:
+            raise layers[other].refusal("it must lie between a head and its convolution")
+        return conv

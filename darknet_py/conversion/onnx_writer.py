@@ -1,0 +1,102 @@
+"""Writing an ONNX file, in any layout and precision, and checking it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from ..base.errors import DarknetError, checked_fraction, warn
+from ..base.extras import quietly_import, require
+from ..base.types import Floats
+from ..export import quantise, self_check, traced
+from ..export.program import expected_outputs, output_names
+from ..model.opencv_rules import cut_off
+from .agreement import agreement
+from .job import Check, ConvertOptions, Export
+from .layouts import LAYOUTS, OUTPUT, LaidOut
+from .onnx_nms import with_nms
+
+
+def to_onnx(export: Export) -> Check:
+    require("onnx", "ONNX")
+    _require_a_fitting_layout(export)
+    graph, options, path = export.network.graph, export.options, export.path
+    module: torch.nn.Module = export.program() if options.layout is None else _laid_out(export)
+    outputs = output_names(graph, options.raw) if options.layout is None else [OUTPUT]
+    traced.write_onnx(path, module, graph, outputs, export.axes, options.opset or traced.USUAL_OPSET, export.metadata)
+    runner = traced.onnx_runner(path)
+    if export.calibration is not None:
+        check = _quantise(export, runner, [np.ascontiguousarray(x.transpose(0, 3, 1, 2)) for x in export.calibration])
+    elif options.layout is None:
+        check = Check(export.difference(runner))
+    else:
+        inputs = self_check.trial_inputs(graph, options.dynamic_batch, options.dynamic_size)
+        check = Check(float(np.max([_difference_in_layout(export, runner, x) for x in inputs])))
+    if options.layout != "nms":
+        return check
+    onnx, x = quietly_import("onnx"), self_check.trial_input(graph, 1, graph.size)
+    model, difference = with_nms(onnx.load(path, "protobuf"), options.thresh, options.nms, runner(x)[0])
+    onnx.save(model, path, "protobuf")
+    traced.onnx_runner(path)(x)
+    return check._replace(difference=float(np.max([check.difference, difference])))
+
+
+def _require_a_fitting_layout(export: Export) -> None:
+    graph, options = export.network.graph, export.options
+    if options.layout != "nms" and (options.thresh, options.nms) != (ConvertOptions.thresh, ConvertOptions.nms):
+        raise DarknetError("--thresh and --nms are for --layout nms; the other layouts leave them to their reader")
+    if options.layout is None:
+        return
+    if options.layout not in LAYOUTS:
+        raise DarknetError(f"there is no layout {options.layout!r}; use {', '.join(LAYOUTS)}")
+    if options.raw or graph.recurrent or not graph.box_heads:
+        raise DarknetError("a layout is for the decoded boxes of a detector with no state, and does not go with --raw")
+    graph.require("decoding", "detection")
+    for name in ("thresh", "nms"):
+        checked_fraction(name, getattr(options, name))
+    if options.layout == "nms" and graph.nms_rule.exponent is not None:
+        warn(f"the cfg has nms_kind={graph.nms_rule.kind}, and ONNX's NMS is plain IoU, which may keep fewer boxes")
+    if options.layout == "opencv" and graph.box_heads[-1].spec.names[0] == "region":
+        warn("OpenCV 4 did NMS itself for [region], and this file does not, so the script must call NMSBoxes")
+
+
+def _laid_out(export: Export) -> LaidOut:
+    return LaidOut(export.network, export.dtype, LAYOUTS[str(export.options.layout)], export.options.dynamic_batch)
+
+
+def _decoded(export: Export, runner: self_check.Runner, x: Floats) -> Sequence[Floats]:
+    """The outputs as the default layout has them."""
+    if (layout := export.options.layout) is None:
+        return runner(x)
+    return LAYOUTS[layout].read(runner(x)[0], (x.shape[3], x.shape[2]), export.network.graph.classes)
+
+
+def _difference_in_layout(export: Export, runner: self_check.Runner, x: Floats, with_boxes: bool = True) -> float:
+    """A layout may leave scores out. So those that it has must be right, and so must each box's best."""
+    boxes, scores = _decoded(export, runner, x)
+    true_boxes, true_scores = (part.numpy() for part in expected_outputs(export.network, torch.from_numpy(x), False))
+    is_cut = LAYOUTS[str(export.options.layout)].is_opencvs
+    floor = max(map(cut_off, export.network.graph.box_heads)) if is_cut else 0
+    best, true_best = (each.max(-1).clip(min=floor) for each in (scores, true_scores))
+    misses = [np.where(scores != 0, scores - true_scores, 0), best - true_best]
+    if with_boxes:
+        misses.append((boxes - true_boxes) / np.abs(true_boxes).clip(min=1))
+    return float(np.max([np.abs(each).max() for each in misses]))
+
+
+def _quantise(export: Export, exact: self_check.Runner, inputs: list[Floats]) -> Check:
+    """int8 is accurate only on pictures like those that it was calibrated on, so it is checked on those.
+
+    The difference leaves boxes out, since they are accurate only where something is found.
+    """
+    graph, options = export.network.graph, export.options
+    export.path.write_bytes(quantise.with_onnxruntime(export.path.read_bytes(), inputs))
+    rough = traced.onnx_runner(export.path)
+    if options.layout is None:
+        difference = self_check.largest_difference(export.network, rough, inputs[0], options.raw, scores_only=True)
+    else:
+        difference = _difference_in_layout(export, rough, inputs[0], with_boxes=False)
+    if options.raw or not graph.heads:
+        return Check(difference)
+    pairs = ((_decoded(export, exact, x), _decoded(export, rough, x)) for x in inputs)
+    return Check(difference, remark=agreement(pairs, graph.nms_rule.exponent))

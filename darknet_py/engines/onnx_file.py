@@ -1,0 +1,58 @@
+"""Running an ONNX file that `convert` wrote. It decodes its own boxes, so it is no engine that a user picks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..base.errors import DarknetError
+from ..base.machine import allowed_threads
+from ..base.types import Floats, RecurrentState
+from ..model.onnx_file import OnnxFile
+from ..ops.candidates import Candidates
+from .builtin.onnxruntime import OnnxRuntime
+from .engine import Engine
+from .options import AUTO, InferenceOptions
+
+
+class OnnxFileEngine(Engine):
+    """Its outputs are a list with the file's own for each picture."""
+
+    def __init__(self, file: OnnxFile, options: InferenceOptions) -> None:
+        super().__init__(OnnxRuntime.name, file.graph)
+        if (
+            options.engine not in (AUTO, self.name)
+            or options.precision != "fp32"
+            or str(options.device or "cpu") != "cpu"
+        ):
+            raise DarknetError(f"{file.path} runs in {self.name} on the CPU, in the precision that it was written in")
+        self._path = file.path
+        try:
+            self._session = OnnxRuntime().open(bytes(file.content), "fp32", allowed_threads())
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise self._refusal(error) from error
+
+    def forward(self, x: Floats, state: RecurrentState | None = None) -> list[list[Floats]]:
+        try:
+            outputs = [self._session([np.ascontiguousarray(picture.transpose(2, 0, 1)[None])]) for picture in x]
+        except Exception as error:
+            raise self._refusal(error) from error
+        if outputs[0][-1].shape[-1] != self.graph.classes:
+            raise DarknetError(f"{self._path}: it is damaged, as its names are not those of its classes")
+        return outputs
+
+    def head_inputs(self, outputs: list[list[Floats]]) -> Sequence[Floats]:
+        raise DarknetError(f"{self._path} does not show what its heads receive; give the cfg and the weights")
+
+    def decode(self, outputs: list[list[Floats]]) -> Sequence[Floats]:
+        return super().decode(outputs) if self.graph.box_heads else [np.concatenate([each[0] for each in outputs])]
+
+    def candidates(self, outputs: list[list[Floats]], thresh: float) -> list[Candidates]:
+        """The file has no objectness, so a box's best score stands for it."""
+        found = []
+        for [boxes], [scores] in outputs:
+            is_kept = ~((best := scores.max(1)) <= thresh)
+            found.append(Candidates(boxes[is_kept], scores[is_kept], best[is_kept]))
+        return found
+
+    def _refusal(self, error: Exception) -> DarknetError:
+        return DarknetError(f"{self._path}: ONNX Runtime cannot run it: {' '.join(str(error).split())[:300]}")

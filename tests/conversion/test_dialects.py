@@ -1,0 +1,141 @@
+"""Each dialect against what its own project's code computed. tests/recordings/README.md says how."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import DETECTOR, RECORDINGS, shared, write
+
+import darknet_py as dn
+
+FOLDER = RECORDINGS / "dialects"
+PORTS = ["eriklindernoren", "ultralytics-yolov3", "scaled-yolov4", "scaled-yolov4.yolor"]
+
+
+def state_of(name):
+    arrays = np.load(FOLDER / f"{name}.npz")
+    return {key.removeprefix("state/"): torch.from_numpy(arrays[key]) for key in arrays if key != "output"}
+
+
+def translate(name, content, **saving):
+    torch.save(content, "best.pt", **saving)
+    dn.convert(FOLDER / f"{name}.cfg", "best.pt", out="new.weights", dialect=name.partition(".")[0])
+
+
+def recorded_input(side):
+    return torch.from_numpy(np.random.default_rng(0).random((1, 3, side, side), np.float32))
+
+
+@torch.no_grad()
+def assert_gives_the_recorded_boxes(name, side=64):
+    net = dn.load("new.cfg", "new.weights", device="cpu")
+    [boxes], [scores] = net.decode(net(recorded_input(side)), size=(side, side))
+    ours = np.hstack([boxes * side, scores])
+    rows = np.load(FOLDER / f"{name}.npz")["output"]
+    theirs = np.hstack([rows[:, :4], rows[:, 4:5] * rows[:, 5:]])
+    nearest = np.abs(theirs[:, None] - ours).max(2).argmin(1)  # each project has its own order
+    assert sorted(nearest) == list(range(len(ours)))
+    np.testing.assert_allclose(ours[nearest], theirs, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", PORTS)
+def test_a_translated_checkpoint_gives_its_ports_boxes(name):
+    translate(name, state_of(name))
+    assert_gives_the_recorded_boxes(name)
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_a_training_checkpoint_may_hold_numpy_and_come_from_several_gpus(is_zip):
+    name = "ultralytics-yolov3"
+    state = {f"module.{key}": tensor for key, tensor in state_of(name).items()}
+    content = {"epoch": 3, "best_fitness": np.array([0.5]), "best": np.float64(1), "model": state, "optimizer": None}
+    translate(name, content, _use_new_zipfile_serialization=is_zip)
+    assert_gives_the_recorded_boxes(name)
+
+
+def test_sowsons_head_gives_that_forks_boxes():
+    dn.convert(FOLDER / "sowson.cfg", FOLDER / "sowson.weights", out="new.weights", dialect="sowson")
+    assert_gives_the_recorded_boxes("sowson", side=32)
+
+
+def test_hjimces_depthwise_convolutions_give_that_forks_numbers(cli):
+    cli("convert", FOLDER / "hjimce.cfg", FOLDER / "hjimce.weights", "new.weights", "--dialect", "hjimce")
+    [output] = dn.load("new.cfg", "new.weights", device="cpu")(recorded_input(32))
+    np.testing.assert_allclose(output.detach(), np.load(FOLDER / "hjimce.npz")["output"], atol=1e-4)
+
+
+def test_a_scaled_yolov4_box_gets_its_true_size():
+    folder = shared("faults/scaled-yolov4-pytorch-decode")
+    dn.convert(folder / "m.cfg", folder / "m.weights", out="new.weights", dialect="scaled-yolov4")
+    found = dn.Detector("new.cfg", "new.weights", engine="torch")(folder / "p.png")
+    np.testing.assert_allclose(found.xyxy, [[184, 184, 432, 432]], atol=0.6)
+
+
+def test_our_own_export_comes_back_once_trained(model):
+    dn.convert(*model, out="exported.py")
+    module, x = runpy.run_path("exported.py")["load"]().train(), recorded_input(32)
+    module(x)[1].sum().backward()
+    torch.optim.SGD(module.parameters(), lr=0.01).step()
+    torch.save(module.state_dict(), "trained.pt")
+    dn.convert(model[0], "trained.pt", out="new.weights", dialect="darknet-py")
+    old, new = dn.load(*model, device="cpu"), dn.load("new.cfg", "new.weights", device="cpu")
+    torch.testing.assert_close(new.decode(new(x)), module.eval()(x))
+    assert not torch.allclose(new(x)[0], old(x)[0], atol=0.01)
+
+
+class Payload:
+    def __reduce__(self):
+        return Path.touch, (Path("ran"),)
+
+
+def without(key):
+    return {other: tensor for other, tensor in state_of("eriklindernoren").items() if other != key}
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: {"model": Payload()}, "could run any code"),
+        (lambda: {"model": torch.nn.Conv2d(1, 1, 1)}, r"holds torch.nn.modules.conv.Conv2d"),
+        (lambda: {"model": np.array([Payload()])}, "could run any code"),
+        (lambda: [1, 2], "no state dict"),
+        (lambda: without("module_list.0.conv_0.weight"), "has no module_list.0.conv_0.weight"),
+        (lambda: without("") | {"module_list.99.conv_99.weight": torch.ones(1)}, "no place for its module_list.99"),
+        (lambda: without("") | {"module_list.0.conv_0.weight": torch.ones(1)}, r"has the shape \(1,\)"),
+        (lambda: state_of("scaled-yolov4"), "those of --dialect ultralytics-yolov3 or scaled-yolov4"),
+    ],
+)
+def test_a_checkpoint_that_does_not_fit_is_refused(make, message):
+    with pytest.raises(dn.DarknetError, match=message):
+        translate("eriklindernoren", make())
+    assert [path.name for path in Path().iterdir()] == ["best.pt"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("size=3", "size=3,5", r"m.cfg:6: .*not one whole number"),
+        ("[yolo]", "[shortcut]\nfrom=-1\nweights_type=per_feature\n[yolo]", "need not add up to 1"),
+        ("[yolo]", "[deformableconvolutional]\n[yolo]", "no such section"),
+    ],
+)
+def test_what_c_cannot_compute_is_refused(model, old, new, message):
+    with pytest.raises(dn.DarknetError, match=message):
+        dn.convert(
+            write(Path("m.cfg"), DETECTOR.replace(old, new)), model[1], out="new.weights", dialect="scaled-yolov4"
+        )
+
+
+@pytest.mark.parametrize("name", ["hjimce", "sowson"])
+def test_a_forks_section_names_its_dialect(name):
+    with pytest.raises(dn.DarknetError, match=f"--dialect {name}"):
+        dn.load(FOLDER / f"{name}.cfg", FOLDER / f"{name}.weights")
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_a_checkpoint_given_as_weights_names_the_option(model, is_zip):
+    torch.save(state_of("eriklindernoren"), "best.pt", _use_new_zipfile_serialization=is_zip)
+    with pytest.raises(dn.DarknetError, match="--dialect"):
+        dn.load(model[0], "best.pt")

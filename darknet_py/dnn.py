@@ -16,9 +16,15 @@ from .compat.opencv_errors import raising_both_kinds as _raising_both_kinds
 from .compat.opencv_net import Net
 from .model.model import open_trained_model as _open_trained_model
 
-__all__ = ["DetectionModel", "Net", "readNet", "readNetFromDarknet"]
+__all__ = ["ClassificationModel", "DetectionModel", "Net", "install", "readNet", "readNetFromDarknet"]
 
-_opencv = import_module("cv2").dnn  # bound now, as a script may go on to write `cv2.dnn = dnn`
+DNN_BACKEND_HALIDE = 1  # the one constant that OpenCV 5 dropped
+
+_cv2: Any = import_module("cv2")
+_opencv = _cv2.dnn  # bound now, as `install` or a script may replace it
+_replaced: dict[str, Any] = {
+    name: getattr(_opencv, name) for name in ("readNet", "DetectionModel", "ClassificationModel")
+}
 _DARKNET_SUFFIXES = (".cfg", ".weights")
 
 
@@ -47,16 +53,33 @@ def readNet(*arguments: Any, **options: Any) -> Any:
     files = [given.get("config"), given.get("model")]
     has_darknet_file = any(str(file).lower().endswith(_DARKNET_SUFFIXES) for file in files)
     if str(given.get("framework")).lower() != "darknet" and not has_darknet_file:
-        return __getattr__("readNet")(*arguments, **options)
+        return _replaced["readNet"](*arguments, **options)
     is_swapped = str(files[0]).lower().endswith(".weights") or str(files[1]).lower().endswith(".cfg")
     return readNetFromDarknet(*(files[::-1] if is_swapped else files))
 
 
 def DetectionModel(*arguments: Any, **options: Any) -> Any:
     """Make a detection model from a network or from its files. One that is not Darknet's gets OpenCV's own model."""
-    first = (*arguments, *options.values())[0]
+    return _model_of(_models.DetectionModel, arguments, options)
+
+
+def ClassificationModel(*arguments: Any, **options: Any) -> Any:
+    """The same, for a classifier."""
+    return _model_of(_models.ClassificationModel, arguments, options)
+
+
+def install() -> None:
+    """Put this module's readers and models into OpenCV's own, so that every spelling of them leads here."""
+    for name in (*_replaced, "readNetFromDarknet", "DNN_BACKEND_HALIDE"):
+        setattr(_opencv, name, globals()[name])
+    _cv2.dnn_DetectionModel, _cv2.dnn_ClassificationModel = DetectionModel, ClassificationModel
+
+
+def _model_of(kind: type[_models.Model], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    first = (*arguments, *options.values(), None)[0]
     net = readNet(*arguments, **options) if isinstance(first, str | os.PathLike) else first
-    return _models.DetectionModel(net) if isinstance(net, Net) else __getattr__("DetectionModel")(net)
+    with _raising_both_kinds():
+        return kind(net) if isinstance(net, Net) else _replaced[kind.__name__](net)
 
 
 def __getattr__(name: str) -> Any:

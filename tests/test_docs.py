@@ -46,3 +46,9 @@ def test_the_figures_can_be_drawn(tmp_path):
     draw_figures.main([str(tmp_path / "figures")])
     drawn, kept = ({path.name for path in (root / "figures").glob("*.png")} for root in (tmp_path, ROOT / "docs"))
     assert drawn == kept
+
+
+def test_the_install_line_that_spares_opencv_has_every_other_requirement():
+    required = (ROOT / "setup.cfg").read_text().partition("install_requires =")[2].partition("\n\n")[0]
+    names = [name for name in re.findall(r"([\w-]+)>=", required) if name not in ("torch", "opencv-python")]
+    assert f"pip install {' '.join(names)}\n" in (ROOT / "README.md").read_text()

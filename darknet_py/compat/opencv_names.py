@@ -1,6 +1,7 @@
 """The layers that OpenCV 4 makes of a cfg, by name. Scripts find the outputs by their places in this list."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from ..model.graph import Graph
 from ..sections.spec import Node, Spec
@@ -12,6 +13,26 @@ _RENAMED = {
     "dropout": "identity",
     "cost": "identity",
 }
+_TYPES = {
+    "": "", "conv": "Convolution", "bn": "BatchNorm", "leaky": "ReLU", "relu": "ReLU", "logistic": "Sigmoid",
+    "pool": "Pooling", "avgpool": "Pooling", "shortcut": "Eltwise", "upsample": "Resize", "yolo": "Region",
+    "detection": "Region", "fullyConnected": "InnerProduct",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Layer:
+    """What scripts ask of a layer: the last one's type, to learn what its rows are, and the network's inputs."""
+
+    name: str
+
+    @property
+    def type(self) -> str:
+        kind = self.name.rpartition("_")[0]
+        return _TYPES.get(kind, kind.capitalize())
+
+    def outputNameToIndex(self, outputName: str) -> int:
+        return -1 if self.name == "_input" and outputName != "data" else 0
 
 
 def layer_names(graph: Graph) -> list[str]:

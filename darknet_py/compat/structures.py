@@ -81,6 +81,15 @@ def scores_of(detection: DETECTION, classes: int) -> Floats:
     return np.ctypeslib.as_array(detection.prob, (min(classes, detection.classes),))
 
 
+def scored(detections: Any, names: Sequence[Any], count: int) -> list[Any]:
+    """The name, score and box for every score that is not 0."""
+    return [
+        (names[label], detections[index].prob[label], box_of(detections[index]))
+        for index in range(count)
+        for label in np.flatnonzero(scores_of(detections[index], len(names))).tolist()
+    ]
+
+
 def reorder(detections: Any, order: Sequence[int]) -> None:
     """Put a C array of DETECTIONs into this order, in place.
 

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 import pytest
-from support import DEMO, DETECTOR, RECORDINGS, noise, tolerates_warnings, weights_bytes, write
+from support import DEMO, DETECTOR, RECORDINGS, noise, python, shared, tolerates_warnings, trained, weights_bytes, write
 
 from darknet_py import DarknetError, DarknetWarning, dnn
 
@@ -111,3 +111,52 @@ def test_a_files_error_is_also_opencvs(read, fault, model):
         read(str(cfg), str(weights))
     assert isinstance(raised.value, DarknetError)
     assert raised.value.err == str(raised.value)
+
+
+def test_install_reaches_every_spelling():
+    script = """
+import sys, cv2
+from cv2 import dnn as imported_before
+from darknet_py import dnn
+dnn.install(), dnn.install()
+from cv2.dnn import readNetFromDarknet, DNN_BACKEND_HALIDE
+files = sys.argv[1:]
+for net in readNetFromDarknet(*files), imported_before.readNet(*files), cv2.dnn.readNet(*files):
+    for make in cv2.dnn_DetectionModel, cv2.dnn.DetectionModel:
+        assert make(net).setInputSize(96, 64).setInputScale(1 / 255).predict(cv2.UMat(64, 96, cv2.CV_8UC3, 0))
+assert cv2.dnn_ClassificationModel is dnn.ClassificationModel
+try:
+    cv2.dnn_DetectionModel("missing.onnx")
+except cv2.error as error:
+    print(type(error).__module__)
+"""
+    done = python(script, *DEMO[:2])
+    assert done.stdout == "cv2\n", done.stderr
+
+
+def test_a_umat_frame_gives_the_same_boxes():
+    model = dnn.DetectionModel(*map(str, DEMO[:2]))
+    model.setInputParams(size=(96, 64), scale=1 / 255, swapRB=True)
+    found = np.column_stack(model.detect(cv2.UMat(PICTURE), 0.25, 0.4))
+    np.testing.assert_allclose(found, OPENCV["demo/detect0.4"], atol=1e-3)
+
+
+def test_get_layer_answers_what_opencvs_sample_asks():
+    net = dnn.readNetFromDarknet(*MODELS["region"])
+    assert net.getLayer(net.getLayerId(net.getLayerNames()[-1])).type == "Region"
+    assert net.getLayer("conv_0").type == "Convolution"
+    assert net.getLayer(net.getUnconnectedOutLayers()[0]).name == "detection_out"
+    assert net.getLayer(0).outputNameToIndex("im_info") == -1
+    with pytest.raises(cv2.error, match="no layer 999"):
+        net.getLayer(999)
+
+
+@tolerates_warnings
+def test_classification_model_is_opencvs():
+    """The figures are OpenCV 4.14's."""
+    model, dog = dnn.ClassificationModel(*map(str, trained("tiny-darknet"))), cv2.imread(shared("images/dog.jpg"))
+    model.setInputParams(1 / 255, (224, 224), swapRB=True)
+    assert model.classify(dog) == pytest.approx((155, 0.123157), abs=2e-4)
+    assert model.setEnableSoftmaxPostProcessing(True).classify(dog) == pytest.approx((155, 0.0011299), abs=1e-6)
+    with pytest.raises(cv2.error, match="not a classifier"):
+        dnn.ClassificationModel(*map(str, DEMO[:2]))

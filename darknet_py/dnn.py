@@ -11,19 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from . import media as _media  # noqa: F401  (it explains a missing libGL)
+from .base.errors import DarknetError as _DarknetError
 from .compat import opencv_model as _models
 from .compat.opencv_errors import raising_both_kinds as _raising_both_kinds
 from .compat.opencv_net import Net
 from .model.model import open_trained_model as _open_trained_model
 
-__all__ = ["ClassificationModel", "DetectionModel", "Net", "install", "readNet", "readNetFromDarknet"]
+__all__ = ["ClassificationModel", "DetectionModel", "Model", "Net", "install", "readNet", "readNetFromDarknet"]
 
 DNN_BACKEND_HALIDE = 1  # the one constant that OpenCV 5 dropped
 
 _cv2: Any = import_module("cv2")
 _opencv = _cv2.dnn  # bound now, as `install` or a script may replace it
 _replaced: dict[str, Any] = {
-    name: getattr(_opencv, name) for name in ("readNet", "DetectionModel", "ClassificationModel")
+    name: getattr(_opencv, name) for name in ("readNet", "Model", "DetectionModel", "ClassificationModel")
 }
 _DARKNET_SUFFIXES = (".cfg", ".weights")
 
@@ -58,28 +59,42 @@ def readNet(*arguments: Any, **options: Any) -> Any:
     return readNetFromDarknet(*(files[::-1] if is_swapped else files))
 
 
-def DetectionModel(*arguments: Any, **options: Any) -> Any:
-    """Make a detection model from a network or from its files. One that is not Darknet's gets OpenCV's own model."""
-    return _model_of(_models.DetectionModel, arguments, options)
+class Model(_models.Model):
+    """A model of a network, or of its files. For one that is not Darknet's, OpenCV's own model is given instead."""
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Any:
+        self = super().__new__(cls)
+        if cls in (Model, DetectionModel, ClassificationModel):  # a script's subclass has arguments of its own
+            self._net = net = _net_of(arguments, options)
+            return self if isinstance(net, Net) else _replaced[cls.__name__](net)
+        return self
+
+    @_raising_both_kinds()
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        if not isinstance(net := vars(self).get("_net") or _net_of(arguments, options), Net):
+            raise _DarknetError("a subclass of these models takes only Darknet's networks")
+        super().__init__(net)
 
 
-def ClassificationModel(*arguments: Any, **options: Any) -> Any:
-    """The same, for a classifier."""
-    return _model_of(_models.ClassificationModel, arguments, options)
+class DetectionModel(Model, _models.DetectionModel):
+    """The same, with `detect`."""
+
+
+class ClassificationModel(Model, _models.ClassificationModel):
+    """The same, with `classify`."""
 
 
 def install() -> None:
     """Put this module's readers and models into OpenCV's own, so that every spelling of them leads here."""
     for name in (*_replaced, "readNetFromDarknet", "DNN_BACKEND_HALIDE"):
         setattr(_opencv, name, globals()[name])
-    _cv2.dnn_DetectionModel, _cv2.dnn_ClassificationModel = DetectionModel, ClassificationModel
+    for model in Model, DetectionModel, ClassificationModel:
+        setattr(_cv2, f"dnn_{model.__name__}", model)
 
 
-def _model_of(kind: type[_models.Model], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def _net_of(arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     first = (*arguments, *options.values(), None)[0]
-    net = readNet(*arguments, **options) if isinstance(first, str | os.PathLike) else first
-    with _raising_both_kinds():
-        return kind(net) if isinstance(net, Net) else _replaced[kind.__name__](net)
+    return readNet(*arguments, **options) if isinstance(first, str | os.PathLike) else first
 
 
 def __getattr__(name: str) -> Any:

@@ -12,7 +12,6 @@ import torch
 
 import darknet_py as dn
 from darknet_py.cli.c_style import flags as c_flags
-from darknet_py.compat.opencv_model import ClassificationModel
 from darknet_py.compat.opencv_names import Layer
 
 ROOT = Path(dn.__file__).parent.parent
@@ -36,7 +35,7 @@ def python_names():
         yield from described(name, getattr(dn, name))
     # No `__all__` names these, but public functions hand them out.
     yield from described("dnn.DetectionModel()", type(dn.dnn.DetectionModel(*map(str, demo))), is_made_by_users=False)
-    yield from described("dnn.ClassificationModel()", ClassificationModel, is_made_by_users=False)
+    yield from described("dnn.ClassificationModel()", dn.dnn.ClassificationModel, is_made_by_users=False)
     yield from described("dnn.Net.getLayer()", Layer, is_made_by_users=False)
     own = set(dir(dn.load(*demo, device="cpu"))) - set(dir(torch.nn.Module()))
     yield from {f"Network.{name}" for name in own if not name.startswith("_")} - INTERNAL

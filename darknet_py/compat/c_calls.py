@@ -75,6 +75,11 @@ def copy_image_from_bytes(image: IMAGE, data: bytes | c_char_p) -> None:
 
 def load_image(path: CPath, w: int = 0, h: int = 0) -> IMAGE:
     """Read a picture, and stretch it to `w` by `h` if both are given."""
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise DarknetError(
+            f"expected a path, not {type(path).__name__}; for pixels, see array_to_image and detect_image in "
+            "darknet_py.darknet, or darknet_py.Detector"
+        )
     rgb = pictures.as_rgb(pictures.as_frame(os.fsdecode(path), 3).pixels)
     planes = np.divide(pictures.planes(rgb), 255, dtype=np.float32)
     return structures.image_of(refitted(planes, (w, h), "stretch") if w and h else planes)

@@ -68,13 +68,15 @@ class Net:
             self._blob = ((self._blob - means) * scalefactor).astype(np.float32)
 
     @raising_both_kinds()
-    def forward(self, outBlobNames: str | Sequence[str] | None = None) -> Any:
+    def forward(self, outBlobNames: str | Sequence[str] | None = None, *, outputName: str | None = None) -> Any:
         """Run the network, and give the named output, or the last one, or a tuple of outputs for a list of names.
 
         A head's output is (K, 5 + classes), or (N, K, 5 + classes) for several pictures. A row is the centre x, centre
         y, width and height relative to the input, the objectness and the class scores. A classifier's is (N, classes,
         1, 1).
         """
+        if outputName:
+            return self.forward(outputName)
         wanted = (
             [outBlobNames or self._output_names[-1]] if isinstance(outBlobNames, str | None) else list(outBlobNames)
         )

@@ -78,6 +78,8 @@ def convert(
         raise DarknetError(
             "int8 is for .onnx files, and goes with --calibrate, a folder of pictures like those that it will see"
         )
+    if dialect is not None and layers is not None:
+        raise DarknetError("a translation may add layers, so translate first, and use --layers on the new files")
     inputs = [model, weights, names]
     require_not_input(path, inputs, "name")
     opened = resolve_model(model, weights, size) if dialect is None else translated(dialect, model, weights, size)

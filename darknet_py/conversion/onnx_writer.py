@@ -23,7 +23,8 @@ def to_onnx(export: Export) -> Check:
     graph, options, path = export.network.graph, export.options, export.path
     module: torch.nn.Module = export.program() if options.layout is None else _laid_out(export)
     outputs = output_names(graph, options.raw) if options.layout is None else [OUTPUT]
-    traced.write_onnx(path, module, graph, outputs, export.axes, options.opset or traced.USUAL_OPSET, export.metadata)
+    opset = traced.USUAL_OPSET if options.opset is None else options.opset
+    traced.write_onnx(path, module, graph, outputs, export.axes, opset, export.metadata)
     runner = traced.onnx_runner(path)
     if export.calibration is not None:
         check = _quantise(export, runner, [np.ascontiguousarray(x.transpose(0, 3, 1, 2)) for x in export.calibration])
@@ -56,6 +57,8 @@ def _require_a_fitting_layout(export: Export) -> None:
         checked_fraction(name, getattr(options, name))
     if options.layout == "nms" and graph.nms_rule.exponent is not None:
         warn(f"the cfg has nms_kind={graph.nms_rule.kind}, and ONNX's NMS is plain IoU, which may keep fewer boxes")
+    if options.layout == "opencv" and options.dynamic_size:
+        warn("OpenCV 4 cannot read a dynamic size, though 5.1 can; for 4, give --size the size of the script's blob")
     if options.layout == "opencv" and graph.box_heads[-1].spec.names[0] == "region":
         warn("OpenCV 4 did NMS itself for [region], and this file does not, so the script must call NMSBoxes")
 

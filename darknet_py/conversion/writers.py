@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from ..base.errors import DarknetError
+from ..base.errors import DarknetError, muting
 from ..export import standalone, traced
 from ..export.program import expected_outputs
 from ..formats.weights import Header
@@ -69,9 +69,9 @@ def _to_weights(export: Export) -> float:
     network.save_weights(export.path)
     if export.has_cfg:
         return _reloaded_difference(export, build(Model(graph, WeightsFile(export.path))))
-    return _reloaded_difference(
-        export, load(graph.write_cfg(export.path.with_suffix(".cfg")), export.path, device="cpu")
-    )
+    with muting(True):  # the cfg's warnings have been given
+        reloaded = load(graph.write_cfg(export.path.with_suffix(".cfg")), export.path, device="cpu")
+    return _reloaded_difference(export, reloaded)
 
 
 def _to_c_library(export: Export) -> Check:

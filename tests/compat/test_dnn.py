@@ -25,6 +25,7 @@ def test_rows_and_names_are_opencvs(name):
     outputs = net.forward([net.getLayerNames()[index - 1] for index in net.getUnconnectedOutLayers()])
     np.testing.assert_allclose(np.vstack(outputs), OPENCV[f"{name}/rows"], atol=1e-3)
     np.testing.assert_array_equal(net.forward(), outputs[-1])
+    np.testing.assert_array_equal(net.forward(outputName=net.getUnconnectedOutLayersNames()[0]), outputs[0])
     assert net.getPerfProfile()[0] > 0
 
 
@@ -160,3 +161,14 @@ def test_classification_model_is_opencvs():
     assert model.setEnableSoftmaxPostProcessing(True).classify(dog) == pytest.approx((155, 0.0011299), abs=1e-6)
     with pytest.raises(cv2.error, match="not a classifier"):
         dnn.ClassificationModel(*map(str, DEMO[:2]))
+
+
+def test_a_script_may_subclass_a_model():
+    class Shapes(dnn.DetectionModel):
+        def __init__(self, width):
+            super().__init__(*map(str, DEMO[:2]))
+            self.setInputParams(size=(width, 64), scale=1 / 255, swapRB=True)
+
+    assert isinstance(dnn.DetectionModel(*DEMO[:2]), dnn.Model)
+    found = np.column_stack(Shapes(96).detect(PICTURE, 0.25, 0.4))
+    np.testing.assert_allclose(found, OPENCV["demo/detect0.4"], atol=1e-3)

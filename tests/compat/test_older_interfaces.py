@@ -75,6 +75,8 @@ def test_mistakes_are_named():
         darknet.performDetect()
     with pytest.raises(ValueError, match="array_to_image"):
         darknet.performDetect(np.zeros((4, 4, 3)), 0.25, *DEMO[:2], numbered(3))
+    with pytest.raises(DarknetError, match="array_to_image"):
+        pjreddie.detect(darknet.netMain, darknet.metaMain, np.zeros((4, 4, 3)))
     with pytest.raises(DarknetError, match="is a detector"):
         darknet.classify(darknet.netMain, darknet.metaMain, darknet.make_image(8, 8, 3))
     with pytest.raises(DarknetError, match="only 2 names"):

@@ -55,6 +55,13 @@ def test_a_training_checkpoint_may_hold_numpy_and_come_from_several_gpus(is_zip)
     assert_gives_the_recorded_boxes(name)
 
 
+def test_ultralytics_of_2019_has_cs_epsilon():
+    torch.save(state := state_of("ultralytics-yolov3"), "best.pt")
+    dn.convert(FOLDER / "ultralytics-yolov3.cfg", "best.pt", out="new.weights", dialect="ultralytics-yolov3-2019")
+    variance = dn.load("new.cfg", "new.weights", device="cpu").layers[0].variance
+    assert torch.equal(variance, state["module_list.0.BatchNorm2d.running_var"])
+
+
 def test_sowsons_head_gives_that_forks_boxes():
     dn.convert(FOLDER / "sowson.cfg", FOLDER / "sowson.weights", out="new.weights", dialect="sowson")
     assert_gives_the_recorded_boxes("sowson", side=32)
@@ -104,7 +111,7 @@ def without(key):
         (lambda: without("module_list.0.conv_0.weight"), "has no module_list.0.conv_0.weight"),
         (lambda: without("") | {"module_list.99.conv_99.weight": torch.ones(1)}, "no place for its module_list.99"),
         (lambda: without("") | {"module_list.0.conv_0.weight": torch.ones(1)}, r"has the shape \(1,\)"),
-        (lambda: state_of("scaled-yolov4"), "those of --dialect ultralytics-yolov3 or scaled-yolov4"),
+        (lambda: state_of("scaled-yolov4"), "those of --dialect ultralytics-yolov3, "),
     ],
 )
 def test_a_checkpoint_that_does_not_fit_is_refused(make, message):
@@ -118,6 +125,8 @@ def test_a_checkpoint_that_does_not_fit_is_refused(make, message):
     [
         ("size=3", "size=3,5", r"m.cfg:6: .*not one whole number"),
         ("[yolo]", "[shortcut]\nfrom=-1\nweights_type=per_feature\n[yolo]", "need not add up to 1"),
+        ("[yolo]", "[route]\nlayers=-1\ngroups=2\n[yolo]", "no groups in a route"),
+        ("[net]", "# Translated by darknet-py\n[net]", "translated already"),
         ("[yolo]", "[deformableconvolutional]\n[yolo]", "no such section"),
     ],
 )

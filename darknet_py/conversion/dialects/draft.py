@@ -9,6 +9,7 @@ from ...formats.cfg import CfgSource, read_sections
 from ...formats.files import Text
 from ...model.graph import Graph, open_graph
 
+_TRANSLATED = "# Translated by darknet-py"
 _REFERENCES = ("layers", "from")
 
 
@@ -53,6 +54,8 @@ class Draft:
     @classmethod
     def read(cls, path: Path) -> Self:
         sections = read_sections(source := CfgSource.read(path), report := Report())
+        if source.text.lines[0].startswith(_TRANSLATED):
+            raise DarknetError(f"{path} has been translated already, so leave out --dialect")
         report.raise_if_stopping("loading")
         net, *layers = (
             DraftLayer(
@@ -72,7 +75,7 @@ class Draft:
 
     def graph(self, dialect: str, *, is_final: bool) -> Graph:
         """Only the final one gives warnings. They name lines of the new cfg."""
-        lines = [f"# Translated by darknet-py from the dialect {dialect}."]
+        lines = [f"{_TRANSLATED} from the dialect {dialect}."]
         for layer in (self.net, *self.layers):
             lines += ["", f"[{_SPELLINGS.get(layer.name, layer.name)}]"]
             lines += [f"{_SPELLINGS.get(key, key)}={value}" for key, value in layer.keys.items()]

@@ -124,7 +124,7 @@ class Port(Dialect):
         """Ultralytics' earlier releases had eriklindernoren's keys, and its epsilon too."""
         hints = {
             r"module_list\.0\.conv_0\.": "eriklindernoren",
-            r"module_list\.0\.Conv2d\.": "ultralytics-yolov3 or scaled-yolov4",
+            r"module_list\.0\.Conv2d\.": "ultralytics-yolov3, ultralytics-yolov3-2019 or scaled-yolov4",
             r"conv0\.": "darknet-py",
         }
         fitting = (names for start, names in hints.items() if any(re.match(start, key) for key in self.unread))
@@ -170,14 +170,17 @@ class UltralyticsYolov3(Port):
     modules = "Conv2d", "BatchNorm2d"
     epsilon = 1e-4
     activations: ClassVar = {name: name for name in ("leaky", "mish", "swish")}
-    sections: ClassVar = {*Port.sections, "batchnorm2d", "dropout"}
+    sections: ClassVar = {*Port.sections, "batchnorm2d", "dropout", "route2", "route3", "route_lhalf"}
 
     def translate_layer(self, index: int, layer: DraftLayer) -> None:
         super().translate_layer(index, layer)
         if layer.name == "batchnorm2d":
             layer.name = "batchnorm"
-        elif layer.name == "route":
-            layer.drop("groups", "group_id")
+        elif layer.name == "route" and layer.number("groups", 1) > 1:
+            raise layer.refusal("this dialect has no groups in a route, so the model was trained in some other")
+        elif layer.name in ("route2", "route3", "route_lhalf"):  # WongKinYiu's copies added these
+            layer.keys |= {"groups": "2", "group_id": "0"} if layer.name == "route_lhalf" else {}
+            layer.name = "route"
         elif layer.name == "shortcut" and "weights_type" in layer.keys:
             raise layer.refusal("its weights go through a logistic and need not add up to 1, which C's must")
         elif layer.name == "yolo":
@@ -185,6 +188,13 @@ class UltralyticsYolov3(Port):
 
     def translate_head(self, index: int, layer: DraftLayer) -> None:
         layer.drop("new_coords", "from")
+
+
+class Ultralytics2019(UltralyticsYolov3):
+    """The same from August 2019 to March 2020, when it had those keys and still torch's epsilon."""
+
+    name = "ultralytics-yolov3-2019"
+    epsilon = BATCH_NORM_EPSILON
 
 
 class ScaledYolov4(UltralyticsYolov3):
@@ -195,7 +205,7 @@ class ScaledYolov4(UltralyticsYolov3):
     _IMPLICIT: ClassVar = {"shift_channels": "implicit_add", "control_channels": "implicit_mul"}
     sections: ClassVar = {
         *UltralyticsYolov3.sections, *_IMPLICIT, *_IMPLICIT.values(),
-        "avgpool", "local_avgpool", "sam", "scale_channels", "silence", "route2", "route3", "route_lhalf", "reorg",
+        "avgpool", "local_avgpool", "sam", "scale_channels", "silence", "reorg",
     }  # fmt: skip
 
     def __init__(self, draft: Draft) -> None:
@@ -209,15 +219,16 @@ class ScaledYolov4(UltralyticsYolov3):
             [self._implicit[index], *_] = *layer.references(index, "from"), -1
         if layer.name in ("silence", *self._IMPLICIT, *self._IMPLICIT.values()):
             layer.pass_through()
-        elif layer.name in ("route2", "route3", "route_lhalf"):
-            layer.keys |= {"groups": "2", "group_id": "0"} if layer.name == "route_lhalf" else {}
-            layer.name = "route"
         elif layer.name == "reorg":
             layer.name, layer.keys = "reorg3d", {"stride": "2"}
         elif layer.name in ("sam", "scale_channels"):
             layer.drop("activation", "scale_wh")
         elif layer.name == "local_avgpool" and (layer.number("size", 1), layer.number("stride", 1)) != (2, 2):
             raise layer.refusal("this dialect counts the padding in the mean, and C does not")
+
+    def translate_cfg(self) -> None:
+        super().translate_cfg()
+        _log.info("this is for code whose YOLOLayer has `io = p.sigmoid()`; for older code, use ultralytics-yolov3")
 
     def translate_head(self, index: int, layer: DraftLayer) -> None:
         """It squashes every value, and then decodes as C does with new_coords=1 and scale_x_y=2."""

@@ -93,7 +93,9 @@ class TrainingLoop:
             age = (self._network.seen // self._net.batch_size - self.counters.started_at) * self._net.subdivisions
             try:
                 with explaining_lack_of_memory("a copy of the network", TO_SAVE_MEMORY):
-                    self._refreshed = refreshed(self._network, self.mini_batches, len(self.task.train), age)
+                    self._refreshed = refreshed(
+                        self._network, self.mini_batches, len(self.task.train), age, self.updater.layout
+                    )
             except DarknetError as error:
                 warn(f"batch norm's statistics are not refreshed, so the model may score badly: {error}")
                 self._refreshed = self._network

@@ -8,7 +8,7 @@ they are now can take a model from useless to good.
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor
@@ -41,7 +41,9 @@ def set_statistics(network: Network, values: Mapping[str, Tensor]) -> None:
 
 
 @torch.no_grad()
-def refreshed(network: Network, mini_batches: MiniBatches, pictures: int, age: int) -> Network:
+def refreshed(
+    network: Network, mini_batches: MiniBatches, pictures: int, age: int, layout: torch.memory_format
+) -> Network:
     """A copy whose statistics are the plain mean over some mini-batches, or the network itself if it needs none.
 
     `pictures` is the size of the training set, and `age` the mini-batches that the run has trained on. Frozen layers
@@ -52,13 +54,21 @@ def refreshed(network: Network, mini_batches: MiniBatches, pictures: int, age: i
     if not (learns and 0 < age < YOUNG_UNDER):
         return network
     fresh = copy.deepcopy(network).train()
-    fresh.mini_batch_index = 0
     device = next(fresh.buffers()).device
-    for number in range(min(math.ceil(min(pictures, _PICTURES) / graph.net.mini_batch), age)):
-        for layer in fresh.layers:
-            layer.momentum = 1 / (number + 1)
-        torch.manual_seed(number)  # for dropout. Each of the run's own mini-batches seeds it again
-        fresh(mini_batches.at_the_cfgs_size(number).input(device))
-    for layer in fresh.layers:
-        del layer.momentum
+    numbers = range(min(math.ceil(min(pictures, _PICTURES) / graph.net.mini_batch), age))
+    inputs = (mini_batches.at_the_cfgs_size(number).input(device) for number in numbers)
+    measure_statistics(fresh, (x.contiguous(memory_format=layout) for x in inputs))
     return fresh
+
+
+@torch.no_grad()
+def measure_statistics(network: Network, inputs: Iterable[Tensor]) -> None:
+    """Give each layer that is in training mode the plain mean of its statistics over these inputs."""
+    network.mini_batch_index = 0
+    for number, x in enumerate(inputs):
+        for layer in network.layers:
+            layer.momentum = 1 / (number + 1)
+        torch.manual_seed(number)  # for dropout. Each of a run's own mini-batches seeds it again
+        network(x)
+    for layer in network.layers:
+        del layer.momentum

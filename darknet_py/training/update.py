@@ -38,8 +38,8 @@ class Updater:
     """
 
     def __init__(self, network: Network, group: ProcessGroup, seed: int, precision: str) -> None:
-        self._layout = layout_for(group.device, precision)
-        network.to(group.device, memory_format=self._layout).train()  # type: ignore[call-overload]
+        self.layout = layout_for(group.device, precision)
+        network.to(group.device, memory_format=self.layout).train()  # type: ignore[call-overload]
         self.network, self.optimizer = network, Optimizer(network)
         self._group, self._seed = group, seed
         self._precision, self._dtype = precision, DTYPES[precision]
@@ -147,7 +147,7 @@ class Updater:
         network, device = self.network, self._group.device
         network.seen = (mini_batch.number + 1) * self._net.mini_batch
         torch.manual_seed(random_for(self._seed, RandomStream.LAYERS, mini_batch.number).integers(2**63))
-        x = mini_batch.input(device).contiguous(memory_format=self._layout)
+        x = mini_batch.input(device).contiguous(memory_format=self.layout)
         if rate := self._attack_rate(mini_batch.number):
             x = attacked(network, x, rate)
         network.mini_batch_index = mini_batch.number % self._per_process

@@ -73,7 +73,8 @@ def test_cudnn_tunes_where_the_size_is_fixed(job, is_deterministic, expected, gp
     if job == "detect":
         list(dn.Detector(*model).stream([noise()] * 3))  # a batch size that the proof has not captured
     else:
-        dn.train(data, recipe(head="random=1" * ("random" in job)), max_batches=1, workers=0)
+        cfg = recipe(head="random=1" * ("random" in job))
+        dn.train(data, cfg, max_batches=1, workers=0, on_update=lambda _: setattr(gpu, "kernel", lambda *call: call[2]))
     assert seen[-1] == expected
     assert not torch.backends.cudnn.benchmark
 

@@ -26,7 +26,9 @@ def test_threads_with_one_detector_or_one_each(detectors, device):
 
 
 def test_the_score_of_a_run_is_that_of_its_weights_on_a_cpu(data, device):
-    run = dn.train(data, *DEMO[:2], clear=True, map=True, seed=0, max_batches=2, batch=4, device=device)
+    run = dn.train(
+        data, *DEMO[:2], clear=True, map=True, seed=0, max_batches=2, batch=4, set="burn_in=0", device=device
+    )
     assert run.best_score > 0.2
     assert run.best_score == pytest.approx(dn.evaluate(data, DEMO[0], run.best, device="cpu").map, abs=1e-3)
 

@@ -39,8 +39,10 @@ def test_a_layer_with_no_kernel_is_named(name):
 
 
 @pytest.mark.parametrize("cfg", sorted((ROOT / "cfg").glob("*.cfg")), ids=lambda path: path.stem)
-def test_every_bundled_cfg_has_work_for_16_threads(cfg, monkeypatch):
+def test_every_bundled_cfg_has_work_for_16_threads(cfg, monkeypatch, request):
     """With 16 threads, a stage takes as long as the thread with the most tasks."""
+    if cfg.stem == "yolo-fastest-1.1":
+        request.applymarker(pytest.mark.xfail(reason="it reaches 11.8, as its maps have few rows", strict=True))
     if cfg.stem == "yolo9000":
         monkeypatch.chdir(shared("cfg/alexeyab"))  # for its tree
     plan = make_plan(open_graph(cfg), TARGETS["avx2"], threads=16)

@@ -1,15 +1,17 @@
 """What every section states about itself, without torch."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 from ..base.errors import Stops
+from ..base.types import Floats
 from ..formats.cfg import Section
 from ..formats.keys import Refused, Synonym, TrainingOnly
 from ..formats.tree import Tree
 from ..formats.weights import Param
+from .channels import Channels, Kept, Ties
 from .update_rule import UpdateRule
 
 # C computes the other activations in some sections only, and gives zeros elsewhere (activate).
@@ -154,6 +156,18 @@ class Spec:
     def flops(self, *inputs: Shape) -> int:
         """The floating-point operations for one picture, as C counts them. It counts none for most sections."""
         return 0
+
+    def ties(self, output: Channels, *inputs: Channels) -> Ties | None:
+        """Which channels must be removed together. With None, `prune` leaves the layer and its inputs whole."""
+        return None
+
+    def pruned_keys(self, kept: Kept) -> dict[str, int]:
+        """The keys that change when only these channels stay."""
+        return {}
+
+    def pruned_arrays(self, arrays: Mapping[str, Floats], kept: Kept) -> dict[str, Floats]:
+        """The params when only these channels stay. By default, each has a row for each output."""
+        return {name: array[kept.output] for name, array in arrays.items()}
 
     def faults(self, earlier: Sequence["Spec | None"]) -> Iterable[Fault]:
         """Problems that show without shapes. An earlier layer that could not be read is None."""

@@ -1,11 +1,15 @@
 """The keys, shapes and params of [convolutional]."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
+import numpy as np
+
+from ...base.types import Floats
 from ...formats.keys import Count, Inert, LayerIndex, Length, NotTrained, Padding, TrainingOnly
 from ...formats.weights import Param
+from ..channels import Channels, Kept, Ties
 from ..spec import GPU_ONLY, ConvActivation, Fault, Node, Shape, Spec, he_spread
 from ..update_rule import Deformation, UpdateRule
 from ..window import Antialiased, slide
@@ -109,6 +113,35 @@ class Convolutional(Antialiased):
         rows, columns = self.convolved(inputs[0]).grid
         return 2 * self._weight(inputs[0]).size * rows * columns
 
+    def ties(self, output: Channels, *inputs: Channels) -> Ties | None:
+        """A depthwise convolution's outputs go with their input. In any other, only the groups must stay equal."""
+        [x] = inputs
+        if self.share_index is not None:
+            return Ties(shares_with=self.share_index)
+        if self.xnor or self.deformations or self.dontloadscales or self.activation.startswith("normalize_channels"):
+            return None
+        if self._is_depthwise(len(x)):
+            return Ties(together=[(output, x.repeat(self.filters // len(x)))])
+        return Ties(equal_parts=[(x, self.groups), (output, self.groups)], mixes=True)
+
+    def pruned_keys(self, kept: Kept) -> dict[str, int]:
+        groups = {"groups": int(kept.input.sum())} if self._is_depthwise(len(kept.input)) else {}
+        return {"filters": int(kept.output.sum()), **groups}
+
+    def pruned_arrays(self, arrays: Mapping[str, Floats], kept: Kept) -> dict[str, Floats]:
+        """A removed input is taken as constant at its mean. What it then adds to each output goes into the bias.
+
+        That is exact but at the edges of the map, where padding took the constant's place.
+        """
+        pruned = super().pruned_arrays(arrays, kept)
+        if self._is_depthwise(len(kept.input)):
+            return pruned
+        weight, groups = pruned["weight"], np.arange(self.groups).repeat(self.filters // self.groups)[kept.output]
+        stays, means = kept.input.reshape(self.groups, -1)[groups], kept.input_means.reshape(self.groups, -1)[groups]
+        constant = (weight.sum((2, 3)) * means * ~stays).sum(1)
+        folded = {"mean": pruned["mean"] - constant} if self.has_batch_norm else {"bias": pruned["bias"] + constant}
+        return pruned | folded | {"weight": weight[stays].reshape(len(weight), -1, self.size, self.size)}
+
     def faults(self, earlier: Sequence[Spec | None]) -> Iterable[Fault]:
         # C sizes the output as if there were no dilation (convolutional_out_height).
         if self.effective_dilation > 1 and 2 * self.effective_padding != self.size - 1:
@@ -158,6 +191,9 @@ class Convolutional(Antialiased):
     def convolved(self, shape: Shape) -> Shape:
         """The shape after the convolution, before any blur."""
         return slide(shape, self.size, self.window_strides, 2 * self.effective_padding)._replace(channels=self.filters)
+
+    def _is_depthwise(self, input_channels: int) -> bool:
+        return 1 < self.groups == input_channels
 
     def _weight(self, shape: Shape) -> Param:
         depth = shape.channels // self.group_count

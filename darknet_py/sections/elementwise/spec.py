@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from ...formats.keys import Between, NotTrained, TrainingOnly
 from .. import spec as common
+from ..channels import Channels, Ties, one_to_one
 from ..spec import Spec
 
 
@@ -16,6 +17,9 @@ class Activation(Spec):
     example = "[activation]\nactivation=tanh"
 
     activation: common.Activation = "linear"
+
+    def ties(self, output: Channels, *inputs: Channels) -> Ties:
+        return one_to_one(output, *inputs)
 
     def summary(self) -> str:
         return self.activation
@@ -33,6 +37,9 @@ class Dropout(Spec):
     dropblock_size_rel: TrainingOnly[float] = 0
     dropblock_size_abs: TrainingOnly[float] = 0
 
+    def ties(self, output: Channels, *inputs: Channels) -> Ties:
+        return one_to_one(output, *inputs)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Empty(Spec):
@@ -40,6 +47,9 @@ class Empty(Spec):
 
     names = ("empty", "silence")
     example = "[empty]"
+
+    def ties(self, output: Channels, *inputs: Channels) -> Ties:
+        return one_to_one(output, *inputs)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ...formats.keys import LayerIndex
+from ..channels import Channels, Ties, one_to_one
 from ..spec import Activation, Fault, Shape, Spec
 
 
@@ -29,6 +30,10 @@ class Gate(Spec):
                 "from",
             )
         return features
+
+    def ties(self, output: Channels, *inputs: Channels) -> Ties:
+        """A gate with one channel for them all is tied to none."""
+        return one_to_one(output, *(x for x in inputs if len(x) == len(output)))
 
     def summary(self) -> str:
         return f"{self.from_} {self.activation}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ...formats.keys import Count
 from ...formats.weights import Param
+from ..channels import Channels, Ties, one_to_one
 from ..spec import Fault, Shape, Spec
 
 
@@ -19,6 +20,9 @@ class Batchnorm(Spec):
         yield Param("bias", (inputs[0].channels,))
         # dontloadscales has no effect here (load_batchnorm_weights).
         yield from replace(self, dontloadscales=False).batch_norm_params(inputs[0].channels)
+
+    def ties(self, output: Channels, *inputs: Channels) -> Ties:
+        return one_to_one(output, *inputs)
 
 
 @dataclass(frozen=True, kw_only=True)

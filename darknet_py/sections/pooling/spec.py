@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from ...formats.keys import Count, Length, Padding
+from ..channels import Channels, Ties, one_to_one
 from ..spec import GPU_ONLY, Fault, Shape, Spec
 from ..window import Antialiased, Strided, slide
 
@@ -38,6 +39,9 @@ class Pool(Strided):
     def flops(self, *inputs: Shape) -> int:
         return self.window**2 * self.output_shape(*inputs).size
 
+    def ties(self, output: Channels, *inputs: Channels) -> Ties | None:
+        return one_to_one(output, *inputs)
+
     def faults(self, earlier: Sequence[Spec | None]) -> Iterable[Fault]:
         if self.borders[0] >= self.window:
             yield Fault(f"some windows would hold padding alone; use {2 * self.window - 2} at most", "padding")
@@ -70,6 +74,9 @@ class Maxpool(Pool, Antialiased):
     def flops(self, *inputs: Shape) -> int:
         return self.window**2 * self.pooled(inputs[0])._replace(channels=inputs[0].channels).size
 
+    def ties(self, output: Channels, *inputs: Channels) -> Ties | None:
+        return None if self.maxpool_depth else super().ties(output, *inputs)
+
     def pooled(self, shape: Shape) -> Shape:
         """The shape after pooling, before any blur."""
         if self.maxpool_depth:
@@ -94,3 +101,6 @@ class Avgpool(Spec):
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return Shape(inputs[0].channels, 1, 1)
+
+    def ties(self, output: Channels, *inputs: Channels) -> Ties:
+        return one_to_one(output, *inputs)

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar
 
 from ...base import limits
 from ...formats.keys import Between, Length, TrainingOnly
+from ..channels import Channels, Ties, one_to_one
 from ..spec import Fault, Shape, Spec
 
 
@@ -32,6 +33,9 @@ class Upsample(Spec):
         if self.stride < 0:
             return Shape(channels, *_shrunk(inputs[0], -self.stride))
         return Shape(channels, height * self.stride, width * self.stride)
+
+    def ties(self, output: Channels, *inputs: Channels) -> Ties:
+        return one_to_one(output, *inputs)
 
     def summary(self) -> str:
         return f"x{self.stride}" if self.stride > 0 else f"/{-self.stride}"

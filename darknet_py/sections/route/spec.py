@@ -3,7 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ...formats.keys import Count, Inert, LayerIndex
+from ..channels import Channels, Ties
 from ..spec import Fault, Shape, Spec
 from ..window import Antialiased
 
@@ -36,6 +39,10 @@ class Route(Spec):
         if any(shape.channels % self.groups for shape in inputs):
             raise Fault(f"groups={self.groups} must divide the channels, but {self._listing(inputs)}", "groups")
         return inputs[0]._replace(channels=sum(shape.channels for shape in inputs) // self.groups)
+
+    def ties(self, output: Channels, *inputs: Channels) -> Ties:
+        taken = np.concatenate([np.split(x, self.groups)[self.group_id] for x in inputs])
+        return Ties(together=[(output, taken)], equal_parts=[(x, self.groups) for x in inputs])
 
     def faults(self, earlier: Sequence[Spec | None]) -> Iterable[Fault]:
         if not 0 <= self.group_id < self.groups:

@@ -1,11 +1,13 @@
 """The keys, shapes and params of [shortcut]."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from ...base.types import Floats
 from ...formats.keys import LayerIndex, Synonym
 from ...formats.weights import Param
+from ..channels import Channels, Kept, Ties, one_to_one
 from ..spec import Fault, Node, Shape, ShortcutActivation, Spec
 from ..update_rule import UpdateRule
 
@@ -62,6 +64,12 @@ class Shortcut(Spec):
 
     def flops(self, *inputs: Shape) -> int:
         return inputs[0].size * len(self.from_) * (2 if self.is_weighted else 1)
+
+    def ties(self, output: Channels, *inputs: Channels) -> Ties:
+        return one_to_one(output, *inputs)
+
+    def pruned_arrays(self, arrays: Mapping[str, Floats], kept: Kept) -> dict[str, Floats]:
+        return {"weight": arrays["weight"][:, kept.output]} if self.weights_type == "per_channel" else dict(arrays)
 
     def faults(self, earlier: Sequence[Spec | None]) -> Iterable[Fault]:
         if self.is_weighted and self.weights_normalization == "none":

@@ -70,6 +70,12 @@ def init(base_cfg: str, dataset: str, out: str, valid: float, **settings: Any) -
 @click.option("--freeze", type=_read_freeze, metavar="N|backbone", help="Leave the first layers as they are.")
 @click.option("--set", multiple=True, metavar="KEY=VALUE", help="A key of [net], in place of the cfg's.")
 @click.option("--old-names", metavar="FILE", help="The classes of WEIGHTS, so that those that stay are kept.")
+@click.option("--teacher", metavar="MODEL", help="A detector with the same classes, whose boxes are learned too.")
+@click.option("--teacher-weights", metavar="FILE", help="The teacher's weights.")
+@click.option("--no-labels", is_flag=True, help="Learn from the teacher alone. DATA may then be a folder of pictures.")
+@click.option(
+    "--sparsity", type=float, default=0.0, metavar="S", help="An L1 penalty on batch norm's scales, for prune."
+)
 @click.option("--patience", type=_COUNT, metavar="N", help="End after so many scorings with no new best.")
 @click.option("--map", is_flag=True, help="Score the valid list now and then, and keep the best weights.")
 @click.option("--iou-thresh", type=options.FRACTION, default=0.5, show_default=True, help="For --map.")

@@ -127,6 +127,11 @@ class DatasetReader:
         pictures, sizes = self._checked_pictures(split, check_pictures)
         return replace(self.boxes_of(split, pictures, classes, allow_class_only), sizes=sizes)
 
+    def read_pictures(self, split: Split) -> LabelledPictures:
+        """The split's pictures with no boxes. No label file is opened."""
+        pictures, sizes = self._checked_pictures(split, check_pictures=True)
+        return replace(LabelledPictures.of(pictures, [NO_LABELS] * len(pictures)), sizes=sizes)
+
     def read_classes(self, split: Split, classes: int, *, check_pictures: bool) -> LabelledPictures:
         """The split's pictures with one class each, for a classifier."""
         return self.classes_of(split, self._checked_pictures(split, check_pictures)[0], classes)

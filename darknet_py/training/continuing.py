@@ -7,10 +7,11 @@ from dataclasses import fields
 from pathlib import Path
 
 from ..base.errors import warn
-from ..data.labelled import LabelledPictures
 from ..formats.cfg import Section
 from ..model.graph import Graph
+from .options import TrainingOptions
 from .state import Counters
+from .task import Task
 
 # These are in the flags, or change nothing that is learned.
 _IGNORED_KEYS = {"names", "width", "height", "batch", "subdivisions"}
@@ -23,17 +24,20 @@ def flags_of(graph: Graph) -> str:
     return "--batch {} --subdivisions {} --size {}x{}".format(graph.net.batch, graph.net.subdivisions, *graph.size)
 
 
-def setup_of(graph: Graph, train: LabelledPictures, precision: str, seed: int) -> dict[str, str]:
+def setup_of(graph: Graph, task: Task, options: TrainingOptions, seed: int) -> dict[str, str]:
     """Each part of the setup, under the name that a message gives it. A data set that has moved is still the same."""
     net = {key.name: str(getattr(graph.net, key.name)) for key in fields(graph.net) if key.name not in _IGNORED_KEYS}
     layers = [(node.section.name, sorted(_entries(node.section))) for node in graph.nodes]
+    train = task.train
     names = "\n".join(map(os.path.basename, train.pictures))
     return net | {
         "the layers": _digest(repr(layers).encode()),
         "the list of pictures": _digest(os.fsencode(names)),
         "the labels": _digest(train.rows.astype("<f4").tobytes() + train.ends.astype("<i8").tobytes()),
         "the frozen layers": str(graph.frozen),
-        "the precision": precision,
+        "the precision": options.precision,
+        "the sparsity": str(options.sparsity),
+        "the teacher": task.teacher.digest if task.teacher else "none",
         "the seed": str(seed),
     }
 

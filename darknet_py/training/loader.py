@@ -1,6 +1,6 @@
 """Mini-batches of augmented pictures, as a torch.utils.data Dataset."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from ..base.errors import DarknetError
-from ..base.types import Size
+from ..base.types import Floats, Pixels, Size
 from ..formats.outputs import require_not_input
 from ..media.drawing import draw_boxes
 from ..media.pictures import as_rgb, with_channels, write_picture
@@ -47,6 +47,12 @@ class MiniBatch(NamedTuple):
         pictures = [picture for sample in samples for picture in sample.pictures]
         return cls(number, torch.from_numpy(pixels), torch.from_numpy(truth), pictures)
 
+    def by_picture(self, has_boxes: bool) -> Iterator[tuple[Pixels, Floats]]:
+        """Each picture's pixels and truth, as its `Sample` had them."""
+        truth = self.truth.numpy()
+        for index, pixels in enumerate(self.pixels.numpy()):
+            yield pixels, truth[truth[:, 0] == index, 1:] if has_boxes else truth[index]
+
     def input(self, device: torch.device) -> Tensor:
         """The network's input: RGB in [0, 1], as (N, C, H, W)."""
         return upload(self.pixels, device).permute(0, 3, 1, 2).float().div_(255)
@@ -64,21 +70,24 @@ class MiniBatches(Dataset[MiniBatch | DarknetError]):
 
     def __getitem__(self, number: int) -> MiniBatch | DarknetError:
         try:
-            return MiniBatch.of(number, self._samples(number))
+            return self.at(number)
         except DarknetError as error:  # raised here, it would reach the user wrapped in a traceback
             return error
+
+    def at(self, number: int) -> MiniBatch:
+        return MiniBatch.of(number, self._samples(number))
 
     def at_the_cfgs_size(self, number: int) -> MiniBatch:
         """A mini-batch at the size that the model will detect at, whichever one multi-scale training would take."""
         return MiniBatch.of(number, self._samples(number, self.sizes.graph.size))
 
-    def draw(self, numbers: range, names: Sequence[str], folder: Path) -> None:
+    def draw(self, mini_batches: Iterable[MiniBatch], names: Sequence[str], folder: Path) -> None:
         """Write the augmented pictures of these mini-batches into `folder`, with their labels drawn on them."""
         heads = self.sizes.graph.box_heads
         class_map = heads[-1].spec.map if heads else None
-        for index, sample in enumerate(sample for number in numbers for sample in self._samples(number)):
-            image = as_rgb(with_channels(sample.pixels, 3))
-            rows = sample.truth
+        pictures = (pair for each in mini_batches for pair in each.by_picture(has_boxes=bool(heads)))
+        for index, (pixels, rows) in enumerate(pictures):
+            image = as_rgb(with_channels(pixels, 3))
             if rows.ndim == 1:  # a classifier's classes are drawn as empty boxes, which show only the name
                 rows = np.array([(label, 0, 0, 0, 0) for label in np.flatnonzero(rows)], np.float32)
             classes, centres, sizes = np.hsplit(rows, [1, 3])

@@ -43,10 +43,13 @@ class Optimizer:
     """Updates a network from the gradients that its tensors hold, which are means over the batch.
 
     Each section declares how its params train, in its `Param`s and its `update_rule`.
+
+    `sparsity` is ours and not C's. It adds sparsity * |scale| to the loss for each of batch norm's scales, which drives
+    those of the channels that can be spared toward 0, so that they can be pruned (Network Slimming, arXiv 1708.06519).
     """
 
-    def __init__(self, network: Network) -> None:
-        graph, self._net = network.graph, network.graph.net
+    def __init__(self, network: Network, sparsity: float = 0) -> None:
+        graph, self._net, self._sparsity = network.graph, network.graph.net, sparsity
         statistics_only = max((node.index + 1 for node in graph.nodes if node.spec.train_only_bn), default=0)
         first_to_learn = max(graph.frozen_layer_count, statistics_only)
         self._trainables: list[_Trainable] = []
@@ -175,6 +178,8 @@ class Optimizer:
         """Set the gradient that the step will use, or None while `dont_update` or `burnin_update` puts the step off."""
         tensor, spec = trainable.tensor, trainable.spec
         gradient = torch.zeros_like(tensor) if tensor.grad is None else tensor.grad  # zeros, so that it still decays
+        if self._sparsity and trainable.param.name == "scale":
+            gradient.add_(tensor.sign(), alpha=self._sparsity)
         if trainable.name in self._unapplied:
             gradient += self._unapplied.pop(trainable.name)
         if n <= spec.dont_update or n < spec.burnin_update * self._net.burn_in:  # C lets the gradients pile up

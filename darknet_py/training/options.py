@@ -12,6 +12,7 @@ from ..base.types import Device, Size
 from ..formats.files import StrPath
 from ..model.class_names import Names
 from ..model.sizes import checked_size
+from ..network.resolve import ModelArgument
 from ..ops.precision import DTYPES
 from .progress import Update
 
@@ -46,6 +47,10 @@ class TrainingOptions:
     set: NetKeys | None = None
     freeze: int | Literal["backbone"] | None = None
     old_names: Names | None = None
+    sparsity: float = 0
+    teacher: ModelArgument | None = None
+    teacher_weights: StrPath | None = None
+    no_labels: bool = False
     backup: StrPath | None = None
     chart: StrPath | None = None
     tensorboard: bool = False
@@ -64,6 +69,10 @@ class TrainingOptions:
             raise DarknetError(f"training takes the precision {' or '.join(DTYPES)}, not {self.precision!r}")
         if self.lr is not None and not (isinstance(self.lr, Real) and 0 < self.lr < 1000):
             raise DarknetError(f"lr must be a number above 0, such as 0.001, not {self.lr!r}")
+        if not (isinstance(self.sparsity, Real) and 0 <= self.sparsity <= 1):
+            raise DarknetError(f"sparsity must be a number from 0 to 1, such as 0.01, not {self.sparsity!r}")
+        if self.no_labels and (self.map or self.patience):
+            raise DarknetError("--no-labels opens no label file, so it cannot score as --map and --patience do")
         if self.freeze not in (None, "backbone") and not (isinstance(self.freeze, int) and self.freeze >= 0):
             raise DarknetError(f"freeze must be a number of layers or backbone, not {self.freeze!r}")
         if self.tensorboard:
@@ -72,6 +81,7 @@ class TrainingOptions:
             raise DarknetError("--epochs and --max-batches both set the run's length; give one")
         object.__setattr__(self, "iou_thresh", checked_fraction("iou_thresh", self.iou_thresh))
         object.__setattr__(self, "lr", self.lr and float(self.lr))
+        object.__setattr__(self, "sparsity", float(self.sparsity))
         object.__setattr__(self, "size", None if self.size is None else checked_size(self.size))
         object.__setattr__(self, "set", _as_texts(self.set) or None)
         object.__setattr__(self, "map", bool(self.map or self.patience))
@@ -84,6 +94,8 @@ class TrainingOptions:
     def to_recall(self) -> dict[str, Any]:
         """The options that were given, as JSON for the training state."""
         values = {name: value for name, value in self._given().items() if name not in _NOT_RECALLED}
+        if not isinstance(self.teacher, str | os.PathLike):
+            values.pop("teacher", None)
         return {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
 
     def recalling(self, earlier: Mapping[str, Any]) -> Self:
@@ -91,6 +103,8 @@ class TrainingOptions:
         given = self._given()
         recalled = {field.name for field in fields(self)} - _NOT_RECALLED - given.keys()
         recalled -= {_FLAGS.get(key, key) for key in self.net_keys}
+        if "teacher" in given:
+            recalled -= {"teacher_weights"}
         if (given.keys() | self.net_keys.keys()) & {"epochs", "max_batches"}:
             recalled -= {"epochs", "max_batches"}
         values = {name: value for name, value in earlier.items() if name in recalled}

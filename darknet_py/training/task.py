@@ -15,8 +15,9 @@ from ..model.model import Model
 from ..predict.pipeline import ClassificationPipeline
 from .augmentation.classification import ClassificationSamples
 from .augmentation.detection import DetectionSamples
-from .loader import Samples
+from .loader import MiniBatch, Samples
 from .options import TrainingOptions
+from .teacher import Teacher
 
 Score = Callable[[Model], tuple[float, tuple[float, ...] | None]]  # the score, and a detector's AP for each class
 
@@ -30,16 +31,23 @@ class Task:
     names: list[str]
     score: Score | None  # mAP or top-k accuracy on the validation pictures, if the run is scored
     scored_classes: Sequence[str] = ()  # those that have an AP
+    teacher: Teacher | None = None
+
+    def taught(self, mini_batch: MiniBatch) -> MiniBatch:
+        return self.teacher.taught(mini_batch) if self.teacher else mini_batch
 
 
-def read_task(dataset: DatasetReader, graph: Graph, options: TrainingOptions) -> Task:
+def read_task(dataset: DatasetReader, graph: Graph, options: TrainingOptions, teacher: Teacher | None) -> Task:
     """Read the labels and the class names. Faults in them go into `dataset.report`, for the caller to show."""
-    train = read_training(dataset, graph)
-    names = class_names(dataset.names(), graph, None)
-    warn_of_the_data(dataset, graph, train, names)
+    train = dataset.read_pictures("train") if options.no_labels else read_training(dataset, graph)
+    names = teacher.names if teacher and options.no_labels else class_names(dataset.names(), graph, None)
+    if teacher:
+        teacher.compare_names(names)
+    if not options.no_labels:
+        warn_of_the_data(dataset, graph, train, names)
     samples = samples_of(dataset, graph, train)
     if not options.map:
-        return Task(samples, train, names, None)
+        return Task(samples, train, names, None, teacher=teacher)
     if not graph.box_heads:
         return Task(samples, train, names, _top_k(dataset, graph, names))
     scorer = DetectionScorer(dataset, graph, check_pictures=True)
@@ -48,7 +56,7 @@ def read_task(dataset: DatasetReader, graph: Graph, options: TrainingOptions) ->
         result = scorer(scorer.pipeline(model, names, InferenceOptions()), [options.iou_thresh])
         return result.map, tuple(result.ap.tolist())
 
-    return Task(samples, train, names, score, [names[number] for number in scorer.class_map or range(len(names))])
+    return Task(samples, train, names, score, [names[number] for number in scorer.classes], teacher)
 
 
 def samples_of(dataset: DatasetReader, graph: Graph, train: LabelledPictures) -> Samples:

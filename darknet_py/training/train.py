@@ -20,6 +20,7 @@ from ..base.types import Device, Size
 from ..data.check import check_trainable
 from ..data.dataset import DatasetReader, open_dataset
 from ..data.obstacles import warn_of_the_schedule
+from ..data.unlabelled import open_pictures
 from ..formats.files import StrPath, as_path
 from ..formats.inputs import recording_inputs
 from ..model.class_names import Names
@@ -45,6 +46,7 @@ from .resuming import resumed
 from .schedule import RandomStream, SizeSchedule, random_for
 from .state import Counters, TrainingState, read_state
 from .task import read_task
+from .teacher import Teacher
 from .tensorboard import writing_tensorboard
 from .update import Updater
 from .workers import load, refuse_to_train_while_starting, require_workers_to_start
@@ -97,6 +99,10 @@ def train(
     set: NetKeys | None = None,
     tensorboard: bool = False,
     old_names: Names | None = None,
+    sparsity: float = 0,
+    teacher: ModelArgument | None = None,
+    teacher_weights: StrPath | None = None,
+    no_labels: bool = False,
 ) -> Training:
     """Train a cfg on a .data file as C's CUDA build does. The options are those of `darknet-py train`.
 
@@ -108,13 +114,19 @@ def train(
         clear=clear, map=map, iou_thresh=iou_thresh, map_epochs=map_epochs, seed=seed, max_batches=max_batches,
         batch=batch, subdivisions=subdivisions, backup=backup, chart=chart, show_images=show_images, device=device,
         precision=precision, workers=workers, on_update=on_update, size=size, resume=resume, freeze=freeze, lr=lr,
-        epochs=epochs, patience=patience, set=set, tensorboard=tensorboard, old_names=old_names,
+        epochs=epochs, patience=patience, set=set, tensorboard=tensorboard, old_names=old_names, sparsity=sparsity,
+        teacher=teacher, teacher_weights=teacher_weights, no_labels=no_labels,
     )  # fmt: skip
     with muting(ranks.rank() > 0):
-        opened, dataset = _open(model, weights), open_dataset(data, Report(), model)
+        opened = _open(model, weights)
+        dataset = (open_pictures if no_labels or resume else open_dataset)(data, Report(), model)
         fixed = [] if isinstance(model, str | os.PathLike) else _fixed_tensors(unwrapped(model))
         if resume:
             opened, options = resumed(opened, options, _checkpoints(dataset, opened.graph, options))
+        if options.teacher is None and (options.no_labels or options.teacher_weights is not None):
+            raise DarknetError("--no-labels and --teacher-weights go with --teacher, the detector to learn from")
+        if not options.no_labels and resume:
+            dataset = open_dataset(data, Report(), model)  # which refuses a folder
         opened = replace(opened, graph=with_options(opened.graph, options, lambda: len(dataset.pictures("train"))))
         report = Report()
         check_trainable(opened.graph, report)
@@ -186,15 +198,18 @@ def _train(
 
     report = dataset.report
     warn_of_the_schedule(model.graph, report)
-    task = read_task(dataset, graph, options)
+    teacher = None
+    if options.teacher is not None:
+        teacher = Teacher(resolve_model(options.teacher, options.teacher_weights, None).frozen(), graph, group.device)
+    task = read_task(dataset, graph, options, teacher)
     checkpoints = _checkpoints(dataset, graph, options)
     report.raise_or_warn()
     chart = checked_chart(as_path(options.chart or checkpoints.folder / "chart.png"), dataset)
 
-    updater = Updater(network, group, counters.seed, options.precision)
+    updater = Updater(network, group, counters.seed, options.precision, options.sparsity)
     counters.started_at, counters.last_sha256 = counters.started_at if saved else first, None
     counters.options, counters.given = flags_of(model.graph), options.to_recall()
-    counters.setup = setup_of(model.graph, task.train, options.precision, counters.seed)
+    counters.setup = setup_of(model.graph, task, options, counters.seed)
     if saved:
         updater.restore(saved)
         say_how_it_continues(start, saved.counters, counters, group.device.type == "cpu")
@@ -222,10 +237,11 @@ def _train(
             _log.info(message, first, net.max_batches, group.device, counters.seed)
             if options.show_images is not None:
                 first_update = range(first * net.subdivisions, (first + 1) * net.subdivisions)
-                mini_batches.draw(first_update, task.names, as_path(options.show_images))
+                shown = (task.taught(mini_batches.at(number)) for number in first_update)
+                mini_batches.draw(shown, task.names, as_path(options.show_images))
         loaded = stack.enter_context(closing(load(mini_batches, numbers, workers, group.device)))
         loop = TrainingLoop(updater, task, mini_batches, group, counters, checkpoints, logger, options)
-        is_finished = loop.run(first, loaded)
+        is_finished = loop.run(first, (task.taught(each) for each in loaded))
 
     network = loop.network_to_detect_with() if is_finished else network
     network.mini_batch_index, network.graph = 0, replace(network.graph, frozen=0)

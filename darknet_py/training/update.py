@@ -37,10 +37,10 @@ class Updater:
     device only once, to read the loss and the gradient's norm.
     """
 
-    def __init__(self, network: Network, group: ProcessGroup, seed: int, precision: str) -> None:
+    def __init__(self, network: Network, group: ProcessGroup, seed: int, precision: str, sparsity: float = 0) -> None:
         self.layout = layout_for(group.device, precision)
         network.to(group.device, memory_format=self.layout).train()  # type: ignore[call-overload]
-        self.network, self.optimizer = network, Optimizer(network)
+        self.network, self.optimizer = network, Optimizer(network, sparsity)
         self._group, self._seed = group, seed
         self._precision, self._dtype = precision, DTYPES[precision]
         self._net = network.graph.net

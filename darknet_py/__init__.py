@@ -22,6 +22,7 @@ __all__ = [
     "Detector",
     "Evaluation",
     "Network",
+    "Pruning",
     "StopTraining",
     "Training",
     "Verification",
@@ -30,6 +31,7 @@ __all__ = [
     "dnn",
     "evaluate",
     "load",
+    "prune",
     "train",
     "verify",
 ]
@@ -51,6 +53,8 @@ _HOMES = {
     "Accuracy": ".evaluation.accuracy",
     "evaluate": ".evaluation.evaluate",
     "load": ".network.load",
+    "Pruning": ".pruning.figures",
+    "prune": ".pruning.prune",
     "train": ".training.train",
 }
 
@@ -65,6 +69,8 @@ if _TYPE_CHECKING:
     from .predict.classifier import Classifier
     from .predict.detector import Detector
     from .predict.results import Classifications, Detections
+    from .pruning.figures import Pruning
+    from .pruning.prune import prune
     from .training.torch_dataset import Dataset
     from .training.train import Training, train
     from .verification.report import Verification

@@ -12,7 +12,7 @@ from ..base.extras import explaining_a_slim_install
 from ..base.machine import allowed_cpus
 from ..base.memory import explaining_lack_of_memory
 from ..formats.inputs import recording_inputs
-from . import console, conversion, detect, files, predict, speed, training
+from . import console, conversion, detect, files, predict, pruning, speed, training
 from .c_style.commands import COMMANDS, with_command_first
 from .streams import forgiving_streams
 
@@ -67,6 +67,7 @@ class _Program(click.Group):
         training.train,
         training.map_,
         training.anchors,
+        pruning.prune,
         conversion.convert,
         conversion.verify,
         speed.bench,

@@ -28,7 +28,7 @@ def with_classes(
     heads = {layer.index: head for head, layer in prediction_layers(graph)}
     for node, arrays in zip(graph.nodes, layers, strict=True):
         if node.index in heads:
-            rows = _old_rows(heads[node.index].spec, old_count, sources)
+            rows = old_rows(heads[node.index].spec, old_count, sources)
             arrays = {
                 each.name: _gathered(arrays[each.name], rows, each) for each in node.params if each.name in arrays
             }
@@ -49,7 +49,7 @@ def _shifts_for_new_anchors(head: Node[Any], old_count: int) -> Floats | float:
     return shifts.ravel()
 
 
-def _old_rows(head: Spec, old_count: int, sources: Sequence[int | None]) -> list[int]:
+def old_rows(head: Spec, old_count: int, sources: Sequence[int | None]) -> list[int]:
     """For each new output, the old one that it takes over, or -1. A class has one for each anchor, in order."""
     rows_of = defaultdict(list)
     for row, label in enumerate(head.classes_of_inputs(old_count)):

@@ -1,0 +1,94 @@
+"""Which channels must be removed together. Each section states its own `ties`, which are followed here."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..base.types import Floats, Indices
+from ..model.graph import Graph
+from ..sections.channels import Channels, Ties
+
+PerLayer = dict[int, Floats]  # a value for each output channel, by layer
+
+WHOLE = 0  # the group of all the channels that cannot go
+
+
+@dataclass(frozen=True)
+class Groups:
+    """A group is a set of channels, often of many layers, that can go only all at once."""
+
+    of_layer: dict[int, Indices]  # the group of each output channel. The network's input is layer -1
+    importance: NDArray[np.float64]  # of each group: the mean over those of its channels that were ranked
+    mixing: set[int]  # the layers whose work is the product of their inputs and outputs
+
+    def __len__(self) -> int:
+        return len(self.importance)
+
+
+def find_groups(graph: Graph, importance: PerLayer) -> Groups:
+    counts = [graph.input_shape.channels, *(node.shape.channels for node in graph.nodes)]
+    starts = np.cumsum([1, *counts])  # 0 is no channel. It stands for staying whole
+    channels = {index - 1: np.arange(starts[index], starts[index + 1]) for index in range(len(counts))}
+    sets = _Sets(starts[-1])
+    for index, values in importance.items():
+        sets.totals[channels[index]], sets.ranked[channels[index]] = values, 1
+
+    ties: dict[int, Ties] = {}
+    whole = {-1, *graph.outputs}
+    for node in graph.nodes:
+        own = node.spec.ties(channels[node.index], *(channels[source] for source in node.sources))
+        if own is None or own.shares_with is not None:
+            whole |= {node.index, *node.sources}
+        if own and own.shares_with is not None:
+            whole |= {own.shares_with, *graph.nodes[own.shares_with].sources}
+        ties[node.index] = own or Ties()
+    for index in whole:
+        sets.join(channels[index], np.zeros_like(channels[index]))
+    for own in ties.values():
+        for pair in own.together:
+            sets.join(*pair)
+    for own in ties.values():
+        for x, count in own.equal_parts:
+            sets.balance(np.split(x, count))
+
+    roots, numbers = np.unique(sets.roots(np.arange(starts[-1])), return_inverse=True)
+    of_layer = {index: numbers[own] for index, own in channels.items()}
+    return Groups(of_layer, sets.importance(roots), {index for index, own in ties.items() if own.mixes})
+
+
+class _Sets:
+    """A union-find of channels. A set is known by its lowest number, which holds the sum of its importance."""
+
+    def __init__(self, count: int) -> None:
+        self._parent = list(range(count))
+        self.totals, self.ranked = np.zeros(count), np.zeros(count)
+
+    def roots(self, channels: Channels) -> Indices:
+        return np.array([self._root(channel) for channel in channels.tolist()])
+
+    def importance(self, roots: Indices) -> NDArray[np.float64]:
+        return np.where(roots == WHOLE, np.inf, self.totals[roots] / self.ranked[roots].clip(min=1))
+
+    def join(self, first: Channels, second: Channels) -> None:
+        for pair in zip(first.tolist(), second.tolist(), strict=True):
+            low, high = sorted(map(self._root, pair))
+            if low != high:
+                self._parent[high] = low
+                self.totals[low] += self.totals[high]
+                self.ranked[low] += self.ranked[high]
+
+    def balance(self, parts: list[Channels]) -> None:
+        """Keep the parts equal, at the least cost: the least important channel of each goes with the others' least."""
+        ordered = []
+        for part in parts:
+            roots = self.roots(part)
+            ordered.append(part[np.lexsort([roots, self.importance(roots)])])
+        for other in ordered[1:]:
+            self.join(ordered[0], other)
+
+    def _root(self, channel: int) -> int:
+        while (parent := self._parent[channel]) != channel:
+            self._parent[channel] = self._parent[parent]
+            channel = parent
+        return channel

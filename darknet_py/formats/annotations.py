@@ -1,5 +1,6 @@
 """Boxes as labelling tools store them: in pixels, and with their class's name."""
 
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -19,3 +20,8 @@ class Annotation:
     picture: str  # as written
     size: tuple[float, float]
     boxes: list[NamedBox] = field(default_factory=list)
+
+
+def class_name(written: object) -> str:
+    """A name with single spaces and composed accents, so that the files of two tools do not make two classes of it."""
+    return unicodedata.normalize("NFC", " ".join(("" if written is None else str(written)).split()))

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..base import limits
 from ..base.errors import DarknetError
-from .annotations import Annotation, NamedBox
+from .annotations import Annotation, NamedBox, class_name
 from .files import read_text
 from .sniff import FileKind
 
@@ -26,6 +26,8 @@ class CocoFile:
 def read_coco(path: Path) -> CocoFile | None:
     """Read the boxes. JSON of any other kind gives None."""
     text = str(read_text(path, FileKind.COCO, limits.LIST_BYTES))
+    if not text.strip() and ("coco" in path.name or path.name.startswith("instances")):
+        raise DarknetError(f"{path}: it is empty, so its pictures would be left out; export it again")
     if '"images"' not in text:
         return None
     try:
@@ -40,7 +42,7 @@ def read_coco(path: Path) -> CocoFile | None:
 
 def _parse(path: Path, content: dict[str, Any]) -> CocoFile:
     listed = sorted(content["categories"], key=lambda category: int(category["id"]))
-    categories = {category["id"]: " ".join(str(category["name"]).split()) for category in listed}
+    categories = {category["id"]: class_name(category["name"]) for category in listed}
     images = {
         image["id"]: Annotation(path, str(image["file_name"]), (_side(image, "width"), _side(image, "height")))
         for image in content["images"]

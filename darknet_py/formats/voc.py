@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException, ElementTree
 
 from ..base.errors import DarknetError
-from .annotations import Annotation, NamedBox
+from .annotations import Annotation, NamedBox, class_name
 from .files import read_text
 from .sniff import FileKind
 
@@ -32,7 +32,7 @@ def read_voc(path: Path) -> Annotation | None:
 
 def _box(element: Element) -> NamedBox:
     """The corners are taken as they are. VOC itself counts pixels from 1, but most tools that write it count from 0."""
-    if not (name := _text(element, "name")):
+    if not (name := class_name(element.findtext("name"))):
         raise ValueError("an <object> has no <name>")
     if element.find("bndbox") is None and (polygon := element.find("polygon")) is not None:
         # Roboflow writes <x1>, <y1>, <x2> and so on, and LabelMe a <pt> with <x> and <y> for each point.

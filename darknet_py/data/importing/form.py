@@ -12,7 +12,7 @@ import numpy as np
 
 from ...base.errors import DarknetError, Report
 from ...base.types import Floats, Size
-from ...formats.annotations import Annotation
+from ...formats.annotations import Annotation, class_name
 from ...formats.labels import find_labels, read_labels, wrong_columns
 from ...formats.names import read_names
 from ..labelled import NO_LABELS
@@ -76,6 +76,8 @@ class Form:
     def number_of(self, name: str, names: Sequence[str] | None) -> int:
         if names and name in names:
             return names.index(name)
+        if name in (tidied := [class_name(each) for each in names or ()]):
+            return tidied.index(name)
         nearest = "".join(f"; the nearest is {each!r}" for each in get_close_matches(name, names or (), 1))
         raise DarknetError(f"{self.path}: it has the class {name!r}, which --names lacks{nearest}")
 

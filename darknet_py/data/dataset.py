@@ -17,7 +17,7 @@ from ..formats.data_yaml import YAML_SUFFIXES
 from ..formats.files import StrPath, as_path, kind_of
 from ..formats.folders import suffix_of
 from ..formats.sniff import FileKind
-from ..model.class_names import Names
+from ..model.class_names import Names, read_given_names
 from ..model.graph import Graph
 from .labelled import NO_LABELS, LabelledPictures
 from .picture_check import report_bad_pictures
@@ -126,6 +126,10 @@ class DatasetReader:
         """The split's pictures with their boxes, for a detector."""
         pictures, sizes = self._checked_pictures(split, check_pictures)
         return replace(self.boxes_of(split, pictures, classes, allow_class_only), sizes=sizes)
+
+    def listed_names(self) -> list[str]:
+        """The class names as a list, which is empty if the data set has none."""
+        return [] if (names := self.names()) is None else read_given_names(names, Report())[0]
 
     def read_pictures(self, split: Split) -> LabelledPictures:
         """The split's pictures with no boxes. No label file is opened."""

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..base.errors import DarknetError, Report
@@ -53,6 +53,11 @@ def class_names(given: Names | None, graph: Graph, weights: Weights | None) -> l
     return names[: graph.classes]
 
 
+def are_numbers(names: Sequence[str]) -> bool:
+    """Whether they are only what stands in for unknown names."""
+    return all(name == str(number) for number, name in enumerate(names))
+
+
 def read_given_names(given: Names, report: Report) -> tuple[list[str], str]:
     """Read the names from a list, a .names file or a .data file. Also returns their origin, for messages."""
     if isinstance(given, str | os.PathLike):
@@ -92,7 +97,10 @@ def _discover(graph: Graph, weights: Weights | None, report: Report) -> tuple[li
 
 
 def _fitting_beside(graph: Graph) -> dict[tuple[str, ...], Path]:
-    """The distinct lists with one name for each class among the .names files in the cfg's folder."""
+    """The distinct lists with one name for each class among the .names files in the cfg's folder.
+
+    One that is named as the cfg is wins over the others.
+    """
     fitting: dict[tuple[str, ...], Path] = {}
     ignored = Report()
     for path in sorted(Path(graph.file).parent.glob("*.[nN][aA][mM][eE][sS]")):
@@ -100,6 +108,8 @@ def _fitting_beside(graph: Graph) -> dict[tuple[str, ...], Path]:
             continue
         with ignored.catching():
             names = read_names(path, ignored)
+            if len(names) == graph.classes and path.stem == Path(graph.file).stem:
+                return {tuple(names): path}
             if len(names) == graph.classes:
                 fitting.setdefault(tuple(names), path)
     return fitting

@@ -1,15 +1,10 @@
 """Keeping only some of a detector's classes. Each has outputs of its own, so the others' scores do not change."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-import numpy as np
 import torch
 
 from ..base.errors import DarknetError
-from ..base.types import Floats
-from ..data.dataset import DatasetReader, Split
-from ..data.labelled import LabelledPictures
 from ..model import base_anchors
 from ..model.changed_classes import old_rows
 from ..model.graph import prediction_layers
@@ -57,34 +52,3 @@ def with_only_classes(network: Network, classes: Sequence[int]) -> Network:
 @torch.no_grad()
 def _scores(network: Network) -> torch.Tensor:
     return decode(head_layers(network), network(seeded_input(network.graph, 1)), network.size)[1]
-
-
-class WithOnlyClasses(DatasetReader):
-    """A data set for all `count` classes of a model, read as one for the classes that it keeps."""
-
-    def __init__(self, whole: DatasetReader, count: int, classes: Sequence[int]) -> None:
-        super().__init__(whole.path, whole.report)
-        self._whole, self._numbers = whole, np.full(count, -1)
-        self._numbers[list(classes)] = range(len(classes))
-
-    def has(self, split: Split) -> bool:
-        return self._whole.has(split)
-
-    def origin(self, split: Split) -> Path:
-        return self._whole.origin(split)
-
-    def pictures(self, split: Split) -> list[Path]:
-        return self._whole.pictures(split)
-
-    def boxes_of(
-        self, split: Split, pictures: Sequence[Path], classes: int | None, allow_class_only: bool
-    ) -> LabelledPictures:
-        read = self._whole.boxes_of(split, pictures, len(self._numbers), allow_class_only)
-        return LabelledPictures.of(pictures, [self._renumbered(read.labels(index)) for index in range(len(read))])
-
-    def difficult_boxes(self, split: Split, pictures: Sequence[str], classes: int | None) -> list[Floats]:
-        return [self._renumbered(rows) for rows in self._whole.difficult_boxes(split, pictures, len(self._numbers))]
-
-    def _renumbered(self, rows: Floats) -> Floats:
-        numbers = self._numbers[rows[:, 0].astype(int)]
-        return np.column_stack([numbers, rows[:, 1:]]).astype(np.float32)[numbers >= 0]

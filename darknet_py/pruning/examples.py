@@ -5,22 +5,30 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count, islice
 
+from ..base.errors import DarknetError
 from ..data.dataset import DatasetReader
 from ..data.splits import read_training
 from ..data.unlabelled import PictureFolder
 from ..engines.options import InferenceOptions
 from ..evaluation.scorers import ClassificationScorer, DetectionScorer
 from ..formats.labels import find_labels
+from ..model.graph import Graph
 from ..model.model import Model
 from ..predict.pipeline import ClassificationPipeline
 from ..training.loader import MiniBatch, MiniBatches
 from ..training.schedule import SizeSchedule
 from ..training.task import samples_of
-from ..training.teacher import Teacher
+from ..training.teacher import Teacher, can_teach
 
 MINI_BATCH = 4
 
 _log = logging.getLogger("darknet_py")
+
+
+def has_labels(dataset: DatasetReader, graph: Graph) -> bool:
+    if isinstance(dataset, PictureFolder):
+        return False
+    return not graph.box_heads or any(map(find_labels, dataset.pictures("train")))
 
 
 class Examples:
@@ -31,16 +39,17 @@ class Examples:
         self._names = names
         self._teacher: Teacher | None = None
         self._scorer: DetectionScorer | ClassificationScorer | None = None
-        self.has_labels = not isinstance(dataset, PictureFolder) and (
-            not graph.box_heads or any(map(find_labels, dataset.pictures("train")))
-        )
-        if self.has_labels:
+        if has_labels(dataset, graph):
             train = read_training(dataset, graph)
             self._scorer = (DetectionScorer if graph.box_heads else ClassificationScorer)(
                 dataset, graph, check_pictures=True
             )
+        elif not can_teach(graph):
+            raise DarknetError(
+                f"{dataset.path}: {graph.file} cannot label pictures itself; give a .data file with labels"
+            )
         else:
-            _log.info("%s has no labels, so the model's own detections stand in for them", dataset.path)
+            _log.info("no labels are read from %s, so the model's own detections stand in for them", dataset.path)
             self._teacher, train = Teacher(model, graph, "cpu", names), dataset.read_pictures("train")
         mini_batches = MiniBatches(samples_of(dataset, graph, train), SizeSchedule(graph, seed=0))
         dataset.report.raise_or_warn()

@@ -9,7 +9,7 @@ from ..data.obstacles import warn_of_the_data
 from ..data.splits import read_training
 from ..engines.options import InferenceOptions
 from ..evaluation.scorers import ClassificationScorer, DetectionScorer
-from ..model.class_names import class_names
+from ..model.class_names import are_numbers, class_names
 from ..model.graph import Graph
 from ..model.model import Model
 from ..predict.pipeline import ClassificationPipeline
@@ -40,9 +40,11 @@ class Task:
 def read_task(dataset: DatasetReader, graph: Graph, options: TrainingOptions, teacher: Teacher | None) -> Task:
     """Read the labels and the class names. Faults in them go into `dataset.report`, for the caller to show."""
     train = dataset.read_pictures("train") if options.no_labels else read_training(dataset, graph)
-    names = teacher.names if teacher and options.no_labels else class_names(dataset.names(), graph, None)
+    is_named = not options.no_labels or len(dataset.listed_names()) == graph.classes
+    names = class_names(dataset.names() if is_named else None, graph, None)
     if teacher:
         teacher.compare_names(names)
+        names = teacher.names if are_numbers(names) else names
     if not options.no_labels:
         warn_of_the_data(dataset, graph, train, names)
     samples = samples_of(dataset, graph, train)

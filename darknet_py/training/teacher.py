@@ -16,11 +16,13 @@ from ..media.pictures import as_frame, as_rgb
 from ..model.class_names import Names
 from ..model.graph import Graph
 from ..model.model import Model
+from ..network.resolve import resolve_model
 from ..ops.iou import iou
 from ..predict.options import DetectionOptions
 from ..predict.pipeline import DetectionPipeline
 from ..predict.results import Detections
 from .loader import MiniBatch
+from .options import TrainingOptions
 
 _SURE = 0.25  # the score from which a box is taught
 _SAME_OBJECT = 0.45  # the IoU with a label, above which the label is taken and the teacher's box is not
@@ -32,7 +34,7 @@ class Teacher:
     def __init__(self, model: Model, student: Graph, device: Device, names: Names | None = None) -> None:
         graph = model.graph
         for each in graph, student:
-            if not each.box_heads or each.recurrent or each.box_heads[-1].spec.map:
+            if not can_teach(each):
                 raise DarknetError(f"{each.file}: a teacher and its student must be detectors, with no state or map")
         if graph.classes != student.classes:
             raise DarknetError(
@@ -53,7 +55,7 @@ class Teacher:
         """Classes go by their numbers, so another order would be learned without any sign."""
         for number, (own, other) in enumerate(zip(self.names, names, strict=True)):
             if own.casefold() != other.casefold() and str(number) not in (own, other):
-                warn(f"the teacher's class {number} is {own}, and the data set's is {other}; check their order")
+                warn(f"the teacher's class {number} is {own}, and the student's is {other}; check their order")
                 return
 
     def taught(self, mini_batch: MiniBatch) -> MiniBatch:
@@ -66,6 +68,21 @@ class Teacher:
             is_new = (iou(taught[:, None, 1:], own[None, :, 1:]) <= _SAME_OBJECT).all(1)
             rows.append(np.insert(np.concatenate([own, taught[is_new]])[: self._most], 0, number, axis=1))
         return mini_batch._replace(truth=torch.from_numpy(np.concatenate(rows)))
+
+
+def can_teach(graph: Graph) -> bool:
+    """The same goes for learning. A map would renumber the classes, and a state needs its frames in order."""
+    return bool(graph.box_heads) and not (graph.recurrent or graph.box_heads[-1].spec.map)
+
+
+def open_teacher(options: TrainingOptions, student: Graph, device: Device) -> Teacher | None:
+    if options.teacher is None:
+        return None
+    try:
+        model = resolve_model(options.teacher, options.teacher_weights, None)
+    except DarknetError as error:
+        raise DarknetError(f"--teacher takes a cfg, and --teacher-weights its weights: {error}") from None
+    return Teacher(model.frozen(), student, device)
 
 
 def _as_labels(found: Detections, size: Sequence[int]) -> Floats:

@@ -20,7 +20,7 @@ from ..base.types import Device, Size
 from ..data.check import check_trainable
 from ..data.dataset import DatasetReader, open_dataset
 from ..data.obstacles import warn_of_the_schedule
-from ..data.unlabelled import open_pictures
+from ..data.unlabelled import PictureFolder, open_pictures
 from ..formats.files import StrPath, as_path
 from ..formats.inputs import recording_inputs
 from ..model.class_names import Names
@@ -46,7 +46,7 @@ from .resuming import resumed
 from .schedule import RandomStream, SizeSchedule, random_for
 from .state import Counters, TrainingState, read_state
 from .task import read_task
-from .teacher import Teacher
+from .teacher import open_teacher
 from .tensorboard import writing_tensorboard
 from .update import Updater
 from .workers import load, refuse_to_train_while_starting, require_workers_to_start
@@ -125,8 +125,8 @@ def train(
             opened, options = resumed(opened, options, _checkpoints(dataset, opened.graph, options))
         if options.teacher is None and (options.no_labels or options.teacher_weights is not None):
             raise DarknetError("--no-labels and --teacher-weights go with --teacher, the detector to learn from")
-        if not options.no_labels and resume:
-            dataset = open_dataset(data, Report(), model)  # which refuses a folder
+        if isinstance(dataset, PictureFolder) and not options.no_labels:  # which only the resumed run could say
+            raise DarknetError(f"{data}: a folder of pictures goes with --no-labels; give the run's .data file")
         opened = replace(opened, graph=with_options(opened.graph, options, lambda: len(dataset.pictures("train"))))
         report = Report()
         check_trainable(opened.graph, report)
@@ -198,10 +198,7 @@ def _train(
 
     report = dataset.report
     warn_of_the_schedule(model.graph, report)
-    teacher = None
-    if options.teacher is not None:
-        teacher = Teacher(resolve_model(options.teacher, options.teacher_weights, None).frozen(), graph, group.device)
-    task = read_task(dataset, graph, options, teacher)
+    task = read_task(dataset, graph, options, open_teacher(options, graph, group.device))
     checkpoints = _checkpoints(dataset, graph, options)
     report.raise_or_warn()
     chart = checked_chart(as_path(options.chart or checkpoints.folder / "chart.png"), dataset)

@@ -74,6 +74,24 @@ def test_labels_for_all_the_classes_score_those_that_stay(data):
     assert result.score == pytest.approx([np.mean(dn.evaluate(data, *DEMO[:2]).ap[[2, 0]])] * 2)
 
 
+def test_labels_go_by_name_and_the_model_keeps_its_own(data):
+    dn.prune(*DEMO[:2], out="turned", classes="triangle,circle,square")
+    write(Path("other.names"), "a\nb\nc\n")
+    write(data.with_name("shapes.names"), "Circle\nSquare\nTriangle\n")
+    result = dn.prune("turned.cfg", "turned.weights", out="small", keep_flops=0.9, data=data)
+    assert result.score[0] == pytest.approx(dn.evaluate(data, *DEMO[:2]).map)
+    assert Path("small.names").read_text() == "triangle\ncircle\nsquare\n"
+    assert "--no-labels" in str(result)  # since those labels would teach it other classes
+    with pytest.raises(dn.DarknetError, match="has no class 'a'"):
+        dn.prune(*DEMO[:2], out="refused", keep_flops=0.9, data=data, names="other.names")
+
+
+def test_a_replaced_models_names_do_not_stay_behind(model):
+    write(Path("out/a.names"), "cat\n")
+    assert len(dn.prune(*model, out="out/a", classes=[1], force=True).files) == 2
+    assert not Path("out/a.names").exists()
+
+
 def test_a_classifier_is_pruned_too():
     result = dn.prune(*trained("tiny-darknet"), out="small", keep_flops=0.5)
     assert result.bflops[1] <= result.bflops[0] / 2
@@ -90,7 +108,7 @@ def test_a_classifier_is_pruned_too():
         ({"classes": "circel", "names": ["circle", "b", "c"]}, "nearest name is 'circle'"),
         ({"classes": [0], "out": "taken"}, "taken.names exists; use --force"),
         ({"classes": [0], "out": DEMO[0], "force": True}, "--out"),
-        ({"classes": [0], "out": "."}, "is a folder"),
+        ({"classes": [0], "out": "new/"}, "is a folder"),
     ],
 )
 def test_a_mistake_is_named_and_nothing_is_written(options, message):

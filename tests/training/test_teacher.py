@@ -63,6 +63,12 @@ def test_another_teacher_is_a_change_of_course(data, recipe):
     assert "has changed: the teacher" in str(warned[1].message)
 
 
+def test_with_no_labels_the_order_of_the_classes_is_still_compared(data, recipe):
+    cfg, weights = fixed_boxes((0.5, 0.9, 0.1, 0.1))
+    with pytest.warns(dn.DarknetWarning, match="class 0 is cat, and the student's is circle"):
+        dn.train(data, recipe(), no_labels=True, teacher=cfg, teacher_weights=weights)
+
+
 @pytest.mark.long
 @tolerates_warnings
 def test_a_student_with_another_grid_and_anchors_learns_with_no_labels(tmp_path):
@@ -90,7 +96,7 @@ def test_two_processes_learn_what_one_does(data, recipe):
     [
         ({"no_labels": True}, "go with --teacher"),
         ({"teacher_weights": DEMO[1]}, "go with --teacher"),
-        ({"teacher": DEMO[0]}, "needs its weights"),
+        ({"teacher": DEMO[0]}, "--teacher-weights its weights: .* needs"),
         ({"teacher": "small.cfg", "teacher_weights": "small.weights"}, "the teacher has 2 classes"),
         ({"no_labels": True, "map": True, **FROM_THE_DEMO}, "cannot score"),
         ({"sparsity": -1}, "from 0 to 1"),

@@ -1,5 +1,6 @@
 """`prune`: from the user's files and options to a smaller cfg and weights."""
 
+import logging
 import math
 import os
 from collections.abc import Iterable, Sequence
@@ -27,6 +28,8 @@ from .examples import Examples, has_labels
 from .figures import Pruning, forward_ms
 from .labels import for_classes
 from .outputs import Outputs
+
+_log = logging.getLogger("darknet_py")
 
 
 @recording_inputs()
@@ -117,4 +120,7 @@ def _with_fewer_channels(network: Network, share: float, full: int, examples: Ex
         warn(
             f"{graph.nodes[frozen]} has stopbackward=1; delete that from the new cfg, or the layers before cannot heal"
         )
-    return pruned_by_loss(network, share * full, examples) if examples else smaller
+    if examples:
+        return pruned_by_loss(network, share * full, examples)
+    _log.info("channels are ranked by their scales. With --data, which may be a folder of pictures, far less is lost")
+    return smaller

@@ -1,6 +1,7 @@
 """The published models: which parts make up each one, and the values it was trained with."""
 
 from collections.abc import Callable
+from typing import Any
 
 from . import backbones, necks
 from .blocks import conv_set, csp_conv_set, elan
@@ -76,7 +77,7 @@ SCALED_YOLOV4_HEAD: Options = {
 }
 
 CROPS: Options = {"min_crop": 128, "max_crop": 448, "angle": 7, "aspect": 0.75}
-COLORS = {"saturation": 0.75, "exposure": 0.75, "hue": 0.1}
+COLORS: dict[str, Any] = {"saturation": 0.75, "exposure": 0.75, "hue": 0.1}
 
 YOLOV2_TRAINING = detector_training(0.001, YOLOV2_SCHEDULE)  # YOLOv3 kept it.
 LONG_TRAINING = detector_training(0.00261, LONG_SCHEDULE)

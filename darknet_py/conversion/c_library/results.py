@@ -152,7 +152,7 @@ def _write_orders(module: Module) -> None:
     """Two comparisons for qsort. Ties go to the earlier row, so that the order is the same with any libc."""
     for name in ("by_score", "by_class"):
         with module.function(name, "i32", "i64", "i64") as code:
-            floats, integers = ([Array(each, kind) for each in code.arguments] for kind in ("float", "i32"))  # type: ignore[arg-type]
+            floats, integers = ([Array(each, kind) for each in code.arguments] for kind in ("float", "i32"))
             keys = [[row[_Word.CLASS] for row in integers]] if name == "by_class" else []
             for first, second in [
                 *keys,

@@ -19,15 +19,16 @@ FAILING = """
 import itertools, os, sys
 import darknet_py as dn
 from darknet_py.cli.main import main
+from darknet_py.training import update
 
-calls, loss = itertools.count(), dn.Network.loss
+calls, loss = itertools.count(), update.summed_loss
 
 def fail_in_the_third_update(*arguments, **options):
     if next(calls) == 2 and os.environ["RANK"] == sys.argv[1]:
         raise dn.DarknetError("this one fails")
     return loss(*arguments, **options)
 
-dn.Network.loss = fail_in_the_third_update
+update.summed_loss = fail_in_the_third_update
 main(sys.argv[2:])
 """
 

@@ -60,3 +60,16 @@ def test_what_the_user_froze_stays_frozen(options, data, recipe):
     trained = dn.train(data, net, device="cpu", **options).network
     assert torch.equal(trained.layers[0].weight, net.layers[0].weight)
     assert not torch.equal(trained.layers[0].scale, net.layers[0].scale)
+
+
+class WithAnotherLoss(dn.Network):
+    def loss(self, *arguments, **options):
+        return 2 * super().loss(*arguments, **options)
+
+
+@pytest.mark.parametrize(("name", "value"), [("loss", torch.nn.functional.mse_loss), ("__class__", WithAnotherLoss)])
+def test_a_replaced_loss_is_refused_and_not_ignored(name, value, data, recipe):
+    net = dn.load(recipe(), device="cpu")
+    setattr(net, name, value)
+    with pytest.raises(dn.DarknetError, match="not this network's own"):
+        dn.train(data, net, device="cpu")

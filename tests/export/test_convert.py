@@ -178,7 +178,7 @@ def test_every_section_converts(spec, suffix):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("suffix", SUFFIXES)
-@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "cfg").glob("*.cfg")))
+@pytest.mark.parametrize("name", sorted({path.stem for path in (ROOT / "cfg").glob("*.cfg")} - {"yolo-fastest-1.1"}))
 def test_every_bundled_cfg_converts(name, suffix):
     c = np.load(shared(f"reference/zoo/{'pjreddie' if name.startswith('yolov1') else 'alexeyab'}/{name}.npz"))
     if name == "yolo9000":
@@ -193,6 +193,21 @@ def test_every_bundled_cfg_converts(name, suffix):
         assert np.abs(samples - c["samples"][index]).max() <= 1e-3 * c["rms"][index], f"layer {index}"
     for file in [Path("in.weights"), *Path().glob("out.*")]:  # they are large, and pytest keeps its folders
         file.unlink()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_the_bundled_yolo_fastest_converts(suffix):
+    """C's layers are not recorded for this cfg, but its detections with the real weights are."""
+    net = dn.load("yolo-fastest-1.1", trained("yolo-fastest")[1], device="cpu")
+    x = fitted(cv2.imread(shared("images/dog.jpg")), net.size, "stretch").transpose(2, 0, 1)
+    [([boxes], [scores])] = through(suffix, net, [x])
+    objects = json.loads(shared("reference/trained/yolo-fastest.json").read_text())[0]["objects"]
+    assert objects
+    for it in objects:
+        row = np.abs(boxes - list(it["relative_coordinates"].values())).max(1).argmin()
+        theirs = [it["confidence"], *it["relative_coordinates"].values()]
+        np.testing.assert_allclose([scores[row, it["class_id"]], *boxes[row]], theirs, rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".pt2"])

@@ -46,10 +46,6 @@ class NetworkWeights(Weights):
     def alteration(self) -> str | None:
         return find_alteration(self._network, self._network.graph, self._network.layers)
 
-    @property
-    def has_its_own_loss(self) -> bool:
-        return "loss" in vars(self._network) or type(self._network).loss is not Network.loss
-
     def frozen(self) -> "NetworkWeights":
         """The copy is on the CPU, where memory is cheaper, and still names the device that the network was on."""
         frozen = copy.copy(self)

@@ -23,8 +23,6 @@ def starting_network(model: Model, old_names: Names | None, new_names: Callable[
     (make_convolutional_layer).
     """
     graph, weights = model.graph, model.weights
-    if isinstance(weights, NetworkWeights) and weights.has_its_own_loss:
-        raise DarknetError("train uses Darknet's loss, not this network's own; train it in your own loop with Dataset")
     _require_values_to_freeze(model)
     if old_names is not None:
         with muting(True):  # the data set is read later, and says what there is to say

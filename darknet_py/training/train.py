@@ -147,6 +147,9 @@ def _open(model: ModelArgument, weights: StrPath | None) -> Model:
     opened = resolve_model(model, weights, None)
     if alteration := opened.weights.alteration:
         raise DarknetError(f"{alteration}, which no .weights file could hold; train this network in a loop of your own")
+    network = unwrapped(model)
+    if "loss" in vars(network) or type(network).loss is not Network.loss:
+        raise DarknetError("train uses Darknet's loss, not this network's own; train it in your own loop with Dataset")
     return opened
 
 

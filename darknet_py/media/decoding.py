@@ -43,14 +43,15 @@ class PictureFile:
             source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file,
         ):
             self._data = _read(file, self.path)
-        self._format, (width, height), self._orientation = _header(self._data)
+        self._format, self.stored_size, self.orientation = _header(self._data)
+        width, height = self.stored_size
         if width * height > limits.PICTURE_PIXELS:
             raise DarknetError(f"{self.path}: {width}x{height} is over the limit of {limits.PICTURE_PIXELS:,} pixels")
 
     @property
     def is_turned(self) -> bool:
         """Whether the file asks to be shown rotated or mirrored, which `decode` obeys."""
-        return self._orientation in _UPRIGHT
+        return self.orientation in _UPRIGHT
 
     def decode(self, grey: bool = False) -> Pixels:
         """The upright picture as (H, W, 3) BGR, or as (H, W, 1) grey.
@@ -99,7 +100,7 @@ class PictureFile:
         return None if pixels is None else cast(Pixels, np.atleast_3d(pixels))
 
     def _upright(self, pixels: Pixels) -> Pixels:
-        transposes, flip = _UPRIGHT.get(self._orientation, (False, None))
+        transposes, flip = _UPRIGHT.get(self.orientation, (False, None))
         turned = cv2.transpose(pixels) if transposes else pixels
         return cast(Pixels, np.atleast_3d(turned if flip is None else cv2.flip(turned, flip)))
 

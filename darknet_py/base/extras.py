@@ -25,18 +25,20 @@ EXTRAS = {
 # The requirements that a slim install may leave out, by the name of their module.
 _LEFT_OUT_WHEN_SLIM = {
     **{name: name for name in ("torch", "av", "defusedxml", "filelock", "jinja2", "matplotlib", "requests")},
+    "pillow_heif": "pillow-heif",
     "yaml": "pyyaml",
 }
 
 
-def is_installed(extra: str) -> bool:
-    return all(map(find_spec, EXTRAS[extra]))
-
-
 def require(extra: str, purpose: str) -> None:
     """Raise an error with the command that installs whatever is missing of an extra."""
-    if missing := [package for package in EXTRAS[extra] if not find_spec(package)]:
-        raise DarknetError(f"{purpose} needs the extra [{extra}]. Install it with: {install_command(*missing)}")
+    missing = [package for package in EXTRAS[extra] if not find_spec(package)]
+    if not missing:
+        return
+    command = install_command(*missing)
+    if "trackers" in missing:  # it requires opencv-python, which pip would write over another build of OpenCV
+        command = f"{install_command('supervision', 'scipy', 'rich')} && {install_command('--no-deps', 'trackers')}"
+    raise DarknetError(f"{purpose} needs the extra [{extra}]. Install it with: {command}")
 
 
 @contextmanager

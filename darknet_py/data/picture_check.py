@@ -27,12 +27,12 @@ def report_bad_pictures(pictures: Sequence[Path], origin: Path, report: Report) 
             return found, False, None
         try:
             file = PictureFile(picture)
-            height, width, _ = file.decode(grey=True).shape  # the cheapest way to read all of it
+            height, width, _ = file.decode(1).shape  # the cheapest way to read all of it
         except DarknetError as error:
             found.add(f"{error}. Mend it or take it off the list", origin)
             return found, False, None
-        for doubt in file.doubts:
-            found.warn(doubt, origin)
+        if file.is_damaged or file.scan_ends_early():
+            found.warn(file.damage, origin)
         return found, file.is_turned, (width, height)
 
     distinct, turned, sizes = list(dict.fromkeys(pictures)), [], {}

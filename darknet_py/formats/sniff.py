@@ -9,7 +9,7 @@ from ..base.errors import DarknetError
 SNIFF_BYTES = 4096
 PICTURE_SUFFIXES = {
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm", ".tif", ".tiff", ".webp", ".jp2",
-    ".avif",
+    ".avif", ".heic", ".heif", ".hif",
 }  # fmt: skip
 VIDEO_SUFFIXES = {
     ".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".flv", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".3gp",
@@ -17,7 +17,7 @@ VIDEO_SUFFIXES = {
 }  # fmt: skip
 # What is not read, a line each: pictures, cameras' raw files and videos.
 UNREAD_SUFFIXES = {
-    ".heic", ".heif", ".hif", ".jxl", ".tga", ".psd", ".exr", ".dcm", ".dds", ".pcx", ".qoi",
+    ".jxl", ".tga", ".psd", ".exr", ".dcm", ".dds", ".pcx", ".qoi",
     ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2",
     ".mxf", ".vob", ".asf", ".dav", ".hevc", ".rmvb",
 }  # fmt: skip

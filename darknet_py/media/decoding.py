@@ -1,126 +1,240 @@
 """The one reader of picture files. It serves detection, training and `check`, so that they agree on what is readable.
 
-The pixels are OpenCV's, as in C Darknet. This module adds what OpenCV keeps quiet about.
+The pixels are OpenCV's, as in C Darknet. Pillow reads the headers, and the formats and frames that OpenCV cannot.
 """
 
 import io
 import os
-import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 import cv2
 import numpy as np
 import PIL.Image
-import simplejpeg
+import PIL.ImageOps
+from numpy.typing import NDArray
 
 from ..base import limits
 from ..base.errors import DarknetError
+from ..base.extras import explaining_a_slim_install
 from ..base.types import Pixels
 from ..formats.files import translating_os_errors
 from ..formats.sniff import CONVERT_THEM, SNIFF_BYTES, UNREAD_SUFFIXES, FileKind, require_kind
+from . import blank
 
 _IN_MEMORY = Path("the picture's bytes")  # what messages call a file that has no name
 _ORIENTATION_TAG = 0x0112
+_SUBFILE_TAG = 254  # which is 1 on a TIFF's thumbnails and overviews, and 4 on its masks
 # What makes each EXIF orientation upright: whether to transpose, and then the code of a cv2.flip.
 _UPRIGHT = {2: (False, 1), 3: (False, -1), 4: (False, 0), 5: (True, None), 6: (True, 1), 7: (True, -1), 8: (True, 0)}
-_DARK = 64  # 14-bit values in a 16-bit file stay below this once they are cut to their top 8 bits
-_HOT_SHARE = 0.001  # of the pixels, which a sensor may give at full scale whatever it sees
-_END_OF_JPEG = b"\xff\xd9"  # which some cameras leave out
-# libjpeg's words for damage, apart from stray bytes before a marker that only the headers have.
-_DAMAGE = re.compile(r"Corrupt JPEG data(?!.*before marker 0x(c[0-2]|db|e.|fe))")
+_END_OF_JPEG = b"\xff\xd9"
+# libjpeg reads ahead, so it needs more bytes where a camera has left out the end marker. These end no block of pixels.
+_PADDING = b"\xfe" * 16
+_CONVERSIONS = {
+    (1, 3): cv2.COLOR_GRAY2BGR,
+    (1, 4): cv2.COLOR_GRAY2BGRA,
+    (3, 1): cv2.COLOR_BGR2GRAY,
+    (3, 4): cv2.COLOR_BGR2BGRA,
+    (4, 1): cv2.COLOR_BGRA2GRAY,
+    (4, 3): cv2.COLOR_BGRA2BGR,
+}
 
 
 class PictureFile:
-    """A picture file's bytes. After `decode`, `doubts` says why its pixels may not be the ones that were meant."""
+    """A picture file's bytes. With `as_darknet`, even a picture that C Darknet leaves nearly blank is read as in C.
 
-    def __init__(self, source: Path | bytes) -> None:
+    After `decode`, `is_damaged` says that part of the picture is lost, and `differs_from_c` that C would give other
+    pixels, or none.
+    """
+
+    def __init__(self, source: Path | bytes, as_darknet: bool = False) -> None:
         self.path = source if isinstance(source, Path) else _IN_MEMORY
-        self.doubts: set[str] = set()
+        self.as_darknet = as_darknet
+        self.is_damaged = False
+        self.differs_from_c = False
         with (
             translating_os_errors(self.path),
             source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file,
         ):
             self._data = _read(file, self.path)
-        self._format, self.stored_size, self.orientation = _header(self._data)
-        width, height = self.stored_size
-        if width * height > limits.PICTURE_PIXELS:
-            raise DarknetError(f"{self.path}: {width}x{height} is over the limit of {limits.PICTURE_PIXELS:,} pixels")
+        stream = io.BytesIO(self._data)
+        self._header = _header(stream) or PIL.Image.Image()
+        self._is_jpeg = self._header.format in ("JPEG", "MPO")
+        self._header_bytes = stream.tell() if self._is_jpeg else 0
+        self._page = 0
+        self._read_header()
 
     @property
     def is_turned(self) -> bool:
         """Whether the file asks to be shown rotated or mirrored, which `decode` obeys."""
         return self.orientation in _UPRIGHT
 
-    def decode(self, grey: bool = False) -> Pixels:
-        """The upright picture as (H, W, 3) BGR, or as (H, W, 1) grey.
+    @property
+    def damage(self) -> str:
+        return f"{self.path}: this JPEG is damaged, so part of the picture may be wrong"
+
+    def frames(self) -> Iterator[float]:
+        """Make `decode` give each page or frame in turn. Yield the seconds for which it is shown, or 0 for a page."""
+        for page in _pages(self._header):
+            self._page = page
+            try:
+                self._header.seek(self._page)
+                self._read_header()
+                if self._header.format != "TIFF":
+                    self._header.load()  # which tells the duration
+            except (OSError, EOFError, ValueError, SyntaxError) as error:
+                raise DarknetError(f"{self.path}: its frame {self._page} is damaged or cut short") from error
+            yield self._header.info.get("duration", 0) / 1000
+
+    def decode(self, channels: int = 3) -> Pixels:
+        """The upright picture as (H, W, channels): grey, BGR or BGRA.
 
         C decodes straight to the network's channels (load_image_mat). A JPEG that is decoded as grey differs slightly
         from one that is decoded in colour and then converted.
         """
-        if self._format in ("JPEG", "MPO") and (pixels := self._sound_jpeg(grey)) is not None:
-            return self._upright(pixels)
-        mode = cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR
-        is_avif = self._format == "AVIF"  # OpenCV turns the other formats itself
-        pixels = self._by_opencv(mode | cv2.IMREAD_IGNORE_ORIENTATION if is_avif else mode)
-        if pixels is None:
-            raise DarknetError(f"{self.path}: cannot decode it: {self._why_undecodable()}")
-        if np.count_nonzero(pixels >= _DARK) <= _HOT_SHARE * pixels.size:
-            self._doubt_its_depth()
-        return self._upright(pixels) if is_avif else pixels
+        mode = cv2.IMREAD_GRAYSCALE if channels == 1 else cv2.IMREAD_COLOR
+        stored = self._by_opencv(mode if self.as_darknet else mode | cv2.IMREAD_ANYDEPTH)
+        if stored is None:
+            self.differs_from_c = True
+            return self._beyond_c(channels)
+        pixels = stored if stored.dtype == np.uint8 else self._to_8_bits(stored, self._by_opencv(mode))
+        if self._is_jpeg and np.all(pixels[-1, -1] == 128):  # libjpeg's filling, unless the picture itself is grey
+            self.is_damaged = self._scan_ends_late() or self.scan_ends_early()
+        if channels == 4:
+            alpha = self._alpha()
+            pixels = with_channels(pixels, 4) if alpha is None else np.dstack([pixels, alpha])
+        elif not self.as_darknet and self._header.mode and self._header.has_transparency_data:
+            pixels = self._showing_its_alpha(pixels)
+        return self._upright(pixels)
 
-    def decode_with_alpha(self) -> Pixels | None:
-        """The upright picture as BGRA, or None if it has no alpha channel."""
-        pixels = self._by_opencv(cv2.IMREAD_UNCHANGED)
-        if pixels is None or pixels.shape[2] != 4:
+    def scan_ends_early(self) -> bool:
+        """Whether a JPEG is complete before its data is used up, a sign of damage. It costs half a decoding."""
+        return self._is_jpeg and _decodes(self._scan()[: -len(_PADDING)])
+
+    def _scan_ends_late(self) -> bool:
+        """Whether a JPEG needs more data than it has. Given no end marker, libjpeg fails where it would fill in."""
+        return not self._header.info.get("progressive") and not _decodes(self._scan() + _PADDING)
+
+    def _scan(self) -> bytes:
+        """A JPEG up to its end marker. Thumbnails with markers of their own lie in the header and after the end."""
+        end = self._data.find(_END_OF_JPEG, self._header_bytes)
+        return self._data[:end]
+
+    def _read_header(self) -> None:
+        self.stored_size = width, height = self._header.size
+        if width * height > limits.PICTURE_PIXELS:
+            raise DarknetError(f"{self.path}: {width}x{height} is over the limit of {limits.PICTURE_PIXELS:,} pixels")
+        self.orientation = _orientation(self._header)
+
+    @property
+    def _needs_pillow(self) -> bool:
+        if self._header.format == "TIFF":
+            return self._header.info.get("compression") in ("zstd", "lzma", "webp")
+        return self._header.format == "HEIF" or self._page > 0
+
+    def _by_opencv(self, mode: int) -> NDArray[Any] | None:
+        """The pixels as they are stored, but for a TIFF's, which always come upright."""
+        data = np.frombuffer(self._data + _PADDING if self._is_jpeg else self._data, np.uint8)
+        if not data.size or self._needs_pillow:
             return None
-        pixels = (pixels >> 8 * (pixels.itemsize - 1)).astype(np.uint8) if pixels.dtype.kind == "u" else None
-        return pixels if pixels is None or self._format == "TIFF" else self._upright(pixels)  # a TIFF comes turned
-
-    def _sound_jpeg(self, grey: bool) -> Pixels | None:
-        """Decode with the libjpeg-turbo that OpenCV also uses, through a binding that reports damage.
-
-        OpenCV fills in what follows a damaged block and returns as if all were well. None leaves the file to OpenCV.
-        """
+        if mode != cv2.IMREAD_UNCHANGED:
+            mode |= cv2.IMREAD_IGNORE_ORIENTATION  # OpenCV would leave an AVIF as it is stored
         try:
-            pixels: Pixels = simplejpeg.decode_jpeg(self._data + _END_OF_JPEG, "GRAY" if grey else "BGR", strict=True)
-            is_as_in_opencv = simplejpeg.decode_jpeg_header(self._data)[2] in ("Gray", "YCbCr")  # CMYK is not
-        except (ValueError, KeyError) as error:  # the KeyError is for a rare kind of chroma subsampling
-            if _DAMAGE.search(str(error)):
-                self.doubts.add(f"{self.path}: this JPEG is damaged, so part of the picture may be wrong ({error})")
-            return None
-        return pixels if is_as_in_opencv else None
-
-    def _by_opencv(self, mode: int) -> Pixels | None:
-        try:
-            pixels = cv2.imdecode(np.frombuffer(self._data, np.uint8), mode) if self._data else None
+            if self._page:
+                _, pages = cv2.imdecodemulti(data, mode, range=(self._page, self._page + 1))
+                pixels = pages[0] if pages else None
+            else:
+                pixels = cv2.imdecode(data, mode)
         except cv2.error as error:
             raise DarknetError(f"{self.path}: OpenCV refuses this picture: {error.err}") from error
-        return None if pixels is None else cast(Pixels, np.atleast_3d(pixels))
+        return None if pixels is None else np.atleast_3d(pixels)
+
+    def _beyond_c(self, channels: int) -> Pixels:
+        """What C cannot read: floats, HEIC, a TIFF's newer compressions and the later frames of an animation."""
+        if self._header.format == "TIFF" and (stored := self._by_opencv(cv2.IMREAD_UNCHANGED)) is not None:
+            return with_channels(blank.to_8_bits(stored[..., :3], None), channels)
+        if self._needs_pillow:
+            with suppress(DarknetError):
+                return from_pil(self._header, channels, self.as_darknet)
+        if self.path.suffix.lower() in UNREAD_SUFFIXES:
+            why = f"OpenCV does not read {self.path.suffix} files; {CONVERT_THEM}"
+        else:
+            why = "it is empty, damaged, cut short or not a picture"
+        raise DarknetError(f"{self.path}: cannot decode it: {why}")
+
+    def _to_8_bits(self, stored: NDArray[Any], as_in_c: Pixels | None) -> Pixels:
+        pixels = blank.to_8_bits(stored, as_in_c)
+        self.differs_from_c = pixels is not as_in_c
+        return pixels
+
+    def _alpha(self) -> Pixels | None:
+        stored = self._by_opencv(cv2.IMREAD_UNCHANGED)
+        if stored is None or stored.shape[2] != 4 or stored.dtype.kind != "u":
+            return None
+        lower_bits = 8 * (stored.itemsize - 1)
+        return cast(Pixels, (stored[..., 3:] >> lower_bits).astype(np.uint8))
+
+    def _showing_its_alpha(self, pixels: Pixels) -> Pixels:
+        alpha = self._alpha() if blank.is_flat(pixels) else None
+        shown = pixels if alpha is None else blank.on_a_plain_ground(pixels, alpha)
+        self.differs_from_c |= shown is not pixels
+        return shown
 
     def _upright(self, pixels: Pixels) -> Pixels:
-        transposes, flip = _UPRIGHT.get(self.orientation, (False, None))
+        if self._header.format == "TIFF" or not self.is_turned:
+            return pixels
+        transposes, flip = _UPRIGHT[self.orientation]
         turned = cv2.transpose(pixels) if transposes else pixels
         return cast(Pixels, np.atleast_3d(turned if flip is None else cv2.flip(turned, flip)))
 
-    def _doubt_its_depth(self) -> None:
-        stored = self._by_opencv(cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
-        if stored is None or stored.dtype not in (np.uint16, np.int16):
-            return
-        if 0 < (bits := int(np.quantile(stored, 1 - _HOT_SHARE, method="lower")).bit_length()) <= 14:
-            self.doubts.add(
-                f"{self.path}: it holds {bits}-bit values in a 16-bit file. As in C Darknet, only the top 8 bits are "
-                "used, so the picture is nearly black. Scale it to 8 bits, as the training pictures were"
-            )
 
-    def _why_undecodable(self) -> str:
-        stored = self._by_opencv(cv2.IMREAD_UNCHANGED)
-        if stored is not None:
-            return f"its pixels are {stored.dtype}, which have no fixed range; scale it to 8 bits"
-        if self.path.suffix.lower() in UNREAD_SUFFIXES:
-            return f"OpenCV does not read {self.path.suffix} files; {CONVERT_THEM}"
-        return "it is empty, damaged, cut short or not a picture"
+def count_frames(path: Path) -> int:
+    """How many pages a TIFF has, or how many frames an animated WebP, PNG or AVIF has. Only the headers are read."""
+    with suppress(OSError), path.open("rb") as file:
+        if header := _header(file):
+            return len(_pages(header))
+    return 1
+
+
+def with_channels(pixels: Pixels, channels: int) -> Pixels:
+    """Convert grey, BGR or BGRA pixels to (H, W, channels). The result may share their memory."""
+    pixels = np.atleast_3d(np.ascontiguousarray(pixels))
+    if pixels.shape[2] == channels:
+        return pixels
+    return np.atleast_3d(np.asarray(cv2.cvtColor(pixels, _CONVERSIONS[pixels.shape[2], channels]), np.uint8))
+
+
+def from_array(pixels: Pixels, channels: int, as_darknet: bool) -> Pixels:
+    """Grey, BGR or BGRA pixels as (H, W, channels), with a shape that lies only in their alpha channel shown."""
+    converted = with_channels(pixels, channels)
+    loses_alpha = pixels.shape[2:] == (4,) and channels != 4
+    if loses_alpha and not as_darknet and blank.is_flat(converted):
+        return blank.on_a_plain_ground(converted, pixels[..., 3:])
+    return converted
+
+
+def from_pil(image: PIL.Image.Image, channels: int, as_darknet: bool) -> Pixels:
+    """A PIL image as (H, W, channels), turned upright as its EXIF data says."""
+    try:
+        upright = PIL.ImageOps.exif_transpose(image)
+    except (OSError, ValueError, EOFError, AssertionError, AttributeError) as error:  # three of these say "closed"
+        name = getattr(image, "filename", "") or "the PIL image"
+        why = error if isinstance(error, OSError) else "it has been closed; use it inside its `with` block"
+        raise DarknetError(f"{name}: cannot read it: {why}") from error
+    if not upright.mode.startswith(("I", "F")):
+        rgba = np.asarray(upright.convert("RGBA"))
+        return from_array(cast(Pixels, cv2.cvtColor(rgba, cv2.COLOR_RGBA2BGRA)), channels, as_darknet)
+    stored = np.atleast_3d(np.asarray(upright))
+    as_in_c = (stored >> 8).astype(np.uint8) if stored.itemsize == 2 else None
+    if as_darknet and as_in_c is not None:
+        return with_channels(as_in_c, channels)
+    return with_channels(blank.to_8_bits(stored, as_in_c), channels)
+
+
+def _decodes(jpeg: bytes) -> bool:
+    return cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_REDUCED_GRAYSCALE_8) is not None
 
 
 def _read(file: IO[bytes], path: Path) -> bytes:
@@ -132,17 +246,42 @@ def _read(file: IO[bytes], path: Path) -> bytes:
     return file.read(size)
 
 
-def _header(data: bytes) -> tuple[str | None, tuple[int, int], int]:
-    """The format, the size and the EXIF orientation, as Pillow reads them without decoding the pixels."""
-    # PIL.Image.open would do, but it refuses pictures that are far below our limit.
+def _header(file: IO[bytes]) -> PIL.Image.Image | None:
+    """The file as Pillow opens it, which decodes no pixels. PIL.Image.open refuses sizes far below our limit."""
+    start = file.read(16)
     for load_plugins in (PIL.Image.preinit, PIL.Image.init):
         load_plugins()
         for opener, recognises in list(PIL.Image.OPEN.values()):
             with suppress(Exception):  # Pillow raises many kinds, and OpenCV has the last word on a strange file
-                if recognises and recognises(data[:16]) is True:
-                    image = opener(io.BytesIO(data), "")
-                    exif = image.getexif() if image.format == "TIFF" else PIL.Image.Exif()
-                    if "exif" in image.info:  # `getexif` would also read XMP, which OpenCV ignores
-                        exif.load(image.info["exif"])
-                    return image.format, image.size, int(exif.get(_ORIENTATION_TAG, 1))
-    return None, (0, 0), 1
+                if recognises and recognises(start) is True:
+                    file.seek(0)
+                    return opener(file, "")
+    if start[4:11] in (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf"):
+        with explaining_a_slim_install():
+            from pillow_heif import HeifImageFile
+        with suppress(Exception):
+            file.seek(0)
+            return cast(PIL.Image.Image, HeifImageFile(file))
+    return None
+
+
+def _orientation(header: PIL.Image.Image) -> int:
+    with suppress(Exception):  # EXIF data is often malformed
+        exif = header.getexif() if header.format == "TIFF" else PIL.Image.Exif()
+        if "exif" in header.info:  # `getexif` would also read XMP, which OpenCV ignores
+            exif.load(header.info["exif"])
+        return int(exif.get(_ORIENTATION_TAG, 1))
+    return 1
+
+
+def _pages(header: PIL.Image.Image) -> list[int]:
+    """The indices of a file's pages or frames. A phone's JPEG or HEIC holds further images, but it is one picture."""
+    if header.format in ("PNG", "WEBP", "AVIF"):
+        return list(range(getattr(header, "n_frames", 1)))
+    pages = [0]
+    with suppress(Exception):  # the pages before a damaged one are still read
+        while header.format == "TIFF":
+            header.seek(header.tell() + 1)
+            if header.getexif().get(_SUBFILE_TAG, 0) not in (1, 4, 5):
+                pages.append(header.tell())
+    return pages

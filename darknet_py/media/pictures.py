@@ -9,7 +9,6 @@ from typing import cast
 import cv2
 import numpy as np
 import PIL.Image
-import PIL.ImageOps
 from numpy.typing import NDArray
 
 from ..base.errors import DarknetError, warn
@@ -17,19 +16,12 @@ from ..base.memory import explaining_lack_of_memory
 from ..base.types import Pixels
 from ..formats.atomic import atomic
 from ..formats.files import StrPath, as_path
-from .decoding import PictureFile
+from .decoding import PictureFile, from_array, from_pil
+from .decoding import with_channels as with_channels
 
 Picture = StrPath | bytes | bytearray | PIL.Image.Image | Pixels
 
 CHANNEL_COUNTS = (1, 3, 4)
-_CONVERSIONS = {
-    (1, 3): cv2.COLOR_GRAY2BGR,
-    (1, 4): cv2.COLOR_GRAY2BGRA,
-    (3, 1): cv2.COLOR_BGR2GRAY,
-    (3, 4): cv2.COLOR_BGR2BGRA,
-    (4, 1): cv2.COLOR_BGRA2GRAY,
-    (4, 3): cv2.COLOR_BGRA2BGR,
-}
 
 
 @dataclass(frozen=True)
@@ -51,16 +43,20 @@ class Frame:
         return self.image.shape[1], self.image.shape[0]
 
 
-def as_frame(picture: Picture, channels: int) -> Frame:
-    """A path, a file's bytes, a PIL image or an array as a Frame, for a network that takes this many channels."""
+def as_frame(picture: Picture, channels: int, as_darknet: bool = False) -> Frame:
+    """A path, a file's bytes, a PIL image or an array as a Frame, for a network that takes this many channels.
+
+    With `as_darknet`, even a picture that C Darknet leaves nearly blank is read as in C.
+    """
     if isinstance(picture, str | os.PathLike):
         with explaining_lack_of_memory(str(picture), "scale the picture down"):
-            return _read(as_path(picture), channels)
+            path = as_path(picture)
+            return frame_of_file(PictureFile(path, as_darknet), channels, str(path))
     if isinstance(picture, bytes | bytearray):
         with explaining_lack_of_memory("this picture", "scale it down"):
-            return _read(bytes(picture), channels)
+            return frame_of_file(PictureFile(bytes(picture), as_darknet), channels, None)
     if isinstance(picture, PIL.Image.Image):
-        picture = _from_pil(picture)
+        picture = from_pil(picture, 4, as_darknet)
     if not isinstance(picture, np.ndarray):
         raise DarknetError(
             f"a picture must be a path, bytes, a PIL image or a uint8 array, not {type(picture).__name__}"
@@ -71,15 +67,16 @@ def as_frame(picture: Picture, channels: int) -> Frame:
             "a picture's array must be uint8 and grey (H, W), BGR (H, W, 3) or BGRA (H, W, 4), as OpenCV "
             f"gives it, not {picture.dtype} of shape {picture.shape}"
         )
-    return Frame(with_channels(picture, 3), with_channels(picture, channels))
+    image = from_array(picture, 3, as_darknet)
+    return Frame(image, image if channels == 3 else from_array(picture, channels, as_darknet))
 
 
-def with_channels(pixels: Pixels, channels: int) -> Pixels:
-    """Convert grey, BGR or BGRA pixels to (H, W, channels). The result may share their memory."""
-    pixels = np.atleast_3d(np.ascontiguousarray(pixels))
-    if pixels.shape[2] == channels:
-        return pixels
-    return np.atleast_3d(np.asarray(cv2.cvtColor(pixels, _CONVERSIONS[pixels.shape[2], channels]), np.uint8))
+def frame_of_file(file: PictureFile, channels: int, source: str | None) -> Frame:
+    image = file.decode()
+    pixels = image if channels == 3 else file.decode(channels)
+    if file.is_damaged:
+        warn(file.damage)
+    return Frame(image, pixels, source)
 
 
 def as_rgb(pixels: Pixels) -> Pixels:
@@ -104,37 +101,9 @@ def write_picture(path: Path, image: Pixels) -> None:
         scratch.write_bytes(content)
 
 
-def read_pixels(path: StrPath, channels: int) -> Pixels:
-    """A file's pixels with no warnings, for training, which reports its doubts about every picture at the start."""
-    return _decoded(PictureFile(as_path(path)), channels)
-
-
-def _read(source: Path | bytes, channels: int) -> Frame:
-    file = PictureFile(source)
-    image = file.decode()
-    pixels = image if channels == 3 else _decoded(file, channels)
-    for doubt in file.doubts:
-        warn(doubt)
-    return Frame(image, pixels, str(source) if isinstance(source, Path) else None)
-
-
-def _decoded(file: PictureFile, channels: int) -> Pixels:
-    if channels == 4 and (pixels := file.decode_with_alpha()) is not None:
-        return pixels
-    return with_channels(file.decode(grey=channels == 1), channels)
-
-
-def _from_pil(image: PIL.Image.Image) -> Pixels:
-    """The image as BGRA, turned upright as its EXIF data says."""
-    if image.mode.startswith(("I", "F")):
-        raise DarknetError(f"a PIL image of mode {image.mode} has more than 8 bits; scale it to mode L first")
-    try:
-        rgba = np.asarray(PIL.ImageOps.exif_transpose(image).convert("RGBA"))
-    except (OSError, ValueError, AssertionError, AttributeError) as error:  # Pillow has three ways to say "closed"
-        name = getattr(image, "filename", "") or "the PIL image"
-        why = error if isinstance(error, OSError) else "it has been closed; use it inside its `with` block"
-        raise DarknetError(f"{name}: cannot read it: {why}") from error
-    return rgba[..., [2, 1, 0, 3]]
+def read_pixels(path: StrPath, channels: int, as_darknet: bool = False) -> Pixels:
+    """A file's pixels with no warnings, for training, which reports every damaged picture at the start."""
+    return PictureFile(as_path(path), as_darknet).decode(channels)
 
 
 def seeded_picture(size: tuple[int, int], channels: int, seed: int) -> Pixels:

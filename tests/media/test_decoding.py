@@ -7,6 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import PIL.Image
+import pillow_heif
 import pytest
 from support import noise, write
 
@@ -22,9 +23,10 @@ def save_turned(path, bgr, orientation, mode="RGB"):
     PIL.Image.fromarray(bgr[..., ::-1]).convert(mode).save(path, exif=exif)
 
 
-def damaged_jpeg():
+def damaged_jpeg(put_in=bytes(3000)):
+    """A JPEG with 3,000 bytes replaced. Zeros decode to more blocks than the noise did, so its picture ends early."""
     encoded = bytearray(cv2.imencode(".jpg", noise(200, 200))[1])
-    encoded[5000:5600] = bytes(600)
+    encoded[5000:8000] = put_in
     return bytes(encoded)
 
 
@@ -51,8 +53,9 @@ def test_a_jpeg_gives_the_very_pixels_that_opencv_gives_c(mode, options):
     np.testing.assert_array_equal(as_frame("a.jpg", 1).pixels[..., 0], cv2.imread("a.jpg", cv2.IMREAD_GRAYSCALE))
 
 
-def test_a_jpeg_with_a_damaged_block_is_named(model):
-    write(Path("torn.jpg"), damaged_jpeg())
+@pytest.mark.parametrize("put_in", [b"", b"\xff\x37" * 300], ids=["lost bytes", "rubbish"])
+def test_a_jpeg_that_has_lost_part_of_its_picture_is_named(model, put_in):
+    write(Path("torn.jpg"), damaged_jpeg(put_in))
     with pytest.warns(dn.DarknetWarning, match="torn.jpg: this JPEG is damaged"):
         found = dn.Detector(*model)("torn.jpg")
     np.testing.assert_array_equal(found.image, cv2.imread("torn.jpg"))
@@ -65,24 +68,16 @@ def test_a_jpeg_with_all_of_its_pixels_opens_in_silence(old, new):
     np.testing.assert_array_equal(as_frame(flawed, 3).pixels, cv2.imread("whole.jpg"))
 
 
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"optimize": True}])
+@pytest.mark.parametrize("trailer", [b"", b"a phone's video" * 9], ids=["plain", "with a trailer"])
+def test_a_jpeg_that_ends_in_grey_of_its_own_opens_in_silence(options, trailer):
+    PIL.Image.fromarray(np.vstack([noise(), np.full((32, 64, 3), 128, np.uint8)])).save("a.jpg", **options)
+    np.testing.assert_array_equal(as_frame(Path("a.jpg").read_bytes() + trailer, 3).pixels, cv2.imread("a.jpg"))
+
+
 def test_a_jpeg_that_is_cut_short_is_refused():
     with pytest.raises(dn.DarknetError, match="cut short"):
         as_frame(write(Path("cut.jpg"), cv2.imencode(".jpg", noise())[1][:-100].tobytes()), 3)
-
-
-def test_twelve_bits_in_a_16_bit_file_are_named():
-    cv2.imwrite("p12.png", noise().astype(np.uint16) * 16)
-    with pytest.warns(dn.DarknetWarning, match="p12.png: it holds 12-bit values"):
-        as_frame("p12.png", 3)
-
-
-@pytest.mark.parametrize(("name", "dtype"), [("p12.png", np.uint16), ("p12.tif", np.int16)])
-def test_twelve_bits_in_a_16_bit_file_are_named_despite_a_hot_pixel(name, dtype):
-    pixels = noise()[..., 0].astype(dtype) * 16
-    pixels[0, 0] = np.iinfo(dtype).max  # a hot pixel
-    cv2.imwrite(name, pixels)
-    with pytest.warns(dn.DarknetWarning, match=f"{name}: it holds 12-bit values"):
-        as_frame(name, 3)
 
 
 @pytest.mark.parametrize("channels", [3, 4])
@@ -95,13 +90,13 @@ def test_a_full_16_bit_picture_and_a_dark_8_bit_one_pass_in_silence(channels):
 
 
 def test_check_and_detect_refuse_the_same_pictures_for_the_same_cause(cli, data, recipe, model):
-    PIL.Image.fromarray(noise()[..., 0].astype(np.float32)).save("float.tif")
+    write(Path("cut.png"), cv2.imencode(".png", noise())[1][:-500].tobytes())
     PIL.Image.fromarray(noise()).save("old.tga")
-    write(Path("list.txt"), "float.tif\nold.tga\n")
+    write(Path("list.txt"), "cut.png\nold.tga\n")
     write(Path("odd.data"), "classes=3\ntrain=list.txt\n")
     checked = cli("check", recipe(), "odd.data", status=1).output
     for said in (checked, cli("detect", *model, "list.txt", status=1).stderr):
-        assert "float.tif: cannot decode it: its pixels are float32" in said
+        assert "cut.png: cannot decode it: it is empty, damaged, cut short" in said
         assert "old.tga: cannot decode it: OpenCV does not read .tga files" in said
 
 
@@ -135,9 +130,20 @@ def test_a_closed_pil_image_is_a_clear_error(suffix):
             as_frame(image, 3)
 
 
-def test_stray_bytes_between_the_scans_of_a_progressive_jpeg_are_damage():
-    before, marker, after = (
-        cv2.imencode(".jpg", noise(), [cv2.IMWRITE_JPEG_PROGRESSIVE, 1])[1].tobytes().rpartition(b"\xff\xc4")
-    )
-    with pytest.warns(dn.DarknetWarning, match="damaged"):
-        as_frame(write(Path("a.jpg"), before + bytes(50) + marker + after), 3)
+def test_a_tiff_that_opencv_cannot_unpack_is_read(capfd):
+    PIL.Image.fromarray(noise()[..., ::-1]).save("a.tif", compression="zstd")
+    np.testing.assert_array_equal(as_frame("a.tif", 3).pixels, noise())
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_phones_heic_is_read_upright(orientation):
+    save_turned("expected.png", BLOCKS, orientation)
+    with PIL.Image.open("expected.png") as image:
+        heif = pillow_heif.from_bytes("RGB", image.size, image.tobytes())
+        heif.save("a.heic", quality=95, exif=image.getexif().tobytes())
+    pixels, expected = as_frame("a.heic", 3).pixels, cv2.imread("expected.png")
+    assert pixels.shape == expected.shape
+    np.testing.assert_allclose(pixels[8::16, 8::16], expected[8::16, 8::16], atol=20)
+    with pytest.raises(dn.DarknetError, match="cut short"):
+        as_frame(Path("a.heic").read_bytes()[:-60], 3)

@@ -40,8 +40,8 @@ def test_brackets_in_a_folders_name_are_no_pattern(sources_of):
 
 
 def test_pictures_that_cannot_be_read_are_counted(sources_of):
-    pictures("in/a.png", "in/IMG_1.HEIC", "in/IMG_2.heic", "in/b.NEF", "in/notes.txt")
-    with pytest.warns(dn.DarknetWarning, match=r"in: skipped .* \(2 .heic, 1 .nef\); convert pictures to JPEG"):
+    pictures("in/a.png", "in/IMG_1.CR2", "in/IMG_2.cr2", "in/b.NEF", "in/notes.txt")
+    with pytest.warns(dn.DarknetWarning, match=r"in: skipped .* \(2 .cr2, 1 .nef\); convert pictures to JPEG"):
         assert sources_of("in") == ["in/a.png"]
 
 

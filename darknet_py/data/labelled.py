@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..base.errors import Report
 from ..base.types import Floats, Size
-from ..formats.labels import c_label_path, find_labels, read_labels
+from ..formats.labels import MisreadByC, c_label_path, find_labels, read_labels, report_other_conventions
 
 NO_LABELS = np.empty((0, 5), np.float32)
 
@@ -66,6 +66,7 @@ def with_txt_labels(
     A picture whose label file is missing or empty is background: it shows no object.
     """
     problems_before = len(report.problems)
+    misread_by_c = MisreadByC(list)
     labels, missing = [], 0
     for picture in pictures:
         labels.append(NO_LABELS)
@@ -74,7 +75,11 @@ def with_txt_labels(
             missing += 1
         else:
             with report.catching():
-                labels[-1] = read_labels(file, classes, report, allow_class_only)
+                labels[-1] = read_labels(file, classes, report, allow_class_only, misread_by_c=misread_by_c)
+    report_other_conventions(np.concatenate([NO_LABELS, *labels]), origin, report)
+    for cause, files in misread_by_c.items():
+        message = f"C Darknet would misread {len(files)} of its label files, which have {cause}, such as {files[0]}"
+        report.warn(f"{message}. They are read rightly here, and `darknet-py init` rewrites them for C", origin)
     empty = sum(not len(rows) for rows in labels)
     if any(problem.stops == "loading" for problem in report.problems[problems_before:]):
         return LabelledPictures.of(pictures, labels)  # the counts below would take unreadable files for empty ones

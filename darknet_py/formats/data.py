@@ -73,9 +73,9 @@ class DataFile:
         """The value of `key` as a number from 0 to 1, or None if the key is absent."""
         if (entry := self.entries.get(key)) is None:
             return None
-        if not re.fullmatch(r"0|0?\.[0-9]+|1(\.0*)?", entry.value):
+        if not re.fullmatch(r"0|0?[.,][0-9]+|1([.,]0*)?", entry.value):
             raise DarknetError(f"{self.path}:{entry.line}: {key} must be from 0 to 1, such as 0.25, not {entry.value}")
-        return float(entry.value)
+        return float(entry.value.replace(",", "."))
 
     def class_map(self, classes: int, report: Report) -> ClassMap | None:
         """The map that the key `map` names, if any, checked against the network's number of `classes`."""

@@ -6,19 +6,23 @@ The four numbers of the box are relative to the picture, so they run from 0 to 1
 import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from ..base.errors import Report
 from ..base.types import Floats
-from .files import read_text
+from .files import Text, read_text
 from .sniff import FileKind
 
 _LARGEST_SIDE = 1.5  # a box may overhang its picture; a larger number is taken for pixels
+_OVERHANG = 0.02  # of the picture: rounding and a careless hand stay within this
 
 AsBox = Callable[[list[float]], Sequence[float]]  # raises ValueError if the numbers make no box
+MisreadByC = defaultdict[str, list[Path]]  # the label files that we read and C would not, by the cause
 
 
 def c_label_path(picture: Path) -> Path:
@@ -45,15 +49,22 @@ def find_labels(picture: Path) -> Path | None:
 
 
 def read_labels(
-    path: Path, classes: int | None, report: Report, allow_class_only: bool = False, as_box: AsBox | None = None
+    path: Path,
+    classes: int | None,
+    report: Report,
+    allow_class_only: bool = False,
+    as_box: AsBox | None = None,
+    misread_by_c: MisreadByC | None = None,
 ) -> Floats:
     """Read the valid lines as (n, 5) rows of class, centre x, centre y, width and height, and report the others.
 
     `allow_class_only` accepts the line `CLASS 0 0 0 0`, which labels a whole picture and has no box. `as_box` is given
-    the numbers after the class on a line that has more than four, such as a polygon's.
+    the numbers after the class on a line that has more than four, such as a polygon's. The file is added to
+    `misread_by_c` if it belongs there.
     """
+    text = read_text(path, FileKind.LABELS)
     rows = []
-    for number, line in enumerate(read_text(path, FileKind.LABELS).lines, start=1):
+    for number, line in enumerate(text.lines, start=1):
         if not (fields := line.partition("#")[0].split()):
             continue
         try:
@@ -65,16 +76,52 @@ def read_labels(
                 report.warn("this box has no width or no height, so training skips it", path, number)
     if allow_class_only and len(rows) > 1 and not all(any(row[1:]) for row in rows):
         report.add("`CLASS 0 0 0 0` labels the whole picture, so it must be the only line", path)
+    if rows and misread_by_c is not None:
+        for cause in _what_c_misreads(text):
+            misread_by_c[cause].append(path)
     return np.array(rows, np.float32).reshape(-1, 5)
+
+
+def _what_c_misreads(text: Text) -> list[str]:
+    """C scans for "%d %f %f %f %f", and silently drops the rest of the file where that fails (read_boxes)."""
+    patterns = {"a decimal comma": r"^[^#\n]*\d,\d", "a comment": "#", "a class written as a decimal": r"^ *\d+\."}
+    causes = [cause for cause, pattern in patterns.items() if re.search(pattern, str(text), re.MULTILINE)]
+    return causes if text.is_plain else [*causes, f"the encoding {text.encoding}"]
+
+
+def report_other_conventions(rows: Floats, origin: Path, report: Report) -> None:
+    """Report a whole data set's rows if they hold corners. Any one such line is also a valid centre and size.
+
+    What gives them away is that many boxes leave their pictures, while all would fit if they were read another way.
+    """
+    boxes = rows[rows[:, 3:].all(1), 1:]
+    first, second = boxes[:, :2], boxes[:, 2:]
+    overhanging = int((abs(first - 0.5) + second / 2 > 0.5 + _OVERHANG).any(1).sum())
+    if not are_many(overhanging, len(boxes)):
+        return
+    if (first < second).all() and second.max() <= 1 + _OVERHANG:
+        likeness = "two corners"
+    elif (first + second).max() <= 1 + _OVERHANG:
+        likeness = "a top left corner and a size"
+    else:
+        return
+    report.add(
+        f"the numbers in its labels look like {likeness}, not a centre and a size: {overhanging} of {len(boxes)} boxes "
+        "would leave their pictures. Write `class x y width height` with the centre as x and y, or, if they are so "
+        "already, clip the boxes",
+        origin,
+    )
+
+
+def are_many(overhanging: int, boxes: int) -> bool:
+    """Whether so many boxes leave their pictures that it is no slip of the hand."""
+    return overhanging >= max(3, boxes / 10)
 
 
 def _read_row(fields: list[str], classes: int | None, as_box: AsBox | None) -> list[float]:
     """Parse the fields of one line. Raises ValueError with the likely cause if they are not a class and a box."""
-    if any("," in field for field in fields):
-        is_decimal = len(fields) == 5 and not any(field.endswith(",") for field in fields)
-        raise ValueError(
-            "a decimal comma; write 0.5, not 0,5" if is_decimal else "commas; separate the numbers by spaces"
-        )
+    if "," in fields[0] or any(field.strip(",") != field or field.count(",") > 1 for field in fields):
+        raise ValueError("commas; separate the numbers by spaces")
     if len(fields) < 5 or (len(fields) > 5 and not as_box):
         raise ValueError(wrong_columns(len(fields)))
     label, *numbers = [_read_number(field) for field in fields]
@@ -84,7 +131,9 @@ def _read_row(fields: list[str], classes: int | None, as_box: AsBox | None) -> l
     if label % 1 or not 0 <= label < (classes or 1_000_000):
         raise ValueError(f"class {fields[0]} is out of range; classes are whole numbers from 0{last}")
     if max(row[1:]) > _LARGEST_SIDE:
-        raise ValueError("pixel coordinates; divide them by the picture's width and height")
+        raise ValueError(
+            "pixel coordinates; write the centre and the size, not corners, as shares of the picture's sides"
+        )
     if not (0 <= x <= 1 and 0 <= y <= 1 and width >= 0 and height >= 0):
         raise ValueError("the centre must lie within 0 to 1, and the size cannot be negative")
     return row
@@ -101,9 +150,9 @@ def wrong_columns(count: int) -> str:
 
 
 def _read_number(field: str) -> float:
-    try:
-        if math.isfinite(number := float(field)):
+    """Blanks part the fields, so a comma within one can only be a decimal comma."""
+    with suppress(ValueError):
+        number = float(field.replace(",", "."))
+        if math.isfinite(number):
             return number
-    except ValueError:
-        pass
     raise ValueError(f"{field[:20]!r} is not a number; write `class x y width height`, with the class as its number")

@@ -68,7 +68,7 @@ class YoloLabels(Prelabels):
 
 
 class VocLabels(Prelabels):
-    """Pascal VOC's XML, where a box is its first and last pixels, counted from 1."""
+    """Pascal VOC's XML, with corners that count from 0, as CVAT and `read_voc` take them."""
 
     suffix = ".xml"
 
@@ -79,7 +79,7 @@ class VocLabels(Prelabels):
             left, top, right, bottom = round(x1), round(y1), round(x2), round(y2)
             if left < right and top < bottom:
                 inner = _element(root, "object", name=found["name"], pose="Unspecified", truncated=0, difficult=0)
-                _element(inner, "bndbox", xmin=left + 1, ymin=top + 1, xmax=right, ymax=bottom)
+                _element(inner, "bndbox", xmin=left, ymin=top, xmax=right, ymax=bottom)
         ElementTree.indent(root)
         return ElementTree.tostring(root, encoding="unicode") + "\n"
 

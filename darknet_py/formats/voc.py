@@ -1,6 +1,5 @@
 """Pascal VOC's XML file for one picture, which labelImg, CVAT and Roboflow write too."""
 
-import math
 from pathlib import Path
 from string import digits
 from xml.etree.ElementTree import Element, ParseError
@@ -8,7 +7,7 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException, ElementTree
 
 from ..base.errors import DarknetError
-from .annotations import Annotation, NamedBox, class_name
+from .annotations import Annotation, NamedBox, around_rotated, class_name, pixel_number
 from .files import read_text
 from .sniff import FileKind
 
@@ -40,7 +39,9 @@ def _box(element: Element) -> NamedBox:
         left, top, right, bottom = min(xs, default=0), min(ys, default=0), max(xs, default=0), max(ys, default=0)
     else:
         left, top, right, bottom = (_number(element, f"bndbox/{edge}") for edge in ("xmin", "ymin", "xmax", "ymax"))
-    return NamedBox(name, (left, top, right, bottom), _text(element, "difficult").lower() in ("1", "true"))
+    degrees = _number(element, "attributes/attribute[name='rotation']/value", "0")
+    corners = around_rotated((left, top, right, bottom), degrees)
+    return NamedBox(name, corners, _text(element, "difficult").lower() in ("1", "true"))
 
 
 def _text(element: Element, tag: str) -> str:
@@ -48,10 +49,4 @@ def _text(element: Element, tag: str) -> str:
 
 
 def _number(element: Element, tag: str, default: str = "") -> float:
-    text = _text(element, tag) or default
-    try:
-        if math.isfinite(number := float(text)):
-            return number
-    except ValueError:
-        pass
-    raise ValueError(f"{tag} must be a number, such as 12 or 12.5, not {text[:20]!r}")
+    return pixel_number(_text(element, tag) or default, tag)

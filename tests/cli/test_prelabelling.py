@@ -45,7 +45,15 @@ def test_voc_labels(detect):
     objects = [
         (each.findtext("name"), [int(side.text) for side in each.find("bndbox")]) for each in root.iter("object")
     ]
-    assert objects == [("<cat> & é", [17, 13, 48, 36]), ("0", [1, 1, 64, 48])]
+    assert objects == [("<cat> & é", [16, 12, 48, 36]), ("0", [0, 0, 64, 48])]
+
+
+@pytest.mark.parametrize("form", ["yolo", "voc", "coco"])
+def test_our_labels_read_back_in_place(form, detect, cli):
+    write_pictures("in/a.png", "in/b.png")
+    detect("in", "--no-save", "--save-labels", "in", "--label-format", form)
+    cli("init", "yolov4-tiny", "in")
+    assert Path("project/pictures/a.txt").read_text() == "0 0.5 0.5 0.5 0.5\n2 0.5 0.5 1.0 1.0\n"
 
 
 def test_coco_labels(detect):

@@ -28,6 +28,7 @@ def picture(path):
         LABELS.replace("\n", "\r\n\r\n"),
         LABELS.replace(" ", "\t"),
         LABELS.replace("2 ", "2.0 ").strip(),
+        LABELS.replace(".", ","),
         LABELS.encode("utf-16"),
         LABELS.encode("utf-8-sig"),
         LABELS.replace("0.125", "1.25e-1"),
@@ -70,7 +71,7 @@ def test_every_fault_is_found_at_once(data, recipe, cli):
         "3 0.5 0.5 0.1 0.1": "class 3 is out of range",
         "0 120 80 30 30": "pixel coordinates",
         "0 0.5 0.5 0.1 0.1 0.9": "6 columns",
-        "0 0,5 0,5 0,1 0,1": "a decimal comma",
+        "0, 0.5, 0.5, 0.1, 0.1": "commas",
         "dog 0.5 0.5 0.1 0.1": "'dog' is not a number",
     }
     labels = write(data.parent / "pictures" / "00010.txt", "\n".join(faults))

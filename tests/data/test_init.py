@@ -151,7 +151,7 @@ def test_boxes_are_in_the_size_that_the_file_states(size, parts, init):
     ("layout", "file", "change", "cause"),
     [
         ("voc", "Annotations/a.xml", ("</annotation>", ""), "a.xml: this is not valid XML"),
-        ("voc", "Annotations/a.xml", ("<xmin>16", "<xmin>1,6"), "bndbox/xmin must be a number"),
+        ("voc", "Annotations/a.xml", ("<xmin>16", "<xmin>1,600"), "bndbox/xmin must be a number"),
         ("voc", "Annotations/a.xml", ("<annotation>", '<!DOCTYPE a [<!ENTITY b "c">]><annotation>'), "XML entities"),
         ("coco", "annotations/instances_val2017.json", ('"category_id": 3', '"category_id": 4'), "category_id 4"),
         ("coco", "annotations/instances_val2017.json", ("]}", ""), "this is not valid JSON"),

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...base.errors import DarknetError, Report
 from ...base.types import Floats, Size
@@ -22,6 +23,8 @@ from .survey import Survey
 BESIDE_THE_LABELS = {"classes.txt", "_darknet.labels"}  # the names that labelImg and Roboflow save with them
 _NAMES_FILES = {*BESIDE_THE_LABELS, "predefined_classes.txt"}
 _OTHER_SHAPE = 1.02  # a resized picture keeps its proportions to within this
+# For each EXIF orientation, whether x and y are then mirrored. From 5 on, they change places first.
+_MIRRORED = {2: (True, False), 3: (True, True), 4: (False, True), 6: (True, False), 7: (True, True), 8: (False, True)}
 
 
 class Labels(NamedTuple):
@@ -46,6 +49,8 @@ class Form:
     path: Path
     survey: Survey
     report: Report
+    sizes: dict[Path, Size] = field(default_factory=dict)  # of the upright pictures, once they have been decoded
+    turned: set[Path] = field(default_factory=set)  # the pictures whose boxes were drawn before their EXIF rotation
 
     def __post_init__(self) -> None:
         self.changes = Counter[str]()  # how often each thing was done to a label, by the words that follow the count
@@ -69,7 +74,7 @@ class Form:
     def names(self) -> ClassNames | None:
         raise NotImplementedError
 
-    def labels(self, picture: Path, size: Size, names: Sequence[str] | None) -> Labels | None:
+    def labels(self, picture: Path, names: Sequence[str] | None) -> Labels | None:
         """The picture's boxes, or None if nothing speaks of it. `names` is None only if `names()` was."""
         raise NotImplementedError
 
@@ -94,7 +99,7 @@ class Form:
 class TextForm(Form):
     """A form whose labels are Darknet's, or Ultralytics' longer lines of a polygon."""
 
-    def labels(self, picture: Path, size: Size, names: Sequence[str] | None) -> Labels | None:
+    def labels(self, picture: Path, names: Sequence[str] | None) -> Labels | None:
         if (file := find_labels(picture)) is None:
             return None
         rows = read_labels(file, len(names) if names else None, self.report, as_box=self.as_box)
@@ -123,11 +128,11 @@ class PixelForm(Form):
     def annotations(self) -> dict[Path, Annotation]:
         return self.find_annotations()
 
-    def labels(self, picture: Path, size: Size, names: Sequence[str] | None) -> Labels | None:
+    def labels(self, picture: Path, names: Sequence[str] | None) -> Labels | None:
         if (annotation := self.annotations.get(picture)) is None:
             return None
         boxes = annotation.boxes
-        corners = np.reshape([box.corners for box in boxes], (-1, 2, 2)) / self._frame(annotation, picture, size)
+        corners = self._upright_corners(annotation, picture)
         low, high = corners.min(1).clip(0, 1), corners.max(1).clip(0, 1)
         rows = np.column_stack([[self.number_of(box.name, names) for box in boxes], (low + high) / 2, high - low])
         rows = rows.astype(np.float32)
@@ -138,14 +143,78 @@ class PixelForm(Form):
             )
         return Labels(rows[has_area & ~is_difficult], rows[has_area & is_difficult])
 
-    def _frame(self, annotation: Annotation, picture: Path, size: Size) -> tuple[float, float]:
-        """The size that the boxes are in. It is the stated one, since pictures are often shrunk after labelling."""
-        if min(stated := annotation.size) < 1:
-            return size
-        if not 1 / _OTHER_SHAPE < (stated[0] / stated[1]) / (size[0] / size[1]) < _OTHER_SHAPE:
+    def _upright_corners(self, annotation: Annotation, picture: Path) -> NDArray[np.float64]:
+        """Each box's two corners as (n, 2, 2), relative to the upright picture.
+
+        Boxes are in the size that their file states, since pictures are often shrunk after labelling.
+        """
+        size = self.sizes[picture]
+        stated = annotation.size if min(annotation.size) >= 1 else size
+        corners = corners_of(annotation) / stated
+        if picture in self._sideways and self._are_sides_swapped:
+            self.changes["pictures have their width and height swapped in their labels, going by the boxes"] += 1
+            return corners_of(annotation) / stated[::-1]
+        orientation = self._ignored_orientation(picture, stated)
+        if orientation > 1:
+            self.turned.add(picture)
+            corners = corners[..., ::-1] if orientation >= 5 else corners
+            return np.where(_MIRRORED.get(orientation, False), 1 - corners, corners)
+        if not _have_one_shape(stated, size):
             self.report.warn(
                 f"it gives {picture.name} as {stated[0]:g}x{stated[1]:g}, but upright it is {size[0]}x{size[1]}. "
                 "The boxes are stretched to fit, which is wrong if it was turned or cropped",
                 annotation.file,
             )
-        return stated
+        return corners
+
+    def _ignored_orientation(self, picture: Path, stated: tuple[float, float]) -> int:
+        """The picture's EXIF orientation if its boxes were drawn without it, or else 1."""
+        if not self._ignores_exif:
+            return 1
+        orientation = _orientation(picture)
+        stored = self.sizes[picture][::-1] if orientation >= 5 else self.sizes[picture]
+        return orientation if _have_one_shape(stated, stored) else 1
+
+    @cached_property
+    def _ignores_exif(self) -> bool:
+        """Only a quarter turn shows in a stated size. A tool that ignored those has ignored half turns too."""
+        return not self._are_sides_swapped and any(_orientation(picture) >= 5 for picture in self._sideways)
+
+    @cached_property
+    def _sideways(self) -> dict[Path, Annotation]:
+        """The annotations that state a picture's height as its width, and its width as its height."""
+        return {
+            picture: annotation
+            for picture, annotation in self.annotations.items()
+            if picture in self.sizes
+            and _have_one_shape(annotation.size[::-1], self.sizes[picture])
+            and not _have_one_shape(annotation.size, self.sizes[picture])
+        }
+
+    @cached_property
+    def _are_sides_swapped(self) -> bool:
+        """Whether those have their boxes on the upright pictures all the same, as more of the boxes then fit."""
+        as_stated = sum(count_overhanging(each, each.size) for each in self._sideways.values())
+        swapped = sum(count_overhanging(each, each.size[::-1]) for each in self._sideways.values())
+        return swapped < as_stated
+
+
+def corners_of(annotation: Annotation) -> NDArray[np.float64]:
+    """Each box's two corners as (n, 2, 2), in pixels."""
+    return np.array([box.corners for box in annotation.boxes], np.float64).reshape(-1, 2, 2)
+
+
+def count_overhanging(annotation: Annotation, size: tuple[float, float]) -> int:
+    """How many of the boxes reach past the right or the bottom of a picture of this size."""
+    return int((corners_of(annotation) / size > _OTHER_SHAPE).any((1, 2)).sum())
+
+
+def _have_one_shape(stated: tuple[float, float], size: Size) -> bool:
+    return min(stated) >= 1 and 1 / _OTHER_SHAPE < (stated[0] / stated[1]) / (size[0] / size[1]) < _OTHER_SHAPE
+
+
+def _orientation(picture: Path) -> int:
+    from ...media.decoding import PictureFile  # so that checking a cfg does not need OpenCV
+
+    file = PictureFile(picture)
+    return file.orientation if file.is_turned else 1

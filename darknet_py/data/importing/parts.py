@@ -32,8 +32,10 @@ class Split:
         """The split, if these parts make one. Of two parts the second is for validation, whatever it is called."""
         lists = {part: list(dict.fromkeys(pictures)) for part, pictures in parts.items()}
         train = lists.pop("train", [])
-        # Some sets list the training pictures again for validation, which holds nothing out.
-        held_out = [lists[part] for part in ("valid", "test") if part in lists and set(lists[part]) - set(train)]
+        # Some sets list training pictures again for validation, which would make the score too good.
+        trained_on = set(train)
+        unseen = [[each for each in lists.get(part, ()) if each not in trained_on] for part in ("valid", "test")]
+        held_out = list(filter(None, unseen))
         if not (train and held_out):
             return None
         named: list[Part] = ["train", "valid", "test"]

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,15 +11,17 @@ import numpy as np
 from ...base.discovery import subclasses_in
 from ...base.errors import DarknetError, Report
 from ...base.types import Size
+from ...formats.annotations import class_name
 from ...formats.folders import suffix_of
-from ...formats.labels import c_label_path
+from ...formats.labels import c_label_path, find_labels, report_other_conventions
 from ...formats.names import names_file, read_names
 from ...formats.sniff import DATA_SUFFIXES
 from ..labelled import NO_LABELS, LabelledPictures
 from ..picture_check import report_bad_pictures
-from .form import ClassNames, Form, Labels
+from .form import ClassNames, Form, Labels, TextForm
+from .forms.voc import Voc
 from .parts import Split, fresh_split
-from .survey import Part, Survey
+from .survey import Part, Survey, surveys_around
 
 USUAL_VALID_SHARE = 0.2
 
@@ -46,17 +48,27 @@ def import_dataset(path: Path, names: Path | None, valid_share: float | None, se
     form = _form_of(path, report)
     split = form.split() if valid_share is None else None
     pictures = sorted({picture for part in split.parts.values() for picture in part}) if split else form.pictures
+    _warn_of_unread_labels(form)
     if len(pictures) < 2:
-        causes = "".join(f"\n{problem}" for problem in report.merged()[:5])
-        raise DarknetError(f"{path}: expected labelled pictures, at least two, but found {len(pictures)}{causes}")
+        raise _refusal(f"{path}: expected labelled pictures, at least two, but found {len(pictures)}", report)
     classes = _given_names(names, report) if names else form.names()
     if classes and (not classes.names or "" in classes.names):
         raise DarknetError(f"{names or path}: the class names are missing or one is blank; write one name a line")
-    sizes = report_bad_pictures(pictures, path, report)
-    labels, unlabelled = _labels(form, sizes, classes)
+    form.sizes = report_bad_pictures(pictures, path, report)
+    labels = _labels(form, form.sizes, classes)
+    if isinstance(form, TextForm):
+        report_other_conventions(np.concatenate([NO_LABELS, *(each.rows for each in labels.values())]), path, report)
+        report.raise_if_stopping("loading")
+        classes = _add_labels_from_xml(form, labels, classes, may_add_classes=names is None)
     report.raise_if_stopping("loading")
     if not any(len(each.rows) for each in labels.values()):
-        raise DarknetError(f"{path}: none of its {len(pictures)} pictures has a label")
+        raise _refusal(f"{path}: none of its {len(pictures)} pictures has a label", report)
+    # The warning that labels must fit the upright pictures is void once all their boxes have been turned.
+    report.problems = [
+        each for each in report.problems if not (each.pictures and form.turned >= {*map(Path, each.pictures)})
+    ]
+    unlabelled = [picture for picture in pictures if picture not in labels]
+    labels |= dict.fromkeys(unlabelled, Labels(NO_LABELS))
     if left_out := len(form.pictures) - len(pictures):
         form.changes["pictures are in no part, and are left out"] = left_out
     if split:
@@ -73,7 +85,7 @@ def import_dataset(path: Path, names: Path | None, valid_share: float | None, se
         ]
         report.warn(f"these classes differ at most in capitals, so they may be one: {_some(twins)}", path)
     _say_what_was_found(form, classes, split, labels)
-    return Imported(classes.names, split.parts, labels, sizes)
+    return Imported(classes.names, split.parts, labels, form.sizes)
 
 
 def _form_of(path: Path, report: Report) -> Form:
@@ -92,26 +104,77 @@ def _form_of(path: Path, report: Report) -> Form:
         raise DarknetError(f"{path}: expected a folder, a data.yaml or a COCO file. Unpack an archive first")
     if not (pictures := survey.pictures):
         raise DarknetError(f"{path}: expected a folder of labelled pictures, at least two, but found 0")
-    report.raise_or_warn()
-    raise DarknetError(
+    survey.warn_of_orphan_labels(report)
+    raise _refusal(
         f"{path}: none of its {len(pictures)} pictures has a label in a form that init reads ({titles}). "
-        f"Darknet's labels of {pictures[0]} belong in {c_label_path(pictures[0])}"
+        f"Darknet's labels of {pictures[0]} belong in {c_label_path(pictures[0])}",
+        report,
     )
+
+
+def _refusal(message: str, report: Report) -> DarknetError:
+    """An error, followed by the warnings so far, which are its likely causes."""
+    return DarknetError("\n".join([message, *map(str, report.merged()[:5])]))
+
+
+def _warn_of_unread_labels(form: Form) -> None:
+    """Label files with no picture, and labelled pictures that the form does not name."""
+    surveys = [form.survey] if form.path.is_dir() else []
+    if isinstance(form, TextForm):
+        surveys = surveys_around(form.pictures, form.survey.folder)
+        for survey in surveys:
+            survey.warn_of_orphan_labels(form.report)
+    named = set(form.pictures)
+    for survey in surveys:
+        in_xml = {file.stem for file in survey.with_suffix(".xml")} - {picture.stem for picture in named}
+        others = [each for each in survey.pictures if each not in named and (each.stem in in_xml or find_labels(each))]
+        if others:
+            message = f"{len(others)} labelled pictures are left out, since {form.title} does not name them"
+            form.report.warn(f"{message}, such as {others[0]}", form.path)
 
 
 def _given_names(path: Path, report: Report) -> ClassNames:
     return ClassNames(read_names(names_file(path, report), report), f"from {path}")
 
 
-def _labels(form: Form, sizes: dict[Path, Size], classes: ClassNames | None) -> tuple[dict[Path, Labels], list[Path]]:
-    """Each picture's labels, and the pictures that nothing speaks of."""
-    labels, unlabelled = {}, []
-    for picture, size in sizes.items():
+def _labels(form: Form, pictures: Iterable[Path], classes: ClassNames | None) -> dict[Path, Labels]:
+    """The labels of those pictures that the form speaks of."""
+    labels = {}
+    for picture in pictures:
         with form.report.catching():
-            found = form.labels(picture, size, classes.names if classes else None)
-            labels[picture] = found or Labels(NO_LABELS)
-            unlabelled += [] if found else [picture]
-    return labels, unlabelled
+            if found := form.labels(picture, classes.names if classes else None):
+                labels[picture] = found
+    return labels
+
+
+def _add_labels_from_xml(
+    form: Form, labels: dict[Path, Labels], classes: ClassNames | None, may_add_classes: bool
+) -> ClassNames | None:
+    """Label from VOC's XML the pictures that have no .txt file, and give the classes with any that this adds.
+
+    labelImg saves each picture in the format that is selected at the time, so one folder may have both.
+    """
+    unlabelled = [picture for picture in form.sizes if picture not in labels]
+    stems = {picture.stem for picture in unlabelled}
+    if not (stems and any(file.stem in stems for file in form.survey.with_suffix(".xml"))):
+        return classes
+    voc = Voc(form.path, form.survey, form.report, form.sizes, form.turned)
+    pictures = [picture for picture in unlabelled if picture in voc.annotations]
+    used = voc.names_in(pictures)
+    if used and not classes:
+        message = "some pictures have class numbers in .txt files, and others class names in XML"
+        raise DarknetError(f"{form.path}: {message}; give --names to say which number is which")
+    if classes:
+        lacking = used - set(map(class_name, classes.names))
+        # A class that is also in the XML of pictures with a .txt file was left out when those were converted.
+        voc.leave_out(lacking & voc.names_in(labels))
+        added = sorted(lacking & voc.names_in(pictures))
+        if added and may_add_classes:
+            classes = ClassNames([*classes.names, *added], f"{classes.origin} and the XML files")
+    labels |= _labels(voc, pictures, classes)
+    form.changes["pictures have no .txt file, and are labelled from their XML"] = len(pictures)
+    form.changes += voc.changes
+    return classes
 
 
 def _without_unlabelled_parts(
@@ -142,6 +205,7 @@ def _say_what_was_found(form: Form, classes: ClassNames, split: Split, labels: d
     _log.info("classes, %s: %s", classes.origin, _some(classes.names))
     _log.info("split %s: %s", split.origin, ", ".join(f"{len(each)} {part}" for part, each in split.parts.items()))
     form.changes["difficult or crowd boxes are neither trained on nor scored"] = difficult
+    form.changes["pictures were labelled before their EXIF rotation, so their boxes are turned too"] = len(form.turned)
     for change, count in (+form.changes).items():
         _log.info("%d %s", count, change)
     for remark in form.remarks():

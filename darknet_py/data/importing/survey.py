@@ -9,9 +9,9 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from ...base.errors import DarknetError
+from ...base.errors import DarknetError, Report
 from ...formats.folders import files_under, suffix_of, with_suffixes
-from ...formats.labels import find_labels
+from ...formats.labels import find_labels, read_labels
 from ...formats.sniff import PICTURE_SUFFIXES
 
 Part = Literal["train", "valid", "test"]
@@ -65,6 +65,16 @@ class Survey:
         """As test.txt is for a test.jpg beside it."""
         return any(find_labels(picture) == file for picture in self._by_stem.get(file.stem.casefold(), ()))
 
+    def warn_of_orphan_labels(self, report: Report) -> None:
+        """Count the .txt files that have boxes, and that are no picture's label file."""
+        orphans = [file for file in self.with_suffix(".txt") if not self.is_a_label_file(file) and has_boxes(file)]
+        if orphans:
+            report.warn(
+                f"{len(orphans)} label files with boxes match no picture, such as {orphans[0]}. A label file has its "
+                "picture's name, and lies beside it or in a labels/ folder",
+                self.folder,
+            )
+
     def parts_in(self, path: Path) -> list[Part]:
         """The parts that the names in a path speak of, such as train2017 and obj_valid_data, outermost first."""
         return parts_named(path.relative_to(self.folder).parts if path.is_relative_to(self.folder) else [])
@@ -101,6 +111,24 @@ class Survey:
     @cached_property
     def _parts(self) -> set[Part]:
         return {part for folder in {picture.parent for picture in self.pictures} for part in self.parts_in(folder)[-1:]}
+
+
+def surveys_around(pictures: Iterable[Path], *others: Path) -> list[Survey]:
+    """The innermost folders that hold these pictures together with their label files, and the `others`.
+
+    One that lies inside another is left out.
+    """
+    pairs = {(picture.parent, (find_labels(picture) or picture).parent) for picture in pictures}
+    folders = {Path(os.path.commonpath([os.path.abspath(each) for each in pair])) for pair in pairs} | set(others)
+    return [Survey(folder) for folder in sorted(folders) if folders.isdisjoint(folder.parents)]
+
+
+def has_boxes(file: Path) -> bool:
+    """Whether a text file has a line of labels, unlike a list, a file of names or a README."""
+    try:
+        return len(read_labels(file, None, Report(), as_box=lambda numbers: numbers[:4])) > 0
+    except DarknetError:
+        return False
 
 
 def parts_named(names: Iterable[str]) -> list[Part]:

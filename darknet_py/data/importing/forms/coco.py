@@ -4,10 +4,13 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from ....formats.annotations import Annotation
 from ....formats.coco import CocoFile, read_coco
 from ....formats.folders import suffix_of
-from ..form import ClassNames, PixelForm
+from ....formats.labels import are_many
+from ..form import ClassNames, PixelForm, corners_of, count_overhanging
 from ..parts import Split
 from ..survey import Part, Survey
 
@@ -39,12 +42,26 @@ class Coco(PixelForm):
         return ClassNames(list(names), "from the categories")
 
     def find_annotations(self) -> dict[Path, Annotation]:
+        for file in self._files:
+            self._report_other_conventions(file)
         found: dict[Path, Annotation] = {}
         for pictures in self._pictures_by_file:
             for picture, annotation in pictures.items():
                 if (first := found.setdefault(picture, annotation)).boxes != annotation.boxes:
                     self.report.add(f"{first.file} has other boxes for {picture}; move one file away", annotation.file)
         return found
+
+    def _report_other_conventions(self, file: CocoFile) -> None:
+        """Home-made converters often write two corners as a bbox. As in a .txt file, only the whole set shows it."""
+        images = [image for image in file.images.values() if image.boxes and min(image.size) >= 1]
+        overhanging = sum(count_overhanging(image, image.size) for image in images)
+        if not are_many(overhanging, sum(len(image.boxes) for image in images)):
+            return
+        corners = np.concatenate([corners_of(image) / image.size for image in images])
+        first, second = corners[:, 0], corners[:, 1] - corners[:, 0]
+        if (first < second).all() and second.max().round(2) <= 1:
+            message = f"each bbox looks like two corners: {overhanging} of {len(corners)} would leave their pictures"
+            self.report.add(f"{message}. Write left, top, width and height", file.path)
 
     @cached_property
     def _files(self) -> list[CocoFile]:

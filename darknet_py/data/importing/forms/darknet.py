@@ -6,11 +6,11 @@ from functools import cached_property
 from pathlib import Path
 
 from ....base.errors import DarknetError, Report
-from ....base.types import Size
 from ....formats.labels import find_labels
 from ....formats.names import names_file, read_names
 from ....formats.sniff import DATA_SUFFIXES
 from ..form import BESIDE_THE_LABELS, ClassNames, Labels, TextForm
+from ..survey import has_boxes
 
 
 class DarknetFolder(TextForm):
@@ -19,27 +19,35 @@ class DarknetFolder(TextForm):
 
     @property
     def is_there(self) -> bool:
-        """A few stray files do not win over a set that is labelled in XML. One click in labelImg leaves those."""
-        labelled = (
-            sum(find_labels(picture) is not None for picture in self.survey.pictures) if self.path.is_dir() else 0
+        """A few stray files do not win over the XML of the same pictures. One click in labelImg leaves those."""
+        if not (self.path.is_dir() and self._label_files):
+            return False
+        in_xml = [file.stem for file in self.survey.with_suffix(".xml") if self.survey.belongs_to_a_picture(file)]
+        stems = set(in_xml)
+        labelled = len(self._label_files)
+        if labelled >= len(in_xml) / 2 or any(has_boxes(file) for file in self._label_files if file.stem not in stems):
+            return True
+        self.report.warn(
+            f"its {labelled} .txt label files are not read, since {len(in_xml)} pictures have XML", self.path
         )
-        in_xml = sum(map(self.survey.belongs_to_a_picture, self.survey.with_suffix(".xml"))) if labelled else 0
-        if 0 < labelled < in_xml / 2:
-            self.report.warn(
-                f"its {labelled} .txt label files are not read, since {in_xml} pictures have XML", self.path
-            )
-        return labelled > 0 and labelled >= in_xml / 2
+        return False
+
+    @cached_property
+    def _label_files(self) -> list[Path]:
+        return list(filter(None, map(find_labels, self.survey.pictures)))
 
     def remarks(self) -> list[str]:
-        unread = len(self.survey.with_suffix(".xml", ".json"))
+        stems = {file.stem for file in self._label_files}
+        unread = sum(file.stem in stems for file in self.survey.with_suffix(".xml"))
+        unread += len(self.survey.with_suffix(".json"))
         return [f"{unread} XML or JSON files are not read, since Darknet's labels go first"] if unread else []
 
-    def labels(self, picture: Path, size: Size, names: Sequence[str] | None) -> Labels | None:
+    def labels(self, picture: Path, names: Sequence[str] | None) -> Labels | None:
         """Folders whose own lists of names differ have their class numbers matched by name."""
         file = find_labels(picture) if self._own_names else None
         if file is None or (own := self._own_names.get(file.parent)) is None:
-            return super().labels(picture, size, names)
-        if labels := super().labels(picture, size, own):
+            return super().labels(picture, names)
+        if labels := super().labels(picture, own):
             labels.rows[:, 0] = [self.number_of(own[int(label)], names) for label in labels.rows[:, 0]]
         return labels
 

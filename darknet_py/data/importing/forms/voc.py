@@ -1,5 +1,6 @@
 """Pascal VOC: an XML file for each picture, in Annotations/ or loose beside it as labelImg saves them."""
 
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -23,9 +24,16 @@ class Voc(PixelForm):
 
     def names(self) -> ClassNames:
         """VOC has no class numbers. A file of names that covers them all gives the order, or else the alphabet."""
-        used = {box.name for annotation in self.annotations.values() for box in annotation.boxes}
+        used = self.names_in(self.annotations)
         fitting = (found for found in self.names_files() if used <= set(found.names))
         return next(fitting, ClassNames(sorted(used), "from the labels, in alphabetical order"))
+
+    def names_in(self, pictures: Iterable[Path]) -> set[str]:
+        return {box.name for each in pictures if each in self.annotations for box in self.annotations[each].boxes}
+
+    def leave_out(self, names: Collection[str]) -> None:
+        for annotation in self.annotations.values():
+            annotation.boxes[:] = [box for box in annotation.boxes if box.name not in names]
 
     def find_annotations(self) -> dict[Path, Annotation]:
         """A file's own name goes before its <filename>, which is left behind when pictures are renamed."""

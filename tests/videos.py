@@ -20,7 +20,8 @@ def write_video(
     pictures = [noise(seed=seed) for seed in range(pictures)] if isinstance(pictures, int) else pictures
     with av.open(str(name), "w", container_options=options or {}) as output:
         video = output.add_stream(codec, Fraction(rate), width=pictures[0].shape[1], height=pictures[0].shape[0])
-        video.gop_size, video.codec_context.sample_aspect_ratio = 5, Fraction(pixel)
+        video.codec_context.gop_size = 5
+        video.codec_context.sample_aspect_ratio = Fraction(pixel)
         if sound:
             audio = output.add_stream(sound_codec, 48000, layout="mono")
             seconds = np.arange(round(sound * 48000)) / 48000

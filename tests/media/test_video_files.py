@@ -69,6 +69,13 @@ def test_a_name_that_is_not_utf8(model, cli):
     assert len(frames(Path("predictions", name))) == 2
 
 
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
+def test_metadata_that_is_not_utf8(name):
+    content = write_video(name, 2).read_bytes()
+    assert b"Lavf" in content  # the name of the program that wrote it
+    assert len(frames(write(Path(name), content.replace(b"Lavf", b"caf\xe9")))) == 2
+
+
 @pytest.mark.parametrize("content", ["", "no video", "#EXTM3U\n"])
 def test_what_is_no_video_is_named(content):
     with pytest.raises(dn.DarknetError, match=r"a\.mp4: cannot open it: it is damaged or not a video"):
@@ -86,7 +93,7 @@ def test_a_saved_video_is_what_browsers_play(model, cli):
     path = saved_by_detect(model, cli, write_video("a.avi", [picture] * 2, codec="mpeg4"))
     with av.open(str(path)) as saved:
         [video] = saved.streams
-        assert (video.codec_context.name, video.format.name) == ("h264", "yuv420p")
+        assert (video.codec_context.name, video.codec_context.pix_fmt) == ("h264", "yuv420p")
     assert path.read_bytes().index(b"moov") < path.read_bytes().index(b"mdat")  # so it starts before it is all there
     assert np.abs(read_by_opencv(path)[0] - picture.astype(int)).mean() < 8
 

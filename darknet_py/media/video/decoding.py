@@ -17,6 +17,13 @@ _SKIP_DAMAGE_QUIETLY = {"matroska", "flv"}
 _SLACK_SECONDS = 0.5
 _MOST_FAILED_READS = 100  # in a row, after which nothing more is to be had
 _MOST_BYTES_BETWEEN_PACKETS = 200  # what a container itself puts there
+# Before release 19, which needs Python 3.12 and has no such argument, PyAV refuses a title that is not UTF-8.
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+
+
+def open_container(address: str, options: dict[str, str], timeout: float | None = None) -> InputContainer:
+    """Open a file or a URL for reading, with these options for FFmpeg."""
+    return av.open(address, "r", options=options, timeout=timeout, **_ANY_METADATA)
 
 
 class Decoder:

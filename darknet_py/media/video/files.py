@@ -9,7 +9,7 @@ import av
 from ...base.errors import DarknetError
 from ...formats.files import translating_os_errors
 from ..pictures import Frame, with_channels
-from .decoding import Decoder
+from .decoding import Decoder, open_container
 
 
 @contextmanager
@@ -17,7 +17,7 @@ def opened(path: Path) -> Iterator[Decoder]:
     with translating_os_errors(path):
         try:
             # FFmpeg would take a relative "a:b" for a protocol, and would follow a playlist onto the network.
-            container = av.open(str(path.absolute()), options={"protocol_whitelist": "file"}, metadata_errors="ignore")
+            container = open_container(str(path.absolute()), {"protocol_whitelist": "file"})
         except (FileNotFoundError, PermissionError, IsADirectoryError):
             raise
         except av.FFmpegError as error:
@@ -32,7 +32,7 @@ def opened(path: Path) -> Iterator[Decoder]:
 def read_file(path: Path, channels: int, every: int) -> Iterator[Frame]:
     """One in `every` frames. Damage is passed over, and is raised once the rest has been given."""
     with opened(path) as decoder:
-        decoder.stream.thread_type = "AUTO"
+        decoder.stream.codec_context.thread_type = "AUTO"
         for number, (decoded, seconds) in enumerate(decoder):
             if number % every == 0:
                 image = decoder.image(decoded)

@@ -16,7 +16,7 @@ from ...base.errors import DarknetError
 from ...base.types import Pixels
 from ..pictures import Frame, with_channels
 from .backlog import Arrival, through_a_backlog
-from .decoding import Decoder
+from .decoding import Decoder, open_container
 from .playback import Live, Playback, plausible_rate
 
 STALL_SECONDS = 20.0
@@ -83,7 +83,7 @@ def _camera(source: Live) -> Iterator[Arrival]:
 def _stream(source: Live) -> Iterator[Arrival]:
     """A URL with a stated length is a file that lies elsewhere, whose end is no error."""
     try:
-        container = av.open(str(source.address), options=_OPTIONS, timeout=STALL_SECONDS, metadata_errors="ignore")
+        container = open_container(str(source.address), _OPTIONS, STALL_SECONDS)
     except av.FFmpegError as error:  # whose own text has the URL, with any password
         raise DarknetError(f"{source}: cannot open it: {_cause(error)}") from None
     with container:

@@ -23,7 +23,7 @@ class Sound:
 
     def __init__(self, source: Decoder, track: av.AudioStream, output: OutputContainer) -> None:
         self._source, self._track, self._output = source, track, output
-        layout = "mono" if track.channels == 1 else "stereo"
+        layout = "mono" if track.codec_context.channels == 1 else "stereo"
         self._encoder = output.add_stream("aac", _SAMPLES, layout=layout, options={"aac_coder": "fast"})
         self._packets = self._demuxed()
         self._filters: av.filter.Graph | None = None

@@ -52,7 +52,7 @@ def writing_video(path: Path, first: Frame) -> Iterator[AddFrame]:
         if first.number is not None and os.path.isfile(first.source or ""):
             source = stack.enter_context(opened(Path(str(first.source))))
             if shape := source.stream.sample_aspect_ratio:  # a DVD's or an AVCHD camera's pixels are not square
-                is_turned = first.size != (source.stream.width, source.stream.height)
+                is_turned = first.size != (source.stream.codec_context.width, source.stream.codec_context.height)
                 video.codec_context.sample_aspect_ratio = 1 / shape if is_turned else shape
             sound = Sound.of(source, output) if suffix in _H264_SUFFIXES else None
         yield add
@@ -65,9 +65,11 @@ def _video_stream(output: OutputContainer, suffix: str, width: int, height: int,
     """H.264, but for the suffixes that C's `-out_filename` may be given and that call for another codec."""
     codec = "h264" if suffix in _H264_SUFFIXES else "vp8" if suffix == ".webm" else "mpeg4"
     stream = cast(av.VideoStream, output.add_stream(codec, Fraction(rate).limit_denominator(1001)))
-    stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
     context = stream.codec_context
-    context.colorspace, context.thread_type = _SMPTE_170M, "FRAME"
+    context.width, context.height = width, height
+    context.pix_fmt = "yuv420p"
+    context.colorspace = _SMPTE_170M
+    context.thread_type = "FRAME"
     # An AVI has a frame for each tick, and MPEG-4 cannot divide a second into more than 65,535.
     context.time_base = Fraction(1 / rate).limit_denominator(65_535) if codec == "mpeg4" else _TICK
     if codec == "h264":

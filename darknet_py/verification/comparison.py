@@ -13,7 +13,7 @@ from ..media.resize import fitted, without_letterbox
 from ..network.network import Network, decode
 from ..ops.nms import non_max_suppression
 from .c_darknet import NMS, TOP
-from .matching import Match, Results, match, rows_of
+from .matching import Match, Results, match
 from .quirks import QUIRKS, AnyLayer, Quirk
 from .recording import INPUT, Observation, ResultRows
 
@@ -151,12 +151,13 @@ def _results(
     scores = scores * (objectness > observed.thresh) if graph.needs_objectness else scores
     height, width = observed.pixels.shape[:2]
     relative = without_letterbox(boxes, (width, height), graph.size) if fit == "letterbox" else boxes
+    exponent = heads[-1].spec.nms_rule.exponent
     with np.errstate(all="ignore"):
-        kept = non_max_suppression(relative, scores, observed.thresh, NMS, heads[-1].spec.nms_rule.exponent)
-    return Results(rows_of(relative, scores, kept), rows_of(relative, scores, np.nonzero(scores > observed.thresh)))
+        kept = non_max_suppression(relative, scores, observed.thresh, NMS, exponent)
+    return Results.of(relative, scores, kept, observed.thresh, exponent)
 
 
 def ranked_rows(classes: np.ndarray, scores: np.ndarray) -> Results:
     """A classifier's top classes as results, with NaN for the boxes."""
     rows = np.column_stack([classes, scores, np.full((len(classes), 4), np.nan)])
-    return Results(rows, rows)
+    return Results(rows, rows[:0])

@@ -26,7 +26,7 @@ from ..predict.pipeline import DetectionPipeline, Pipeline, unnamed_pipeline
 from ..predict.results import survivors_of
 from .c_darknet import TOP, CDarknet
 from .comparison import compare, comparison_thresh, explain, match_results, ranked_rows
-from .matching import Results, rows_of
+from .matching import Results
 from .recording import Observation, read_recording, write_recording
 from .report import PictureReport, Verification, as_json
 
@@ -112,7 +112,7 @@ def _engine_results(pipeline: Pipeline[Any], observed: Observation) -> Results:
     """The results as `detect` or `classify` gives them, with the chosen engine and precision."""
     if isinstance(pipeline, DetectionPipeline):
         (boxes, scores, _), *kept = survivors_of(pipeline.with_options(observed.thresh)(observed.pixels))
-        return Results(rows_of(boxes, scores, tuple(kept)), rows_of(boxes, scores, scores.nonzero()))
+        return Results.of(boxes, scores, kept, observed.thresh, pipeline.nms_options.exponent)
     ranked = pipeline(observed.pixels)[:TOP]
     return ranked_rows(ranked.class_id, ranked.score)
 

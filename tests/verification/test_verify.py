@@ -70,7 +70,38 @@ def test_one_changed_weight_is_found(build, layer, cli):
 )
 def test_only_a_box_on_a_threshold_is_no_difference(theirs, unmatched):
     ours = np.array([[0, 0.9, 0.5, 0.5, 0.2, 0.2], [0, 0.8995, 0.52, 0.5, 0.2, 0.2]])
-    assert match(Results(ours[:1], ours), np.array(theirs), 0.25, 1e-3).unmatched == unmatched
+    assert match(Results(ours[:1], ours[1:]), np.array(theirs), 0.25, 1e-3).unmatched == unmatched
+
+
+def in_a_row(scores, lefts):
+    """Squares with sides of 0.2. Two that are d apart have an IoU of (0.2 - d) / (0.2 + d)."""
+    return np.array([[0, score, left + 0.1, 0.5, 0.2, 0.2] for score, left in zip(scores, lefts, strict=True)])
+
+
+@pytest.mark.parametrize(
+    ("second_score", "step", "ours", "theirs", "unmatched"),
+    [
+        (0.8999, 0.05, [0, 2], [1, 3], 0),  # the second wins a tie, so it suppresses the third and frees the fourth
+        (0.8, 0.0758, [0, 2], [0, 2, 3], 0),  # an IoU of 0.4503
+        (0.8, 0.0758, [0, 2], [0, 1, 3], 0),
+        (0.8, 0.05, [0, 2], [1, 3], 1),  # no tie
+        (0.8999, 0.05, [0, 2], [1], 1),  # the fourth is lost
+        (0.8999, 0.05, [0, 2], [0, 2, 3], 1),  # it is kept beside the third
+        (0.8999, 0.05, [0, 2, 3], [0, 2], 1),  # the same two faults in our own NMS
+        (0.8999, 0.05, [0], [0, 2], 1),
+    ],
+)
+def test_a_close_call_in_nms_excuses_what_follows_from_it_and_no_more(second_score, step, ours, theirs, unmatched):
+    rows = in_a_row([0.9, second_score, 0.7, 0.6], step * np.arange(4))
+    results = Results(rows[ours], np.delete(rows, ours, axis=0))
+    assert match(results, rows[theirs], 0.25, 1e-3).unmatched == unmatched
+
+
+@pytest.mark.parametrize(("exponent", "unmatched"), [(None, 2), (0.6, 0)])
+def test_nms_is_judged_by_the_cfgs_own_rule(exponent, unmatched):
+    """The IoU is 0.5385, and greedynms takes (0.06² / (0.26² + 0.2²)) ** 0.6 = 0.130 from it."""
+    rows = in_a_row([0.9, 0.8], [0, 0.06])
+    assert match(Results(rows, rows[:0], exponent), rows, 0.25, 1e-3).unmatched == unmatched
 
 
 @needs_debians

@@ -103,3 +103,11 @@ def test_region_has_the_slope_of_the_logistic_and_keeps_the_later_truth():
     delta, _ = region.region_loss(spec, given, truth, None, seen=12_800)
     assert_values(delta[0, 0], [-0.3 * 0.25, 0.1 * 0.25, math.log(0.5), 0, 5 * 0.2 * 0.16, -0.6, 0.9])
     assert_values(delta[0, 3], [0, 0, 0, 0, -0.8 * 0.16, 0, 0])
+
+
+@pytest.mark.parametrize(("score", "factor"), [(-0.4, 0.5), (0.5, 0.25 * (0.5 + math.log(2)))])
+def test_focal_loss_without_a_softmax_takes_a_negative_score_for_0(score, factor):
+    spec = Region(classes=2, num=1, anchors=(1, 1), focal_loss=True)
+    given = predictions(size=(2, 2), anchor=1.0, classes=(score, -0.2))
+    delta = region.class_delta(spec, given, region.assign(spec, given, truths([0, 0.25, 0.25, 0.5, 0.5])), None)
+    assert_values(delta, [factor * (1 - score), factor * 0.2, *[0] * 6])

@@ -18,9 +18,12 @@ from ..formats.outputs import require_not_input
 from ..media.calibration import calibration_inputs
 from ..media.sources import Source
 from ..model.class_names import Names
+from ..model.model import Model, open_model
 from ..network.load import build
 from ..network.resolve import ModelArgument, resolve_model
+from .dialects.checkpoint import is_checkpoint
 from .dialects.dialect import translated
+from .dialects.known.own_export import OwnCheckpoint
 from .job import Check, ConvertOptions, Export
 from .writers import FORMATS, Format
 
@@ -82,7 +85,7 @@ def convert(
         raise DarknetError("a translation may add layers, so translate first, and use --layers on the new files")
     inputs = [model, weights, names]
     require_not_input(path, inputs, "name")
-    opened = resolve_model(model, weights, size) if dialect is None else translated(dialect, model, weights, size)
+    opened = _open(model, weights, size, dialect)
     if layers is not None:
         opened = opened.for_first_layers(layers)
     network = build(opened)
@@ -107,6 +110,15 @@ def convert(
         runtime = check.runtime or file_format.runtime
         self_check.require_within(check.difference, precision, runtime)
         return Conversion(_move_into_place(export.path, path, inputs, force), runtime, check.difference, check.remark)
+
+
+def _open(model: ModelArgument, weights: StrPath | None, size: Size | None, dialect: str | None) -> Model:
+    """Open what any command takes, or a model in a dialect, or a cfg with a PyTorch checkpoint of our own."""
+    if dialect is not None:
+        return translated(dialect, model, weights, size)
+    if isinstance(model, str | Path) and weights is not None and is_checkpoint(as_path(weights)):
+        return Model(open_model(model, None, size).graph, OwnCheckpoint(as_path(weights)))
+    return resolve_model(model, weights, size)
 
 
 def _format_of(target: Path, options: ConvertOptions) -> Format:

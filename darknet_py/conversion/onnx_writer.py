@@ -16,6 +16,8 @@ from .job import Check, ConvertOptions, Export
 from .layouts import LAYOUTS, OUTPUT, LaidOut
 from .onnx_nms import with_nms
 
+_DEEPSTREAM_OPSET = 13  # TensorRT before 10 cannot read this layout in the usual one
+
 
 def to_onnx(export: Export) -> Check:
     require("onnx", "ONNX")
@@ -23,7 +25,8 @@ def to_onnx(export: Export) -> Check:
     graph, options, path = export.network.graph, export.options, export.path
     module: torch.nn.Module = export.program() if options.layout is None else _laid_out(export)
     outputs = output_names(graph, options.raw) if options.layout is None else [OUTPUT]
-    opset = traced.USUAL_OPSET if options.opset is None else options.opset
+    usual_opset = _DEEPSTREAM_OPSET if options.layout == "deepstream" else traced.USUAL_OPSET
+    opset = usual_opset if options.opset is None else options.opset
     traced.write_onnx(path, module, graph, outputs, export.axes, opset, export.metadata)
     runner = traced.onnx_runner(path)
     if export.calibration is not None:

@@ -85,7 +85,6 @@ def _methods(network: Network, members: Members, raw: bool) -> list[str]:
                 arguments,
                 members,
                 head.index,
-                stepwise=True,
             )
             methods.append(
                 _method(f"decode{head.index}", ", ".join(arguments), [*decoding.lines, f"return {decoding.result}"])
@@ -134,7 +133,6 @@ def _forward_lines(network: Network, members: Members, raw: bool) -> Iterator[st
                 [names[sources[0]], *own],
                 members,
                 index,
-                stepwise=True,
             )
             yield f"# {' and '.join(own)}: zeros of shape {(1, *shapes[0])} at first, then what the last call returned"
             yield from [*step.lines, f"{', '.join([names[index], *own])} = {step.result}"]

@@ -6,11 +6,9 @@ its own to be exported.
 
 import inspect
 import operator
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import count
-from types import FrameType
 from typing import Any, cast
 
 import torch
@@ -66,25 +64,17 @@ class Transcript:
 
     `result` is the expression for the value, and `lines` are the assignments that must come before it. `index` is the
     layer's number, which ends the names of its members. A value gets a variable if it is used twice or its expression
-    is long. With `stepwise`, so does each value that has a variable in the layer's own code.
+    is long.
     """
 
     def __init__(
-        self,
-        module: nn.Module,
-        function: Callable[..., Any],
-        arguments: Sequence[str],
-        members: Members,
-        index: int,
-        *,
-        stepwise: bool = False,
+        self, module: nn.Module, function: Callable[..., Any], arguments: Sequence[str], members: Members, index: int
     ) -> None:
         self._members, self._index, self._root = members, index, _Call(module, function)
         self._texts: dict[fx.Node, str] = {}
         self._taken = {"x", "self", *arguments}
         self.lines: list[str] = []
-        with _recording_variable_names() as names:
-            graph = _Tracer().trace(self._root, concrete_args=(fx.PH,) * len(arguments))  # type: ignore[arg-type, attr-defined]
+        graph = _Tracer().trace(self._root, concrete_args=(fx.PH,) * len(arguments))  # type: ignore[arg-type, attr-defined]
         graph.owning_module = None
         graph.eliminate_dead_code()
         placeholders = iter(arguments)
@@ -95,13 +85,13 @@ class Transcript:
                 self._texts[node] = next(placeholders)
             elif node.op != "get_attr":
                 text = self._texts[node] = self._expression(node)
-                if len(node.users) > 1 or len(text) > _LONGEST_EXPRESSION or (stepwise and node in names):
-                    self._assign(node, names.get(node, "value"))
+                if len(node.users) > 1 or len(text) > _LONGEST_EXPRESSION:
+                    self._assign(node)
 
-    def _assign(self, node: fx.Node, wanted: str) -> None:
+    def _assign(self, node: fx.Node) -> None:
         """Give the node's value a variable, unless it is only returned."""
         if len(node.users) > 1 or next(iter(node.users)).op != "output":
-            name = _unused_name("y" if wanted == "x" else wanted, self._taken)
+            name = _unused_name("value", self._taken)
             self.lines.append(f"{name} = {self._unbracketed(node)}")
             self._taken.add(name)
             self._texts[node] = name
@@ -212,28 +202,6 @@ class _Tracer(fx.Tracer):
 
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         return False
-
-
-@contextmanager
-def _recording_variable_names() -> Iterator[dict[fx.Node, str]]:
-    """While tracing, note which variable of the sections' code holds each value, so that the source can reuse it.
-
-    A profile hook reads each function's locals as it returns.
-    """
-    names: dict[fx.Node, str] = {}
-
-    def note(frame: FrameType, event: str, _: object) -> None:
-        if event == "return" and frame.f_globals.get("__name__", "").startswith("darknet_py.sections"):
-            for name, value in frame.f_locals.items():
-                if type(value) is fx.Proxy and name != "_":
-                    names[value.node] = name
-
-    previous = sys.getprofile()
-    sys.setprofile(note)
-    try:
-        yield names
-    finally:
-        sys.setprofile(previous)
 
 
 def _unused_name(name: str, taken: Any) -> str:

@@ -35,6 +35,10 @@ class NetworkWeights(Weights):
         return None
 
     @property
+    def class_names(self) -> list[str] | None:
+        return self._network.stored_names
+
+    @property
     def device(self) -> torch.device | None:
         return self._device
 
@@ -64,6 +68,7 @@ class NetworkWeights(Weights):
         """
         network = copy.deepcopy(self._network).float()
         network.graph = graph
+        network.stored_names = None  # it may be trained on other classes
         for head in graph.heads:
             network.layers[head.index].spec = head.spec
         return network

@@ -44,6 +44,7 @@ def load(
         opened = Model(opened.graph, NetworkWeights(network))
     else:
         network = build(opened)
+        network.stored_names = opened.weights.class_names
     try:
         prove_network(opened, network, chosen := pick_device(device))
     except UnfitDeviceError as error:

@@ -32,17 +32,18 @@ from ..sections.layer import Layer, build_layers
 from ..sections.spec import Spec, TrainingProgress
 from . import pickling
 from .alterations import find_alteration, layer_tensors, move_constants
-from .forking import use_one_thread_after_fork
+from .devices import adapt_torch_to_process
 
 _OWN_ATTRIBUTES = {"graph", "header", "origin", "mini_batch_index", "layers", "_steps", "_outputs"}
 
-use_one_thread_after_fork()
+adapt_torch_to_process()
 
 
 class Network(nn.Module):
     """A Darknet network, as `load` gives it. `layers[i]` is Darknet's layer i."""
 
     __module__ = "darknet_py"  # the name that pickles store, which must outlive any move of this file
+    stored_names: list[str] | None = None  # the class names in the file that `load` read, which pickles keep too
 
     def __init__(
         self, graph: Graph, values: Iterable[Mapping[str, Tensor]], header: Header, origin: Path | None

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import DETECTOR, RECORDINGS, shared, write
+from support import DETECTOR, RECORDINGS, shared, weights_bytes, write
 
 import darknet_py as dn
 
@@ -90,6 +90,51 @@ def test_our_own_export_comes_back_once_trained(model):
     old, new = dn.load(*model, device="cpu"), dn.load("new.cfg", "new.weights", device="cpu")
     torch.testing.assert_close(new.decode(new(x)), module.eval()(x))
     assert not torch.allclose(new(x)[0], old(x)[0], atol=0.01)
+
+
+def in_lightning(net):
+    """The keys that a LightningModule with the attributes `net` and `criterion` saves."""
+    module = torch.nn.ModuleDict({"net": net, "criterion": torch.nn.CrossEntropyLoss(torch.ones(2))})
+    return {"epoch": 1, "state_dict": module.state_dict(), "hyper_parameters": {"cfg": Path("a.cfg")}}
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda net: net.state_dict(),
+        in_lightning,
+        lambda net: {"model_state_dict": {f"module._orig_mod.{key}": each for key, each in net.state_dict().items()}},
+        lambda net: net,
+    ],
+)
+@pytest.mark.parametrize("dialect", [None, "darknet-py"])
+def test_our_own_state_dict_gives_the_weights_back(model, saved, dialect):
+    torch.save(saved(dn.load(*model, device="cpu")), "last.ckpt")
+    files = dn.convert(model[0], "last.ckpt", out="new.weights", dialect=dialect).files
+    assert files[0].read_bytes()[20:] == model[1].read_bytes()[20:]  # a state dict has no header
+    assert len(files) == (2 if dialect else 1)
+
+
+def test_a_checkpoint_that_is_not_plainly_ours_is_refused_with_the_cause(model):
+    net = dn.load(*model, device="cpu")
+    both = torch.nn.ModuleDict({"net": net, "ema": net}).state_dict()
+    for content, message in [(both, "under 'ema.' and 'net.'"), (state_of(PORTS[0]), "--dialect eriklindernoren")]:
+        torch.save(content, "best.pt")
+        with pytest.raises(dn.DarknetError, match=message):
+            dn.convert(model[0], "best.pt", out="new.weights")
+
+
+@pytest.mark.parametrize("heeds_groups", [True, False])
+@pytest.mark.parametrize("file", ["best.pt", "best.weights"])
+def test_the_weights_show_whether_a_port_heeded_groups(heeds_groups, file):
+    text = "[net] width=8 height=8 channels=3 [convolutional] filters=6 size=3 groups=3 activation=linear [dropout]"
+    torch.manual_seed(0)
+    conv = torch.nn.Conv2d(3, 6, 3, padding=1, groups=3 if heeds_groups else 1).requires_grad_(False)
+    torch.save({f"module_list.0.conv_0.{key}": each for key, each in conv.state_dict().items()}, "best.pt")
+    write(Path("best.weights"), weights_bytes([*conv.bias.tolist(), *conv.weight.flatten().tolist()]))
+    dn.convert(write(Path("m.cfg"), text.replace(" ", "\n")), file, out="new.weights", dialect="eriklindernoren")
+    [output] = dn.load("new.cfg", "new.weights", device="cpu")(recorded_input(8))
+    torch.testing.assert_close(output, conv(recorded_input(8)))
 
 
 class Payload:

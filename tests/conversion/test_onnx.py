@@ -102,6 +102,11 @@ def test_each_layout_takes_any_batch_and_size(layout):
         assert (sorted(outputs[1, outputs[1, :, 4] > 0, 5]), outputs[0].any()) == ([0, 1, 2], False)
 
 
+def test_the_deepstream_layout_suits_an_old_tensorrt_by_default(model):
+    dn.convert(*model, out="a.onnx", layout="deepstream")
+    assert [each.version for each in onnx.load("a.onnx").opset_import] == [13]
+
+
 def test_the_opencv_layout_has_the_rows_that_opencv_4_gave():
     recorded = np.load(RECORDINGS / "opencv4.npz")
     dn.convert(*DEMO[:2], out="a.onnx", layout="opencv", size=(96, 64))

@@ -1,6 +1,8 @@
 """`convert`: each format is run in its own runtime, and compared with what C computed."""
 
+import cProfile
 import json
+import pickle
 import runpy
 import subprocess
 import sys
@@ -256,6 +258,18 @@ def test_safetensors_and_back_is_the_same_file(name, cli):
     cli("convert", "a.safetensors", "back.weights")
     assert Path("back.weights").read_bytes() == weights.read_bytes()
     assert Path("back.cfg").read_text().split() == cfg.read_text().split()
+
+
+def test_the_names_in_a_safetensors_file_outlast_load_and_a_pickle(model):
+    dn.convert(*model, out="a.safetensors", names=["cat", "dog"])
+    net = pickle.loads(pickle.dumps(dn.load("a.safetensors", device="cpu")))
+    dn.convert(net, out="b.safetensors")
+    assert [dn.Detector(each, engine="torch").names for each in (net, "b.safetensors")] == [["cat", "dog"]] * 2
+
+
+def test_a_module_is_written_under_a_profiler(model):
+    result = cProfile.Profile().runcall(dn.convert, *model, out="a.py")
+    assert result.difference < 1e-5
 
 
 def test_one_safetensors_file_stands_for_both(model, cli):

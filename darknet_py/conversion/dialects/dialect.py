@@ -24,8 +24,9 @@ class Dialect:
 
     name: ClassVar[str]
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: Draft, path: Path) -> None:
         self.draft = draft
+        self.path = path  # of the checkpoint or the weights
 
     def translate_cfg(self) -> None:
         """Rewrite the draft in AlexeyAB's terms, with every layer keeping its number."""
@@ -50,7 +51,9 @@ def translated(name: str, cfg: object, weights: StrPath | None, size: Size | Non
         raise DarknetError(f"there is no dialect {name!r}; use {', '.join(sorted(known))}")
     if not isinstance(cfg, str | Path) or weights is None:
         raise DarknetError("--dialect takes a cfg, and its checkpoint or weights")
-    dialect, path = known[name](Draft.read(find_cfg(cfg))), find_weights(weights)
+    draft = Draft.read(find_cfg(cfg))
+    path = find_weights(weights)
+    dialect = known[name](draft, path)
     dialect.translate_cfg()
     graph = dialect.draft.graph(name, is_final=False)
     layers, seen = (

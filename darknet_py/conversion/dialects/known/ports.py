@@ -1,7 +1,7 @@
 """The PyTorch ports that build a network from a cfg. Each reads only some of its keys, and ignores the rest."""
 
 import logging
-import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import ClassVar
 
@@ -11,8 +11,9 @@ from ....base.errors import DarknetError
 from ....base.types import Floats
 from ....formats.weights import BATCH_NORM_EPSILON
 from ....model.graph import Graph
+from ....model.weights_file import WeightsFile, expected_size
 from ....sections.spec import Node, Spec
-from ..checkpoint import read_checkpoint
+from ..checkpoint import is_checkpoint, read_checkpoint, why_unfit
 from ..dialect import Dialect, Layers
 from ..draft import Draft, DraftLayer
 
@@ -27,10 +28,10 @@ class Port(Dialect):
     modules: ClassVar[tuple[str, str]]  # the names of a layer's convolution and batch norm, where {} is its number
     epsilon: ClassVar[float] = BATCH_NORM_EPSILON
     activations: ClassVar[dict[str, str]]  # by its own names. It takes any other for linear
-    sections: ClassVar[set[str]] = {"convolutional", "maxpool", "upsample", "route", "shortcut", "yolo"}
+    sections: ClassVar[set[str]] = {"convolutional", "maxpool", "upsample", "route", "shortcut", "dropout", "yolo"}
 
-    def __init__(self, draft: Draft) -> None:
-        super().__init__(draft)
+    def __init__(self, draft: Draft, path: Path) -> None:
+        super().__init__(draft, path)
         self.unread: dict[str, Floats] = {}  # of the checkpoint
 
     def translate_cfg(self) -> None:
@@ -109,9 +110,7 @@ class Port(Dialect):
         arrays = {}
         for param in node.params:
             if (array := self.unread.pop(key := keys[param.name], None)) is None:
-                raise DarknetError(
-                    f"{path}: it has no {key}; {self._other_dialect() or 'give the cfg that it was trained with'}"
-                )
+                raise DarknetError(f"{path}: it has no {key}; {why_unfit(self.unread, self.name)}")
             if array.shape != param.shape:
                 raise DarknetError(
                     f"{path}: its {key} has the shape {array.shape}, and the cfg gives {param.shape}; "
@@ -119,16 +118,6 @@ class Port(Dialect):
                 )
             arrays[param.name] = array
         return arrays
-
-    def _other_dialect(self) -> str:
-        """Ultralytics' earlier releases had eriklindernoren's keys, and its epsilon too."""
-        hints = {
-            r"module_list\.0\.conv_0\.": "eriklindernoren",
-            r"module_list\.0\.Conv2d\.": "ultralytics-yolov3, ultralytics-yolov3-2019 or scaled-yolov4",
-            r"conv0\.": "darknet-py",
-        }
-        fitting = (names for start, names in hints.items() if any(re.match(start, key) for key in self.unread))
-        return next((f"its keys are those of --dialect {names}" for names in fitting if self.name not in names), "")
 
 
 class Eriklindernoren(Port):
@@ -138,10 +127,33 @@ class Eriklindernoren(Port):
     modules = "conv_{}", "batch_norm_{}"
     activations: ClassVar = {name: name for name in ("leaky", "mish", "logistic", "swish")}
 
+    def translate_cfg(self) -> None:
+        """The original ignores a convolution's `groups`, and many of its copies heed it. The weights show which."""
+        super().translate_cfg()
+        grouped = {
+            index: layer.keys.pop("groups")
+            for index, layer in enumerate(self.draft.layers)
+            if layer.name == "convolutional" and "groups" in layer.keys
+        }
+        if grouped and not self._weights_fit(self.draft.graph(self.name, is_final=False), grouped):
+            for index, groups in grouped.items():
+                self.draft.layers[index].keys["groups"] = groups
+
+    def _weights_fit(self, graph: Graph, convolutions: Iterable[int]) -> bool:
+        """Whether these layers are stored with a kernel for each of their input's channels."""
+        if not is_checkpoint(self.path):
+            file = WeightsFile(self.path)
+            return file.size == expected_size(graph, file.header)
+        channels = {key: array.shape[1:2] for key, array in read_checkpoint(self.path).items()}
+        return all(
+            channels.get(f"module_list.{index}.conv_{index}.weight") == (graph.nodes[index].input_shapes[0].channels,)
+            for index in convolutions
+        )
+
     def translate_layer(self, index: int, layer: DraftLayer) -> None:
         super().translate_layer(index, layer)
-        if layer.name == "convolutional":  # it always pads, and knows no groups
-            layer.drop("groups", "pad", "stride_x", "stride_y")
+        if layer.name == "convolutional":  # it always pads
+            layer.drop("pad", "stride_x", "stride_y")
             size = layer.number("size", 1)
             layer.keys |= {"pad": "1"} if size % 2 else {"padding": str((size - 1) // 2)}
         elif layer.name == "route" and layer.number("groups", 1) > 1 < len(layer.references(index, "layers")):
@@ -170,7 +182,7 @@ class UltralyticsYolov3(Port):
     modules = "Conv2d", "BatchNorm2d"
     epsilon = 1e-4
     activations: ClassVar = {name: name for name in ("leaky", "mish", "swish")}
-    sections: ClassVar = {*Port.sections, "batchnorm2d", "dropout", "route2", "route3", "route_lhalf"}
+    sections: ClassVar = {*Port.sections, "batchnorm2d", "route2", "route3", "route_lhalf"}
 
     def translate_layer(self, index: int, layer: DraftLayer) -> None:
         super().translate_layer(index, layer)
@@ -208,8 +220,8 @@ class ScaledYolov4(UltralyticsYolov3):
         "avgpool", "local_avgpool", "sam", "scale_channels", "silence", "reorg",
     }  # fmt: skip
 
-    def __init__(self, draft: Draft) -> None:
-        super().__init__(draft)
+    def __init__(self, draft: Draft, path: Path) -> None:
+        super().__init__(draft, path)
         self._written = [layer.name for layer in draft.layers]
         self._implicit: dict[int, int] = {}  # by the layer that applies it, the layer that holds it
 

@@ -18,6 +18,7 @@ from .nms import overlapping_pairs
 _SAME_OBJECT = 0.45  # the IoU, within what both views show, past which two boxes are of one object
 _CUT = 0.02  # of a view's side. A box that ends this near to a seam is taken to be cut by it
 _CLEAR = 0.05  # and one that stays this far from the seams is in full view
+_INSIDE = 0.9  # a box with this share of its area in another lies inside it
 _OUTWARD = np.array([-1, -1, 1, 1], np.float32)
 
 
@@ -54,6 +55,11 @@ def is_in_full_view(box: Floats, tiles: Indices, picture: Indices) -> bool:
     """Whether one of the tiles shows all of the box, clear of its seams."""
     is_clear = (tiles - box) * _OUTWARD >= _CLEAR * _sides(tiles)
     return bool((is_clear | (tiles == picture)).all(axis=1).any())
+
+
+def lies_inside(box: Floats, others: Floats) -> bool:
+    """Whether one of the other boxes holds the box, or nearly all of it."""
+    return bool((_area(_clipped(others, box[None])) >= _INSIDE * _area(box[None])).any())
 
 
 def _sides(views: Floats | Indices) -> Floats:

@@ -2,7 +2,7 @@
 
 The network sees the whole picture, for the large objects, and then a grid of overlapping tiles. An object that only
 showed in pieces, at the tiles' edges, gets a second look in a tile of its own. Pieces are the main source of false
-boxes, so a weak one that this tile does not confirm is dropped.
+boxes, so one that this tile does not confirm is dropped if it is weak, or lies inside a whole object of its class.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,7 +18,7 @@ from ..base import limits
 from ..base.errors import DarknetError
 from ..base.types import Floats, Indices, Size
 from ..media.pictures import Frame
-from ..ops.seams import is_in_full_view, join_views
+from ..ops.seams import is_in_full_view, join_views, lies_inside
 from .options import Tile
 from .results import Detections, with_rows
 
@@ -59,9 +59,7 @@ class Tiling:
         more = _second_looks(found.xyxy[is_pieced], views)
         views, by_view = np.vstack([views, more]), by_view + detect_in(_cut(frame, more))
         found, is_pieced = _joined(by_view, views, is_agnostic)
-        is_doubted = is_pieced & (found.score < _SURE)
-        is_doubted[is_doubted] = [is_in_full_view(box, views[1:], views[0]) for box in found.xyxy[is_doubted]]
-        return found[~is_doubted]
+        return found[~_false_pieces(found, is_pieced, views, is_agnostic)]
 
     def _grid(self, frame: Frame) -> Indices:
         """The whole picture and then its tiles, as (n, 4) of left, top, right and bottom."""
@@ -95,6 +93,18 @@ def _second_looks(pieced: Floats, views: Indices) -> Indices:
         if is_in_full_view(box, tile, picture) and not is_in_full_view(box, added, picture):
             added = np.vstack([added, tile])
     return added[: len(views) - 1]
+
+
+def _false_pieces(
+    found: Detections, is_pieced: NDArray[np.bool_], views: Indices, is_agnostic: bool
+) -> NDArray[np.bool_]:
+    """Which pieces to drop. A small object that really lies inside a large one is whole in some tile, so it stays."""
+    is_false = np.zeros_like(is_pieced)
+    for row in np.flatnonzero(is_pieced):
+        box, is_alike = found.xyxy[row], is_agnostic | (found.class_id == found.class_id[row])
+        is_doubted = found.score[row] < _SURE or lies_inside(box, found.xyxy[is_alike & ~is_pieced])
+        is_false[row] = is_doubted and is_in_full_view(box, views[1:], views[0])
+    return is_false
 
 
 def _cut(frame: Frame, views: Indices) -> Iterator[Frame]:

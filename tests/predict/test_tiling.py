@@ -1,9 +1,13 @@
 """Large pictures in tiles. The joining is tested with a perfect detector of coloured rectangles."""
 
+import subprocess
+import sys
+
+import cv2
 import numpy as np
 import pytest
 from draw_shapes import NAMES, draw
-from support import DEMO, assert_same, noise
+from support import DEMO, assert_same, noise, shared, trained
 
 import darknet_py as dn
 from darknet_py.media.pictures import as_frame
@@ -60,6 +64,21 @@ def test_a_piece_that_a_second_look_does_not_confirm_must_be_sure(score, kept):
     assert len(by_tiles(painted((70, 10, 130, 40)), fooled_by_an_edge, overlap=0)) == kept
 
 
+@pytest.mark.parametrize("overlap", [0, 0.2])
+@pytest.mark.parametrize("inner", [(120, 120, 140, 140), (170, 130, 230, 170), (70, 140, 330, 150)])
+def test_an_object_inside_a_larger_one_of_its_class_is_kept(inner, overlap):
+    boxes = [(50, 50, 350, 250), inner]
+    assert by_tiles(painted(*boxes), overlap=overlap) == sorted(boxes)
+
+
+def test_a_sure_piece_of_a_car_is_not_a_second_car():
+    picture = np.full((1080, 1920, 3), 128, np.uint8)
+    picture[200:776, 600:1368] = cv2.imread(str(shared("images/dog.jpg")))
+    found = dn.Detector(*trained("yolov4-tiny"), tile="auto", classes=["car"])(picture)
+    # C finds the car of dog.jpg at about 470, 80, 690, 170. The piece was its lower left quarter.
+    assert [(left < 1100, right > 1250) for left, _, right, _ in found.xyxy] == [(True, True)]
+
+
 def test_small_shapes_in_a_large_picture_are_found(device):
     picture, labels = draw(np.random.default_rng(0), NAMES * 8, (1280, 960), (0.04, 0.06))
     truths = np.array(labels) * (1, 1280, 960, 1280, 960)
@@ -98,3 +117,12 @@ def test_a_picture_that_is_shrunk_over_five_times_gets_one_hint(width, tile, hin
     for thresh in (0.3, 0.4, None):
         detector(noise(96, width), thresh=thresh)
     assert caplog.text.count("is shrunk 6 times") == caplog.text.count("shrunk") == hints
+
+
+def test_the_command_shows_the_hint_and_the_library_prints_nothing(cli):
+    """It takes a process of its own, since Python prints a record only if there is no handler, and pytest has one."""
+    cv2.imwrite("wide.png", noise(96, 768))
+    assert "is shrunk 6 times" in cli("detect", *DEMO[:2], "wide.png", "--no-save").stderr
+    script = "import sys, darknet_py; darknet_py.Detector(*sys.argv[1:])('wide.png')"
+    result = subprocess.run([sys.executable, "-c", script, *DEMO[:2]], capture_output=True, check=True)
+    assert (result.stdout, result.stderr) == (b"", b"")

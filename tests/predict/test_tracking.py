@@ -50,6 +50,14 @@ def test_every_takes_one_in_so_many_frames_and_still_tracks():
     assert [(found.frame, found.time, *found.track_id) for found in results] == [(0, 0, -1), (20, 2, 0), (40, 4, 0)]
 
 
+@pytest.mark.parametrize(("steps", "cause"), [([0], "two frames in a row"), ([0, 11], "move too far")])
+def test_a_run_in_which_no_object_gets_an_id_says_why(steps, cause, cli):
+    for step in steps:
+        cv2.imwrite(f"{step}.png", passing()[step])
+    notes = cli("detect", *DEMO[:2], *(f"{step}.png" for step in steps), "--track", "--no-save").stderr
+    assert "no object got an id" in notes and cause in notes
+
+
 def test_ids_go_wherever_the_rows_go():
     boxes = {"xyxy": [[0, 20, 30, 40], [30, 20, 60, 40]], "score": [0.9, 0.8], "class_id": [0, 0], "names": ["a"]}
     plain, found = (dn.Detections(**boxes, image=noise(), track_id=ids) for ids in (None, [7, -1]))

@@ -9,17 +9,30 @@ from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Literal
 
+from .addresses import without_secrets
+
 # What a problem makes impossible. One that stops nothing is only ever a warning.
 Stops = Literal["loading", "decoding", "detection", "training", "nothing"]
 
 _ERRORS_SHOWN = _WARNINGS_SHOWN = 20
 
 _is_muted = ContextVar("is_muted", default=False)
-logging.getLogger("darknet_py").addFilter(lambda _: not _is_muted.get())
+
+
+def _filter_record(record: logging.LogRecord) -> bool:
+    record.msg = without_secrets(record.getMessage())
+    record.args = ()
+    return not _is_muted.get()
+
+
+logging.getLogger("darknet_py").addFilter(_filter_record)
 
 
 class DarknetError(Exception):
     """The base of every error that a user's file or flag can cause."""
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(without_secrets(str(message)))
 
 
 class DarknetWarning(UserWarning):
@@ -33,7 +46,7 @@ class StopTraining(Exception):  # noqa: N818  (like StopIteration, it is no erro
 def warn(message: str) -> None:
     """Issue a DarknetWarning through Python's `warnings`."""
     if not _is_muted.get():
-        warnings.warn(message, DarknetWarning, stacklevel=2)
+        warnings.warn(without_secrets(message), DarknetWarning, stacklevel=2)
 
 
 @contextmanager
@@ -66,7 +79,7 @@ class Problem:
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file
-        return f"{place}: {self.message}" if place else self.message
+        return without_secrets(f"{place}: {self.message}" if place else self.message)
 
 
 class Report:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import click
 
+from ..formats.lists import as_url
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -29,7 +31,9 @@ class Request:
 
     def __post_init__(self) -> None:
         reports = [name for name in (self.json_file, self.jsonl, self.csv) if name is not None]
+        outputs = [name for name in (*reports, self.out, self.save_labels, self.save_crops) if name]
         refusals = {
+            "an output is a file or a folder, and cannot be a URL": any(map(as_url, outputs)),
             "give --out or --no-save, not both": self.out is not None and self.no_save,
             "--json, --jsonl and --csv each need a file of their own": len(set(map(_place, reports))) < len(reports),
             "--label-format is for --save-labels": self.label_format and not self.save_labels,

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, TextIO, cast
 
+from ..base.addresses import without_secrets
+
 _BROKEN_PIPE = 141  # the exit status that shells give for SIGPIPE
 
 
@@ -47,6 +49,13 @@ class _Forgiving:
                 os.dup2(nowhere.fileno(), self._stream.fileno())
 
 
+class _Discreet(_Forgiving):
+    """For stderr, where click and other libraries quote a command's arguments."""
+
+    def write(self, text: str) -> int:
+        return super().write(without_secrets(text))
+
+
 def is_stdout_lost() -> bool:
     """Whether printed results no longer arrive, as once `head` has its lines."""
     return isinstance(sys.stdout, _Forgiving) and sys.stdout.failure is not None
@@ -56,7 +65,7 @@ def is_stdout_lost() -> bool:
 def forgiving_streams() -> Iterator[None]:
     """Run a command to its end whatever becomes of stdout and stderr. Results that were lost change its exit status."""
     stdout = _Forgiving(sys.stdout)
-    with redirect_stdout(cast(TextIO, stdout)), redirect_stderr(cast(TextIO, _Forgiving(sys.stderr))):
+    with redirect_stdout(cast(TextIO, stdout)), redirect_stderr(cast(TextIO, _Discreet(sys.stderr))):
         try:
             yield
         except SystemExit as ending:  # which is how click ends every command

@@ -73,7 +73,7 @@ def translating_os_errors(path: StrPath, verb: str = "read") -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise DarknetError(f"{path}: cannot {verb} it: {error.strerror or error}") from error
+        raise DarknetError(f"{path}: cannot {verb} it: {error.strerror or error}") from None  # which may quote a URL
 
 
 def kind_of(path: Path) -> FileKind | None:

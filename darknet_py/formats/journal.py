@@ -12,9 +12,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
+from ..base.addresses import without_secrets
 from ..base.errors import DarknetError, warn
 from .atomic import atomic
 from .files import closing_quietly, read_text, translating_os_errors
+from .lists import URL
 from .locks import locked
 from .rows import Row, read_json_line, write_json_line
 from .sniff import FileKind
@@ -32,7 +34,9 @@ class Journal(ExitStack):
     def __init__(self, path: Path, settings: Settings, *, resumes: bool) -> None:
         super().__init__()
         self.path, self.run_path = path, path.with_name(f"{path.name}.run.json")
-        self._settings = json.loads(json.dumps(settings))  # as they would be read back, with lists for tuples
+        self._settings = _discreet(
+            json.loads(json.dumps(settings))
+        )  # as they would be read back, with lists for tuples
         self._wants_to_resume = resumes
         self.resumes = self.was_finished = False
         self.folder = os.getcwd()  # where the run was started, and so where relative sources are from
@@ -45,7 +49,7 @@ class Journal(ExitStack):
             self.resumes = self._wants_to_resume and self._has_content()
             if self.resumes:
                 run = self._read_run()
-                self._require_settings(run["settings"])
+                self._require_settings(_discreet(run["settings"]))
                 self.was_finished, self.folder = run["is_finished"], run["folder"]
             self.enter_context(stack.pop_all())
         return self
@@ -55,12 +59,15 @@ class Journal(ExitStack):
         for number, line in enumerate(self._whole_lines(), start=1):
             if line.strip():
                 try:
-                    yield read_json_line(line)
+                    row = read_json_line(line)
                 except (ValueError, RecursionError):
                     raise DarknetError(
                         f"{self.path}:{number}: this is not a line as detect writes them, in UTF-8; "
                         "delete it, and its picture is done again"
                     ) from None
+                if URL.match(row["source"]):  # an earlier release kept its secrets, which must not spread to a CSV
+                    row["source"] = without_secrets(row["source"])
+                yield row
 
     def start(self) -> None:
         """Cut off a line that a kill has torn, or else empty the file."""
@@ -130,6 +137,11 @@ class Journal(ExitStack):
             raise DarknetError(
                 f"{self.path} was made with other settings: {'; '.join(changes)}. Use those, {_START_AGAIN}"
             )
+
+
+def _discreet(settings: Settings) -> Settings:
+    """--calibrate may name a camera."""
+    return {name: without_secrets(value) if isinstance(value, str) else value for name, value in settings.items()}
 
 
 def _change(name: str, was: object, now: object) -> str:

@@ -13,6 +13,12 @@ from .sniff import FileKind
 URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://")
 
 
+def as_url(text: str) -> str | None:
+    """The URL without the blanks and quotes that pasting leaves around it, or None if the text is no URL."""
+    bare = text.strip().strip("\"'\ufeff").strip()
+    return bare if URL.match(bare) else None
+
+
 def read_list(path: Path, report: Report, *folders: Path, root: Path | None = None) -> list[str]:
     """The paths of a list, found by `locate` from `root`, or else from `folders` and then from its own.
 
@@ -25,7 +31,7 @@ def read_list(path: Path, report: Report, *folders: Path, root: Path | None = No
         if "\0" in line:
             raise DarknetError(f"{path}:{number}: this line has zero bytes, as a crash leaves them; delete it")
         if written := line.strip().strip('"'):
-            listed.append(written if URL.match(written) else str(locate(written, *folders, path.parent, root=root)))
+            listed.append(as_url(written) or str(locate(written, *folders, path.parent, root=root)))
             if doubts_the_encoding and not written.isascii() and not os.path.exists(listed[-1]):
                 report.add(f"{written} is not found{text.guess_note}", path, number)
                 doubts_the_encoding = False

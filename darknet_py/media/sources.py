@@ -21,7 +21,7 @@ from ..base.errors import DarknetError, Report, warn
 from ..base.extras import explaining_a_slim_install
 from ..formats.files import StrPath, as_path
 from ..formats.folders import files_matching, files_under, suffix_of, with_suffixes
-from ..formats.lists import URL, read_list
+from ..formats.lists import URL, as_url, read_list
 from ..formats.sniff import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from .pictures import Frame, Picture, as_frame
 from .reading_ahead import done_ahead
@@ -150,8 +150,10 @@ def as_item(named: Named) -> Path | Live:
 
 def named_by(source: object) -> Iterable[Named]:
     """The files, camera or streams that a path, a glob, a camera's index or a URL stands for."""
-    if type(source) is int or (isinstance(source, str) and URL.match(source)):
+    if type(source) is int:
         return [Live(source)]
+    if isinstance(source, str) and (url := as_url(source)):
+        return [Live(url)]
     if not isinstance(source, str | os.PathLike):
         raise DarknetError(
             "a source must be a picture, folder, glob, .txt list, video, camera index or stream URL, "

@@ -17,6 +17,7 @@ from ...formats.atomic import atomic
 from ...formats.files import as_path, translating_os_errors
 from ...formats.json_list import json_list
 from ...formats.labels import c_label_path
+from ...formats.lists import as_url
 from ...formats.outputs import report_path, require_not_input
 from ...media.pictures import Frame, as_frame, resized_by_opencv, write_picture
 from ...media.sources import frames_of
@@ -79,6 +80,8 @@ def demo(arguments: Arguments, data: str, cfg: str, weights: str, video: str | N
     """Run `detector demo` on a video or a camera, until it ends, Escape is pressed or -time_limit_sec is over."""
     detector = _detector(arguments, open_trained_model(cfg, weights), data)
     saved, prefix = arguments.get("out_filename"), arguments.get("prefix")
+    if any(as_url(arguments.get(flag) or "") for flag in ("out_filename", "prefix", "json_file_output")):
+        raise DarknetError("an output is a file, and cannot be a URL")
     if saved:
         require_not_input(as_path(saved), arguments.positions, "-out_filename")
     if "json_file_output" in arguments:

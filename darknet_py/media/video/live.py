@@ -10,6 +10,7 @@ from functools import partial
 from typing import cast
 
 import av
+import av.logging
 import cv2
 
 from ...base.errors import DarknetError
@@ -81,6 +82,14 @@ def _camera(source: Live) -> Iterator[Arrival]:
 
 
 def _stream(source: Live) -> Iterator[Arrival]:
+    """FFmpeg's log, if a program has turned it on, quotes requests with their passwords. So it is dropped here."""
+    with av.logging.Capture() as log:
+        for arrival in _arrivals_from_url(source):
+            log.clear()
+            yield arrival
+
+
+def _arrivals_from_url(source: Live) -> Iterator[Arrival]:
     """A URL with a stated length is a file that lies elsewhere, whose end is no error."""
     try:
         container = open_container(str(source.address), _OPTIONS, STALL_SECONDS)

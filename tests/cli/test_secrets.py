@@ -1,0 +1,134 @@
+"""A camera's password reaches no message, row, file name or exception."""
+
+import json
+import logging
+import shutil
+import traceback
+from pathlib import Path
+
+import av.logging
+import pytest
+from support import DEMO, write
+from videos import network_camera
+
+import darknet_py as dn
+from darknet_py.base.addresses import shown_address, without_secrets
+from darknet_py.base.errors import Problem, warn
+from darknet_py.media.sources import frames_of
+from darknet_py.media.video import playback
+
+URL = "rtsp://me:hunter2@door/live?pwd=hunter2"
+
+
+@pytest.mark.parametrize(
+    ("address", "shown"),
+    [
+        ("rtsp://me:p@ss word@door:554/live", "rtsp://door:554/live"),
+        ("rtsp://me:12/34@door/live", "rtsp://***"),
+        ("rtsp://me:a#b=c@door/live", "rtsp://***"),
+        ("http://door/video.cgi?user=a&pwd=b&channel=2", "http://door/video.cgi?user=***&pwd=***&channel=2"),
+        ("http://door/video?pwd=p@ss&12/live#x=1", "http://door/video?pwd=***&***/***#***"),
+        ("http://door/video?pin=123&stream=hunter2", "http://door/video?***&stream=***"),
+        ("http://[::1]:81/video?123", "http://[::1]:81/video?***"),
+        ("rtsp://door/user=a_password=b_channel=1.sdp", "rtsp://door/user=***_password=***_channel=1.sdp"),
+        ("rtsp://door/john/1234/stream1", "rtsp://door/***/***/stream1"),
+        ("rtmp://door/live/mykey", "rtmp://door/live/***"),
+        ("https://door/hls/mykey.m3u8", "https://door/hls/***"),
+        ("rtsp:/me:pass@door/live", "rtsp:/door/live"),
+        ("me:pass@door/live", "door/live"),
+        ("10.0.0.2:81/video?token=abc", "10.0.0.2:81/video?token=***"),
+    ],
+)
+def test_what_is_hidden(address, shown):
+    assert shown_address(address) == shown
+    for each in (address, shown):
+        assert without_secrets(f"cannot open '{each}': it is {each}.") == f"cannot open '{shown}': it is {shown}."
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "rtsp://door/Streaming/Channels/101",
+        "rtsp://door/cam/realmonitor?channel=1&subtype=0",
+        "rtsp://door/h264Preview_01_main",
+        "http://door/axis-cgi/mjpg/video.cgi?resolution=1920x1080",
+        "http://door/videos/street.mp4",
+        "https://github.com/AlexeyAB/darknet/releases/download/yolov4/yolov4-tiny.conv.29",
+        r"C:\data\a@2x.png and data/day=1/a.jpg:12: no such file",
+    ],
+)
+def test_what_is_shown(text):
+    assert without_secrets(text) == text
+
+
+def test_warnings_log_records_and_problems(caplog):
+    with pytest.warns(dn.DarknetWarning) as warned:
+        warn(URL)
+    logging.getLogger("darknet_py").warning("%s", URL)
+    assert {str(warned[0].message), *caplog.messages, str(Problem(URL))} == {"rtsp://door/live?pwd=***"}
+
+
+def test_two_cameras_stay_apart_and_no_output_has_their_secrets(model, cli):
+    with network_camera([10] * 2, [200] * 2) as url:
+        sources = [f" {url.replace('//', '//me:hunter2@')}?token=hunter{number}" for number in (1, 2)]
+        outputs = "--out out --jsonl a.jsonl --csv a.csv --json a.json --save-labels labels --label-format coco"
+        said = cli("detect", *model, *sources, *outputs.split(), status=1).output
+    names = [json.loads(line)["source"] for line in Path("a.jsonl").read_text().splitlines()]
+    assert names[0] == names[1] != names[2] == names[3]
+    assert names[0].startswith(f"{url}?token=*** #")
+    assert f"{names[2]}: the stream dropped" in said
+    assert sorted(path.name for path in Path("out").iterdir()) == ["stream-2.mp4", "stream.mp4"]
+    assert "hunter" not in said
+    assert not [path for path in Path().rglob("*.*") if b"hunter" in bytes(path) + path.read_bytes()]
+
+
+def test_a_tag_lasts_from_run_to_run_and_cannot_be_worked_out_elsewhere(monkeypatch):
+    def name_with_cache(folder):
+        monkeypatch.setenv("DARKNET_PY_CACHE", folder)
+        playback._tag_key.cache_clear()
+        return playback.Live(URL).name
+
+    assert name_with_cache("mine") == name_with_cache("mine") != name_with_cache("theirs")
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("detect CFG URL a.png", 1),
+        ("detect CFG WEIGHTS URL --resume --jsonl a.jsonl", 1),
+        ("detect CFG WEIGHTS a.png --every URL", 2),
+        ("detect CFG WEIGHTS a.png --out URL", 2),
+        ("detector demo a.data CFG WEIGHTS a.mp4 -out_filename URL", 1),
+        ("check URL", 1),
+        ("URL", 2),
+    ],
+)
+def test_a_url_in_the_wrong_place(line, status, model, cli):
+    write(Path("a.names"), "cat\ndog\n")
+    write(Path("a.data"), "classes=2\nnames=a.names\n")
+    words = {"CFG": model[0], "WEIGHTS": model[1], "URL": URL}
+    said = cli(*(words.get(word, word) for word in line.split()), status=status).output
+    assert "door" in said or "cannot be a URL" in said
+    assert "hunter" not in said
+
+
+def test_tracebacks_and_ffmpegs_own_log(model, caplog):
+    caplog.set_level(1)
+    av.logging.set_level(av.logging.DEBUG)
+    try:
+        with network_camera() as url:
+            for attempt in (dn.Detector(*model), lambda source: next(frames_of(source, 3, None))):
+                with pytest.raises(dn.DarknetError) as raised:
+                    attempt(url + URL[URL.index("?") :])
+                assert "hunter" not in "".join(traceback.format_exception(raised.value)) + caplog.text
+    finally:
+        av.logging.set_level(None)
+
+
+def test_resuming_does_not_spread_what_an_earlier_release_wrote(cli):
+    line = ["detect", *DEMO[:2], shutil.copy(DEMO[2], "a.png"), "--no-save", "--jsonl", "a.jsonl", "--resume"]
+    cli(*line)
+    write(Path("a.jsonl"), Path("a.jsonl").read_text().replace("a.png", URL))
+    cli(*line, "--csv", "a.csv")
+    assert "rtsp://door/live?pwd=***," in Path("a.csv").read_text()
+    assert "hunter" not in Path("a.csv").read_text()

@@ -1,4 +1,4 @@
-"""Average precision (AP) as C's `detector map` computes it (validate_detector_map).
+"""Average precision (AP), which is that of C's `detector map` for each class (validate_detector_map).
 
 A truth is a labelled box. For each class:
 
@@ -13,13 +13,13 @@ A truth is a labelled box. For each class:
 
 5. Each precision is raised to the highest one further down, which makes the curve fall steadily. AP is its area.
 
-The mean over the classes is mAP. The matching is Pascal VOC's. COCO's own tool lets a detection whose best truth is
-taken try its next best, so its figures differ a little.
+mAP is the mean over the classes that have truths. The matching is Pascal VOC's. COCO's own tool lets a detection whose
+best truth is taken try its next best, so its figures differ a little.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +43,8 @@ class Evaluation:
     detections: int
     average_iou: float
     coco: dict[str, float] | None = None  # COCO's twelve figures, if they were asked for
+    unlabelled: tuple[int, ...] = ()  # the classes with no truths, whose `ap` is 0 and is left out of `map`
+    darknet: "Evaluation | None" = field(default=None, repr=False)  # the same with C's mean and C's counts
 
     @property
     def ap(self) -> NDArray[np.float64]:
@@ -51,18 +53,20 @@ class Evaluation:
 
     @property
     def map(self) -> float:
-        """The mean of `ap` over all classes. As in C, a class with no truths counts as 0."""
-        return float(self.ap.mean())
+        """The mean of `ap` over the classes that have truths."""
+        labelled = np.delete(self.ap, list(self.unlabelled))
+        return float(labelled.mean()) if len(labelled) else 0.0
 
     def __str__(self) -> str:
-        """C's report, to the character, and then any of COCO's figures."""
+        """A report in C's layout, and then any of COCO's figures."""
         tp, fp = int(self.tp.sum()), int(self.fp.sum())
         precision = tp / max(tp + fp, 1)
         recall = tp / max(self.truths, 1)
         f1 = 2 * tp / max(tp + fp + self.truths, 1)
+        shown_ap = ["none" if index in self.unlabelled else f"{ap:.2%}" for index, ap in enumerate(self.ap)]
         classes = (
-            f"class_id = {index}, name = {name}, ap = {ap:.2%}   \t (TP = {hits}, FP = {misses}) "
-            for index, (name, ap, hits, misses) in enumerate(zip(self.names, self.ap, self.tp, self.fp, strict=True))
+            f"class_id = {index}, name = {name}, ap = {ap}   \t (TP = {hits}, FP = {misses}) "
+            for index, (name, ap, hits, misses) in enumerate(zip(self.names, shown_ap, self.tp, self.fp, strict=True))
         )
         used = f"{self.points} Recall-points" if self.points else "Area-Under-Curve for each unique Recall"
         first, *others = self.iou_thresholds
@@ -77,6 +81,13 @@ class Evaluation:
             f"F1-score = {f1:.2f} ",
             f" for conf_thresh = {self.thresh:.2f}, TP = {tp}, FP = {fp}, FN = {self.truths - tp}, "
             f"average IoU = {100 * self.average_iou:.2f} % ",
+        ]
+        if self.unlabelled:
+            names = ", ".join(self.names[index] for index in self.unlabelled)
+            lines.append(f"\n left out of the mean, since they have no label here: {names} ")
+        if self.darknet and self.darknet.map != self.map:
+            lines.append(f" C Darknet counts each as 0, so its mean is {100 * self.darknet.map:.2f} % ")
+        lines += [
             f"\n IoU threshold = {overlap}, used {used} ",
             f" mean average precision (mAP@{label}) = {self.map:f}, or {100 * self.map:.2f} % ",
         ]
@@ -108,7 +119,7 @@ class AveragePrecision:
 
         `boxes` is (n, 4) of centre x, centre y, width and height, relative to the picture, and `classes` and `scores`
         are (n,). `truth` and `difficult` are (m, 5) of a class and such a box. The detections must come in C's order
-        (`in_c_order`), which the TP and FP counts depend on.
+        (`in_c_order`), which C's own TP and FP counts depend on.
         """
         rows = np.empty(len(boxes), self._ROW)
         rows["class"], rows["score"] = classes, scores
@@ -127,22 +138,22 @@ class AveragePrecision:
             for label, class_rows in enumerate(by_class):
                 is_tp = _true_positives(_without_difficult(class_rows, iou_thresh), iou_thresh)
                 ap[index, label] = _average_precision(is_tp, int(self._truths[label]), points)
-        # C counts TP and FP before it ranks the detections (validate_detector_map). So here an earlier detection takes
-        # the truth even if it scores less, and even if it is below `thresh`.
-        is_tp = _true_positives(rows, iou_thresholds[0])
-        is_confident = rows["score"] > np.float32(thresh)
-        return Evaluation(
+        ranked = _without_difficult(np.concatenate(by_class), iou_thresholds[0])
+        # C counts TP and FP before it ranks the detections (validate_detector_map). So an earlier detection takes the
+        # truth even if it scores less, and even if it is below `thresh`. A match with a difficult box is an FP.
+        darknet = Evaluation(
             names=self._names,
             iou_thresholds=tuple(iou_thresholds),
             points=points,
             thresh=thresh,
             ap_by_iou=ap,
-            tp=np.bincount(rows["class"][is_confident & is_tp], minlength=count),
-            fp=np.bincount(rows["class"][is_confident & ~is_tp], minlength=count),
             truths=int(self._truths.sum()),
-            detections=len(_without_difficult(rows, iou_thresholds[0])),
-            average_iou=float(rows["iou"][is_confident & is_tp].sum() / max(is_confident.sum(), 1)),
+            detections=len(ranked),
+            **self._counts(rows, iou_thresholds[0], thresh),
         )
+        unlabelled = tuple(np.flatnonzero(self._truths == 0).tolist())
+        counts = self._counts(ranked, iou_thresholds[0], thresh)
+        return replace(darknet, unlabelled=unlabelled, darknet=darknet, **counts)
 
     def rankings(self, iou_thresh: float) -> list[Ranking]:
         """Each class's detections, best first, from which its curves are drawn."""
@@ -151,6 +162,16 @@ class AveragePrecision:
             Ranking(rows["score"], _true_positives(rows, iou_thresh), int(truths))
             for rows, truths in zip(by_class, self._truths, strict=True)
         ]
+
+    def _counts(self, rows: NDArray[np.void], iou_thresh: float, thresh: float) -> dict[str, Any]:
+        """The figures of the detections that score above `thresh`, if the rows take their truths in this order."""
+        is_tp = _true_positives(rows, iou_thresh)
+        is_confident = rows["score"] > np.float32(thresh)
+        return {
+            "tp": np.bincount(rows["class"][is_confident & is_tp], minlength=len(self._names)),
+            "fp": np.bincount(rows["class"][is_confident & ~is_tp], minlength=len(self._names)),
+            "average_iou": float(rows["iou"][is_confident & is_tp].sum() / max(is_confident.sum(), 1)),
+        }
 
     def _ranked_by_class(self, rows: NDArray[np.void]) -> list[NDArray[np.void]]:
         ranked = rows[np.lexsort([-rows["score"], rows["class"]])]

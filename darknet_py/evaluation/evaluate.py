@@ -52,7 +52,7 @@ def evaluate(
     calibrate: Source | None = None,
     on_picture: OnPicture | None = None,
 ) -> Evaluation | Accuracy:
-    """The numbers of C's `detector map` or `classifier valid`, on the `valid` list of a .data file.
+    """A detector's average precision or a classifier's accuracy, on the `valid` list of a .data file.
 
     `iou_thresh` may be a range such as "0.5:0.95". `points` is 0 for the area under the curve, or else the number of
     recall points. `thresh` decides only what counts as TP and FP. `json` is a file for COCO results. `list` is a

@@ -46,15 +46,14 @@ class Mistakes:
         order = np.argsort(-scored.found.score, kind="stable")[: (scored.found.score > self._thresh).sum()]
         rows = np.column_stack([scored.labels, relative_boxes(scored.found)]).astype(np.float32)[order]
         scores, truth = scored.found.score[order], scored.truth
+        is_excused = self._touches_own_class(rows, scored.difficult) & ~self._touches_own_class(rows, truth)
+        rows, scores = rows[~is_excused], scores[~is_excused]
         matches = self._match(rows, truth)
         said, labelled = rows[:, 0].astype(int), np.append(truth[:, 0], BACKGROUND).astype(int)[matches]
         is_right = said == labelled
-        is_excused = ~is_right & (self._overlapping(rows, scored.difficult) * _same_class(rows, scored.difficult)).any(
-            1
-        )
-        is_wrong = ~is_right & ~is_excused
-        self.confusions.update(zip(labelled[~is_excused].tolist(), said[~is_excused].tolist(), strict=True))
-        unseen = np.setdiff1d(range(len(truth)), matches[~is_excused])
+        is_wrong = ~is_right
+        self.confusions.update(zip(labelled.tolist(), said.tolist(), strict=True))
+        unseen = np.setdiff1d(range(len(truth)), matches)
         self.confusions.update((int(truth[index, 0]), BACKGROUND) for index in unseen)
         missed = truth[~np.isin(range(len(truth)), matches[is_right])]
         self.pictures += 1
@@ -67,15 +66,25 @@ class Mistakes:
             (heapq.heappush if len(self._worst) < _WORST_KEPT else heapq.heappushpop)(self._worst, judged)
 
     def _match(self, rows: Floats, truth: Floats) -> Indices:
-        """The label that each detection takes, or -1. The best choose first: in their own class, and then in any."""
+        """The label that each detection takes, or -1. The best choose first: in their own class, and then in others.
+
+        In its own class a detection gets no second choice, so the right ones are the true positives of AP.
+        """
         overlaps = self._overlapping(rows, truth)
+        is_same_class = _same_class(rows, truth)
         matches, is_free = np.full(len(rows), -1), np.ones(len(truth), bool)
-        for candidates in (overlaps * _same_class(rows, truth), overlaps):
+        if not len(truth):
+            return matches
+        is_first_choice = np.arange(len(truth)) == (overlaps * is_same_class).argmax(1, keepdims=True)
+        for candidates in (overlaps * (is_same_class & is_first_choice), overlaps * ~is_same_class):
             for index in np.flatnonzero((matches < 0) & candidates.any(1)):
                 if (choices := candidates[index] * is_free).any():
                     matches[index] = choices.argmax()
                     is_free[matches[index]] = False
         return matches
+
+    def _touches_own_class(self, rows: Floats, others: Floats) -> NDArray[np.bool_]:
+        return np.any(self._overlapping(rows, others) * _same_class(rows, others), axis=1)
 
     def _overlapping(self, rows: Floats, others: Floats) -> Floats:
         """The IoU of each pair, or 0 where it is not above the threshold."""

@@ -65,7 +65,7 @@ def write_report(
         result=result,
         overall=overall,
         mistakes=mistakes,
-        absent=len(names) - len(rows),
+        unlabelled=[names[index] for index in result.unlabelled],
         pr_chart=_curves_chart(shown, overall, RECALLS, lambda curves: curves.precisions, "recall", "precision"),
         f1_chart=_curves_chart(shown, overall, THRESHOLDS, lambda curves: curves.f1, "threshold", "F1"),
         flags=command_line("--thresh", overall.threshold, *(word for each in own for word in ("--class-thresh", each))),

@@ -3,14 +3,18 @@
 import html
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support import DEMO, fixed_boxes, json_lines, write, write_pictures
 
+import darknet_py as dn
 from darknet_py.evaluation.average_precision import Ranking
 from darknet_py.evaluation.curves import Curves
+from darknet_py.evaluation.mistakes import BACKGROUND, Mistakes
+from darknet_py.evaluation.scorers import Scored
 
 HOSTILE = ["<script>alert(1)</script>", 'it\'s "$x$" & {{ 7 }}', "_猫"]
 
@@ -42,6 +46,16 @@ def test_the_confusion_matrix_worked_by_hand(cli):
     counts = {name: [int(cell or 0) for cell in re.findall(r"<td[^>]*>(\d*)", cells)] for name, cells in rows}
     assert counts == {"cat": [1, 0, 1], "dog": [1, 0, 0], "background": [2, 0, 0]}
     assert re.findall(r"found in (p\d)", page())[-1] == "p2" and "p0.png" not in page()
+
+
+def test_the_matrix_has_the_true_positives_that_map_prints():
+    """Both detections overlap both labels, and both are nearest to the first. The second gets no other choice."""
+    truth = np.float32([[0, 0.5, 0.5, 0.4, 0.4], [0, 0.56, 0.5, 0.4, 0.4]])
+    found = dn.Detector(*fixed_boxes((0.5, 0.9, 0.01, 0.01))[:2])(np.zeros((100, 100, 3), np.uint8))[[0, 0]]
+    found = replace(found, xyxy=np.float32([[30, 30, 70, 70], [31, 30, 71, 70]]))
+    mistakes = Mistakes(0.25, 0.5)
+    mistakes.add(Scored("a.png", found, found.class_id, truth, truth[:0]))
+    assert mistakes.confusions == {(0, 0): 1, (BACKGROUND, 0): 1, (0, BACKGROUND): 1}
 
 
 def test_the_flags_can_be_pasted_whatever_the_names(data, cli):

@@ -7,6 +7,7 @@ from ...base.limits import COUNT
 from ...data.anchors import find_anchors
 from ...data.dataset import open_dataset
 from ...engines.options import InferenceOptions
+from ...evaluation.average_precision import Evaluation
 from ...evaluation.coco_ids import CocoIds
 from ...evaluation.evaluate import evaluate
 from ...evaluation.recall import running_recall
@@ -26,7 +27,8 @@ _VALID_THRESH, _VALID_NMS = 0.001, 0.6
 def map_(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
     options = {name: arguments.get(name) for name in ("thresh", "iou_thresh", "points") if name in arguments}
     with console.counting_pictures() as count:
-        console.say(f"\n{evaluate(data, cfg, weights, device=arguments.device, on_picture=count, **options)}")
+        result = evaluate(data, cfg, weights, device=arguments.device, on_picture=count, **options)
+    console.say(f"\n{result.darknet if isinstance(result, Evaluation) else result}")
 
 
 def accuracy(arguments: Arguments, data: str, cfg: str, weights: str) -> None:

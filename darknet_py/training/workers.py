@@ -1,18 +1,24 @@
-"""The processes that load mini-batches while the network trains: their start, their signals and their end."""
+"""The processes that load mini-batches while the network trains: their start, their hand-over and their end."""
 
 import multiprocessing
+import pickle
+import shutil
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from multiprocessing import reduction
 from multiprocessing.connection import wait
+from typing import Any
 
 import cv2
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, get_worker_info
 
 from ..base.errors import DarknetError
+from ..base.ranks import world_size
 from .loader import MiniBatch, MiniBatches
 from .signals import STOP_SIGNALS
 
@@ -45,7 +51,7 @@ def load(
     """Yield the mini-batches with these numbers in order, while `workers` processes make the next ones."""
     loader = DataLoader(
         mini_batches, batch_size=None, sampler=numbers, num_workers=workers, pin_memory=device.type == "cuda",
-        worker_init_fn=_leave_signals_to_the_trainer, generator=torch.Generator(),
+        worker_init_fn=_start_worker, collate_fn=_handed_over, generator=torch.Generator(),
     )  # fmt: skip
     others = set(multiprocessing.active_children())
     threads = cv2.getNumThreads()
@@ -65,8 +71,7 @@ def load(
             if not (processes and wait([process.sentinel for process in processes], timeout=1)):  # it may be dying
                 raise
             raise DarknetError(
-                "a process that loads pictures has died, perhaps for lack of memory or of shared memory (/dev/shm); "
-                "fewer --workers need less"
+                "a process that loads pictures has died, perhaps for lack of memory; fewer --workers need less"
             ) from error
         finally:
             del loaded  # which asks the workers to end, unless a traceback still holds it
@@ -93,7 +98,51 @@ def _not_interrupted_by_a_death() -> Iterator[None]:
         signal.signal(signal.SIGCHLD, handler)
 
 
-def _leave_signals_to_the_trainer(_: int) -> None:
-    """Make a worker ignore the signals to stop, so that the trainer can finish its update and save."""
+def _start_worker(_: int) -> None:
+    """Keep a worker to one core, and make it ignore the signals to stop, so that the trainer can finish and save."""
+    cv2.setNumThreads(0)  # a spawned process does not inherit this
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+
+
+def _handed_over(mini_batch: Any) -> Any:
+    """Put a worker's mini-batch into shared memory or, where Linux's /dev/shm is too small, into a temporary file.
+
+    DataLoader would leave this to its queue's thread, where a failure drops the mini-batch and the trainer waits for
+    ever. The queue's own pipe is no substitute: a worker that dies half way through a long message hangs the reader.
+    """
+    worker = get_worker_info()
+    if worker is None or sys.platform != "linux" or isinstance(mini_batch, DarknetError):
+        return mini_batch
+    # All workers may ask at once, and other users of /dev/shm need some of it too.
+    wanted = 2 * worker.num_workers * world_size() * (mini_batch.pixels.nbytes + mini_batch.truth.nbytes)
+    with suppress(RuntimeError):  # something else may take the room first
+        if shutil.disk_usage("/dev/shm").free > wanted:
+            return mini_batch._replace(pixels=mini_batch.pixels.share_memory_(), truth=mini_batch.truth.share_memory_())
+    try:
+        return _InFile(mini_batch)
+    except OSError as error:
+        return DarknetError(
+            f"neither /dev/shm nor the temporary folder can hold a mini-batch ({error.strerror}); use --workers 0"
+        )
+
+
+class _InFile:
+    """A mini-batch in a file with no name. Only the descriptor is pickled, and it unpickles as the mini-batch."""
+
+    def __init__(self, mini_batch: MiniBatch) -> None:
+        number, pixels, truth, pictures = mini_batch
+        with tempfile.TemporaryFile() as file:
+            pickle.dump((number, pixels.numpy(), truth.numpy(), pictures), file, protocol=5)
+            file.flush()
+            self._descriptor = reduction.DupFd(file.fileno())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._read, (self._descriptor,)
+
+    @staticmethod
+    def _read(descriptor: Any) -> MiniBatch:
+        with open(descriptor.detach(), "rb") as file:
+            file.seek(0)
+            number, pixels, truth, pictures = pickle.load(file)
+        return MiniBatch(number, torch.from_numpy(pixels), torch.from_numpy(truth), pictures)

@@ -1,7 +1,9 @@
 """The commands `init`, `train`, `map` and `anchors`."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -26,6 +28,11 @@ def _read_freeze(text: str) -> int | str:
     return int(text) if text.isdecimal() else text
 
 
+def _is_given(option: str) -> bool:
+    """Whether the user named this option, even if with its default value."""
+    return click.get_current_context().get_parameter_source(option) is not click.core.ParameterSource.DEFAULT
+
+
 @click.command()
 @click.argument("base_cfg")
 @click.argument("dataset")
@@ -48,8 +55,7 @@ def init(base_cfg: str, dataset: str, out: str, valid: float, **settings: Any) -
     """
     from ..data.project import create_project
 
-    is_asked = click.get_current_context().get_parameter_source("valid") is not click.core.ParameterSource.DEFAULT
-    project = create_project(base_cfg, dataset, out, valid_share=valid if is_asked else None, **settings)
+    project = create_project(base_cfg, dataset, out, valid_share=valid if _is_given("valid") else None, **settings)
     files = "darknet-py", project.data, project.cfg
     best = project.data.with_name("backup") / f"{project.cfg.stem}_best.weights"
     score = command_line(files[0], "map", *files[1:], best, *(["--list", project.test] if project.test else []))
@@ -97,8 +103,9 @@ def train(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
     from ..training.train import train
 
     keep_freed_memory()
+    given = {name: value for name, value in settings.items() if _is_given(name)}  # --resume recalls the others
     with _showing_updates() as show:
-        result = train(data, cfg, weights, on_update=show, **settings)
+        result = train(data, cfg, weights, on_update=show, **given)
     if rank():
         return
     if result.best:
@@ -119,7 +126,7 @@ def train(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
 @options.report
 @options.inference
 def map_(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
-    """Score a model on the valid list of a .data file, as C's `detector map` does."""
+    """Score a model on the valid list of a .data file."""
     from ..evaluation.evaluate import evaluate
     from ..predict.team import joining_a_team
 
@@ -149,10 +156,15 @@ def anchors(data: str, clusters: int, size: Size, seed: int) -> None:
 @contextmanager
 def _showing_updates() -> Iterator[Callable[["Update"], None]]:
     """Yield the function that shows each update: as a progress bar on a terminal, and otherwise as a line at times."""
+    from ..training.progress import MOST_AVERAGED, updates_to_average
+
+    losses: deque[float] = deque(maxlen=MOST_AVERAGED)
     with console.progress_bar(unit="update", smoothing=0.05) as bar:
 
         def show(update: "Update") -> None:
-            status = f"loss {update.average_loss:.4g}, rate {update.rate:.3g}"
+            losses.append(update.loss)
+            loss = fmean(list(losses)[-updates_to_average(update.iteration) :])
+            status = f"loss {loss:.4g}, rate {update.rate:.3g}"
             line_every = min(update.max_batches // 10 or 1, _MAX_UPDATES_BETWEEN_LINES)
             if not bar.disable:
                 if bar.total is None:  # the first update, which a continued run has part of the way along

@@ -4,7 +4,6 @@ import math
 from array import array
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +18,9 @@ from ..formats.atomic import atomic
 from ..formats.outputs import require_not_input
 from ..formats.sniff import MODEL_SUFFIXES
 from ..formats.spreadsheet import Row
-from .progress import LOSS_PARTS
+from .progress import LOSS_PARTS, updates_to_average
 
-_COLUMNS = ("iteration", "max_batches", "average_loss", *LOSS_PARTS)
+_COLUMNS = ("iteration", "max_batches", "loss", "average_loss", *LOSS_PARTS)
 _NAMED_CLASSES, _DRAWN_CLASSES = 10, 200
 _FORMATS = ("jpg", "jpeg", "pdf", "svg")  # any other suffix gets a PNG
 
@@ -39,10 +38,14 @@ def checked_chart(path: Path, dataset: DatasetReader) -> Path:
 
 
 class Curves:
-    """The chart's data, which is taken from the log's rows. A missing number is NaN."""
+    """The chart's data, which is taken from the log's rows. A missing number is NaN.
 
-    def __init__(self, classes: Sequence[str]) -> None:
+    With `as_darknet`, the loss that is drawn is C's running average.
+    """
+
+    def __init__(self, classes: Sequence[str], as_darknet: bool) -> None:
         self._classes = classes
+        self._as_darknet = as_darknet
         self._updates, self._scorings = array("d"), array("d")
 
     def add(self, row: Row, ap: Sequence[float | None]) -> None:
@@ -52,13 +55,16 @@ class Curves:
 
     def draw(self, path: Path) -> None:
         """The loss with its parts on a log scale, and under it any validation scores."""
-        iterations, ends, loss, *parts = np.array(self._updates).reshape(-1, len(_COLUMNS)).T
+        iterations, ends, loss, average_loss, *parts = np.array(self._updates).reshape(-1, len(_COLUMNS)).T
         figure = Figure((9, 8 if self._scorings else 6), layout="constrained")
         axes, *below = figure.subplots(2 if self._scorings else 1, squeeze=False, sharex=True)[:, 0]
-        axes.plot(iterations, loss, color="black", label="average loss")
+        if self._as_darknet:
+            axes.plot(iterations, average_loss, color="black", label="average loss")
+        else:
+            axes.plot(_block_means(iterations), _block_means(loss), color="black", label="loss")
         for name, part in zip(("box", "objectness", "class"), parts, strict=True):
             if (is_known := ~np.isnan(part)).any():
-                axes.plot(iterations[is_known], _smoothed(part[is_known]), linewidth=1, label=name)
+                axes.plot(_block_means(iterations[is_known]), _block_means(part[is_known]), linewidth=1, label=name)
         axes.set(xlim=(0, np.nanmax(ends, initial=1)), ylabel="loss", yscale="log" if (loss > 0).any() else "linear")
         for each in below:
             self._draw_scores(each)
@@ -75,6 +81,7 @@ class Curves:
         iterations, score, ap = table[:, 0], 100 * table[:, 1], 100 * table[:, 2:]
         axes.plot(iterations, score, "o-", color="black", zorder=3, label=f"score (best {score.max():.1f})")
         worst_first = np.argsort(ap[-1], kind="stable")
+        worst_first = worst_first[~np.isnan(ap).all(0)[worst_first]]  # without the classes that have no label
         for number in sorted(worst_first[:_NAMED_CLASSES]):
             axes.plot(iterations, ap[:, number], ".-", linewidth=1, label=as_label(self._classes[number]))
         if len(others := worst_first[_NAMED_CLASSES:_DRAWN_CLASSES]):
@@ -86,6 +93,7 @@ def _numbers(values: Iterable[float | None]) -> list[float]:
     return [math.nan if value is None else value for value in values]
 
 
-def _smoothed(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The running average that C takes of the loss."""
-    return np.fromiter(accumulate(values.tolist(), lambda average, value: 0.9 * average + 0.1 * value), np.float64)
+def _block_means(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The mean of each few updates in turn. Drawn at the middle of their iterations, these do not lag."""
+    starts = np.arange(0, len(values), updates_to_average(len(values)))
+    return np.add.reduceat(values, starts) / np.diff(starts, append=len(values))

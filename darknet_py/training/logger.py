@@ -31,7 +31,14 @@ class TrainingLogger:
     """
 
     def __init__(
-        self, log: Path, chart: Path, iteration: int, *, is_same_run: bool, classes: Sequence[str] | None = None
+        self,
+        log: Path,
+        chart: Path,
+        iteration: int,
+        *,
+        is_same_run: bool,
+        classes: Sequence[str] | None = None,
+        as_darknet: bool = False,
     ) -> None:
         """Open the log to continue after `iteration`. Later rows are dropped, as their updates will be done again.
 
@@ -45,7 +52,7 @@ class TrainingLogger:
             re.sub(r'[\s,;"]+', " ", f"ap {number} {name}").strip() for number, name in enumerate(classes or ())
         ]
         self._columns = [*_COLUMNS, *(() if classes is None else LOSS_PARTS), *self._ap_columns]
-        self._curves = Curves(classes or ())
+        self._curves = Curves(classes or (), as_darknet)
         self._unwritten: list[str] = []
         self._failing: set[Path] = set()
         rows, is_understood = _read(log, self._columns)
@@ -59,7 +66,8 @@ class TrainingLogger:
 
     def add(self, update: Update) -> None:
         """Log an update. The chart is redrawn for a new score, and otherwise ever less often as the log grows."""
-        self._take(asdict(update) | dict(zip(self._ap_columns, update.ap or (), strict=False)))
+        ap = zip(self._ap_columns, update.ap or (), strict=False)
+        self._take(asdict(update) | {column: value for column, value in ap if not math.isnan(value)})
         self._flush()
         for follower in self.followers:
             follower(update)

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from ..base.errors import DarknetError, StopTraining, warn
 from ..base.memory import LackOfMemoryError, explaining_lack_of_memory
 from ..formats.files import sha256_of
 from ..model.model import Model
+from ..model.weights_file import WeightsFile
 from ..network.in_memory import NetworkWeights
 from ..network.network import Network
 from ..ops.precision import DTYPES
@@ -65,6 +67,8 @@ class TrainingLoop:
         """
         with deferring_signals() as signals:
             try:
+                if self.logger:
+                    self._score_the_earlier_best()
                 for iteration in range(first + 1, self._net.max_batches + 1):
                     self._update(iteration, mini_batches)
                     has_signal, is_stopped, is_impatient = self._in_any_process(
@@ -144,6 +148,14 @@ class TrainingLoop:
                 self.options.on_update(update)
             except StopTraining:
                 self._is_stopped = True
+
+    def _score_the_earlier_best(self) -> None:
+        """Measure the score to beat afresh. The stored one may be of other pictures, another IoU or C's mean."""
+        if self.task.score and self.counters.best_score is not None:
+            graph = self._network.graph
+            with suppress(NetworkOverflowError, LackOfMemoryError):  # the run's own scorings will warn of these
+                best = Model(graph, WeightsFile(self.checkpoints.path("best"), graph))
+                self.counters.best_score, _ = self.task.score(best)
 
     def _score(self, iteration: int) -> tuple[float | None, tuple[float, ...] | None]:
         """Score the validation pictures if that is due, and save the weights as "best" unless earlier ones won.

@@ -24,7 +24,8 @@ _LEAST = {
 }
 _FLAGS = {"learning_rate": "lr", "width": "size", "height": "size"}  # the keys whose options have another name
 # These are about how a run starts or where it runs, so `resume` does not recall them.
-_NOT_RECALLED = {"clear", "resume", "old_names", "seed", "backup", "show_images", "device", "workers", "on_update"}
+_NOT_RECALLED = {"clear", "resume", "old_names", "seed", "backup", "show_images", "device", "workers", "on_update",
+                 "as_darknet", "given"}  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +60,9 @@ class TrainingOptions:
     precision: str = "fp32"
     workers: int | None = None
     on_update: Callable[[Update], object] | None = None
+    # These two are not keywords.
+    as_darknet: bool = False  # for C's command line, which scores by C's mean and charts C's average loss
+    given: frozenset[str] = frozenset()  # the options that the user named, even if at their default values
 
     def __post_init__(self) -> None:
         for name, least in _LEAST.items():
@@ -92,34 +96,31 @@ class TrainingOptions:
         return _as_texts(self.set)
 
     def to_recall(self) -> dict[str, Any]:
-        """The options that were given, as JSON for the training state."""
-        values = {name: value for name, value in self._given().items() if name not in _NOT_RECALLED}
+        """The options that differ from their defaults, as JSON for the training state."""
+        values = {
+            field.name: getattr(self, field.name)
+            for field in fields(self)
+            if field.name not in _NOT_RECALLED and getattr(self, field.name) != field.default
+        }
         if not isinstance(self.teacher, str | os.PathLike):
             values.pop("teacher", None)
         return {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
 
     def recalling(self, earlier: Mapping[str, Any]) -> Self:
         """These options, with the `earlier` run's for those that were not given."""
-        given = self._given()
-        recalled = {field.name for field in fields(self)} - _NOT_RECALLED - given.keys()
+        recalled = {field.name for field in fields(self)} - _NOT_RECALLED - self.given
         recalled -= {_FLAGS.get(key, key) for key in self.net_keys}
-        if "teacher" in given:
+        if "map" in self.given and not self.map:
+            recalled -= {"patience"}  # which would turn it on again
+        if "teacher" in self.given:
             recalled -= {"teacher_weights"}
-        if (given.keys() | self.net_keys.keys()) & {"epochs", "max_batches"}:
+        if (self.given | self.net_keys.keys()) & {"epochs", "max_batches"}:
             recalled -= {"epochs", "max_batches"}
         values = {name: value for name, value in earlier.items() if name in recalled}
         values["set"] = _as_texts(earlier.get("set")) | self.net_keys
         if self.epochs:
             values["set"].pop("max_batches", None)
         return replace(self, **values)
-
-    def _given(self) -> dict[str, Any]:
-        values = {field.name: (getattr(self, field.name), field.default) for field in fields(self)}
-        return {
-            name: value
-            for name, (value, default) in values.items()
-            if value is not default and (default is None or value != default)
-        }
 
 
 def _as_texts(given: NetKeys | None) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """What a network is trained on and scored by: detection or classification."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -56,7 +57,10 @@ def read_task(dataset: DatasetReader, graph: Graph, options: TrainingOptions, te
 
     def score(model: Model) -> tuple[float, tuple[float, ...]]:
         result = scorer(scorer.pipeline(model, names, InferenceOptions()), [options.iou_thresh])
-        return result.map, tuple(result.ap.tolist())
+        if options.as_darknet and result.darknet:
+            result = result.darknet
+        ap = [math.nan if number in result.unlabelled else ap for number, ap in enumerate(result.ap.tolist())]
+        return result.map, tuple(ap)
 
     return Task(samples, train, names, score, [names[number] for number in scorer.classes], teacher)
 

@@ -1,5 +1,6 @@
 """A run's numbers for TensorBoard."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -26,7 +27,7 @@ def writing_tensorboard(folder: Path, first: int, classes: Sequence[str]) -> Ite
             "score": update.score,
             **ap,
         }.items():
-            if value is not None:
+            if value is not None and not math.isnan(value):
                 writer.add_scalar(tag, value, update.iteration)
 
     with translating_os_errors(folder, "write"):

@@ -6,8 +6,9 @@ import secrets
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import wraps
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, TypeVar, cast
 
 import torch
 
@@ -52,6 +53,7 @@ from .update import Updater
 from .workers import load, refuse_to_train_while_starting, require_workers_to_start
 
 _MAX_WORKERS = 12
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _log = logging.getLogger("darknet_py")
 
@@ -69,7 +71,18 @@ class Training:
     seed: int
 
 
-@recording_inputs()
+def _noting_given_keywords(function: _Function) -> _Function:
+    """Tell the function in `_given` which keywords got a value. It could not tell a default from the same, given."""
+
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        given = frozenset(name for name, value in keywords.items() if value is not None)
+        return function(*arguments, **keywords, _given=given)
+
+    return cast(_Function, call)
+
+
+@_noting_given_keywords
 def train(
     data: StrPath,
     model: ModelArgument,
@@ -103,6 +116,7 @@ def train(
     teacher: ModelArgument | None = None,
     teacher_weights: StrPath | None = None,
     no_labels: bool = False,
+    _given: frozenset[str] = frozenset(),
 ) -> Training:
     """Train a cfg on a .data file as C's CUDA build does. The options are those of `darknet-py train`.
 
@@ -115,13 +129,19 @@ def train(
         batch=batch, subdivisions=subdivisions, backup=backup, chart=chart, show_images=show_images, device=device,
         precision=precision, workers=workers, on_update=on_update, size=size, resume=resume, freeze=freeze, lr=lr,
         epochs=epochs, patience=patience, set=set, tensorboard=tensorboard, old_names=old_names, sparsity=sparsity,
-        teacher=teacher, teacher_weights=teacher_weights, no_labels=no_labels,
+        teacher=teacher, teacher_weights=teacher_weights, no_labels=no_labels, given=_given,
     )  # fmt: skip
+    return train_with(data, model, weights, options)
+
+
+@recording_inputs()
+def train_with(data: StrPath, model: ModelArgument, weights: StrPath | None, options: TrainingOptions) -> Training:
+    """`train`, with its keywords as one object."""
     with muting(ranks.rank() > 0):
         opened = _open(model, weights)
-        dataset = (open_pictures if no_labels or resume else open_dataset)(data, Report(), model)
+        dataset = (open_pictures if options.no_labels or options.resume else open_dataset)(data, Report(), model)
         fixed = [] if isinstance(model, str | os.PathLike) else _fixed_tensors(unwrapped(model))
-        if resume:
+        if options.resume:
             opened, options = resumed(opened, options, _checkpoints(dataset, opened.graph, options))
         if options.teacher is None and (options.no_labels or options.teacher_weights is not None):
             raise DarknetError("--no-labels and --teacher-weights go with --teacher, the detector to learn from")
@@ -229,7 +249,9 @@ def _train(
             has_same_batch = saved is not None and saved.counters.options == counters.options
             is_same_run = has_same_batch and checkpoints.label_of(start) == "last"
             classes = task.scored_classes if graph.box_heads else None
-            logger = TrainingLogger(checkpoints.log, chart, first, is_same_run=is_same_run, classes=classes)
+            logger = TrainingLogger(
+                checkpoints.log, chart, first, is_same_run=is_same_run, classes=classes, as_darknet=options.as_darknet
+            )
             if options.tensorboard:
                 board = writing_tensorboard(checkpoints.folder / "tensorboard" / checkpoints.name, first, classes or ())
                 logger.followers.append(stack.enter_context(board))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import shared, tolerates_warnings, trained
+from support import fixed_boxes, shared, tolerates_warnings, trained, write, write_pictures
 
 import darknet_py as dn
 from darknet_py.evaluation.average_precision import AveragePrecision
@@ -18,12 +18,12 @@ NUMBER = re.compile(r"\d+\.?\d*")
     [
         ("yolov4-tiny.map", []),
         ("yolo-fastest.map", []),
-        ("yolo-fastest.map-points11", ["--points", 11]),
-        ("yolo-fastest.map-points101-iou75", ["--points", 101, "--iou-thresh", 0.75]),
+        ("yolo-fastest.map-points11", ["-points", 11]),
+        ("yolo-fastest.map-points101-iou75", ["-points", 101, "-iou_thresh", 0.75]),
     ],
 )
 def test_map_matches_c(name, flags, cli):
-    ours = cli("map", shared("data/coco-val128/coco.data"), *trained(name.partition(".")[0]), *flags).stdout
+    ours = cli("detector", "map", shared("data/coco-val128/coco.data"), *trained(name.partition(".")[0]), *flags).stdout
     theirs = shared(f"reference/trained/{name}.txt").read_text()
     for our_line, their_line in zip(filter(None, ours.splitlines()), theirs.splitlines(), strict=True):
         assert NUMBER.sub("", our_line) == NUMBER.sub("", their_line)
@@ -49,7 +49,52 @@ def test_average_precision_worked_by_hand():
 
 def test_a_difficult_box_is_no_mistake_in_the_ranking():
     result = accumulated([0.5, 0.1], [0.9, 0.8], truth=[0.1], difficult=[0.5]).result([0.5], 0, 0.25)
-    assert (result.map, result.detections, result.fp[0]) == (1, 1, 1)
+    assert (result.map, result.detections, result.fp[0]) == (1, 1, 0)
+    assert result.darknet.fp[0] == 1
+
+
+def test_the_best_detection_takes_the_truth_but_in_c_the_first_does():
+    result = accumulated([0.12, 0.1], [0.1, 0.9], truth=[0.1]).result([0.5], 0, 0.25)
+    assert (result.tp[0], result.fp[0], result.average_iou) == (1, 0, pytest.approx(1))
+    assert (result.darknet.tp[0], result.darknet.fp[0], result.darknet.average_iou) == (0, 1, 0)
+
+
+def test_with_no_truth_at_all_the_mean_is_0():
+    assert accumulated([0.1], [0.9], truth=[]).result([0.5], 0, 0.25).map == 0
+
+
+@pytest.fixture
+def no_dog():
+    """The .data file, cfg and weights of a perfect model, for one picture that has two of its three classes."""
+    model = fixed_boxes((0.5, 0.9, 0.001, 0.9))
+    write(Path("a.txt"), "0 .5 .5 .5 .5\n2 .5 .5 .5 .5")
+    write(Path("list.txt"), *write_pictures("a.png"))
+    return write(Path("a.data"), "train=list.txt\nvalid=list.txt\nnames=fixed.names\nbackup=backup"), *model
+
+
+@tolerates_warnings
+def test_a_class_with_no_label_is_named_and_left_out_of_the_mean(no_dog, cli):
+    ours = cli("map", *no_dog, "--report", "a.html").stdout
+    assert ours.endswith("= 1.000000, or 100.00 % \n")
+    assert "no label here: dog" in ours and "its mean is 66.67 %" in ours and "dog, ap = none" in ours
+    assert re.search(r"no label here:\s+dog\.\s+C Darknet .* 66\.7%", Path("a.html").read_text("utf-8"))
+    theirs = cli("detector", "map", *no_dog).stdout
+    assert theirs.endswith("= 0.666667, or 66.67 % \n") and "no label" not in theirs
+    assert dn.prune(*no_dog[1:], classes="cat,dog", data=no_dog[0], out="small").score == (1, 1)
+
+
+@tolerates_warnings
+def test_training_scores_as_map_does_even_after_a_best_by_the_mean_of_c(no_dog, cli):
+    data, cfg, weights = no_dog
+    write(cfg, cfg.read_text().replace("[net]", "[net]\nlearning_rate=0\nmax_batches=1\nbatch=2"))
+    assert "(mAP@0.50) = 0.666667" in cli("detector", "train", data, cfg, weights, "-map").stdout
+    assert dn.train(data, cfg, resume=True, max_batches=3, on_update=stop).best_score == 1  # before its own scoring
+    assert dn.train(data, cfg, resume=True).best_score == 1
+    assert Path("backup/fixed.csv").read_text().splitlines()[-1].endswith(",1,,1")  # the AP of each class
+
+
+def stop(_):
+    raise dn.StopTraining
 
 
 def test_a_range_averages_its_thresholds():

@@ -8,8 +8,10 @@ import torch
 from support import DEMO, ROOT, tolerates_warnings, write
 
 import darknet_py as dn
+from darknet_py.formats.files import sha256_of
 from darknet_py.model.backbone import backbone_length
 from darknet_py.model.graph import open_graph
+from darknet_py.training.state import read_state
 
 
 def used(folder="backup"):
@@ -93,6 +95,23 @@ def test_resume_recalls_the_options_and_the_checkpoint(again, data, recipe):
     with pytest.raises(dn.DarknetError, match="the run has finished"):
         dn.train(data, recipe(), backup="parts", resume=True)
     assert dn.train(data, recipe(), backup="parts", resume=True, max_batches=5).iterations == 5
+
+
+@tolerates_warnings
+@pytest.mark.parametrize("in_python", [False, True])
+def test_on_resuming_an_option_at_its_default_value_wins_too(in_python, data, recipe, cli):
+    first = {"precision": "bf16", "iou_thresh": 0.75, "map_epochs": 2, "sparsity": 0.01, "patience": 5, "lr": 0.01}
+    dn.train(data, recipe(), backup="backup", device="cpu", on_update=stop_at(3), **first)
+    if in_python:
+        defaults = {"precision": "fp32", "iou_thresh": 0.5, "map_epochs": 4, "sparsity": 0, "map": False, "lr": None}
+        dn.train(data, recipe(), backup="backup", device="cpu", resume=True, **defaults)
+    else:
+        defaults = "--precision", "fp32", "--iou-thresh", 0.5, "--map-epochs", 4, "--sparsity", 0
+        cli("train", data, recipe(), "--backup", "backup", "--device", "cpu", "--resume", *defaults)
+    last = Path("backup/toy_last.weights")
+    counters = read_state(last, sha256_of(last)).counters
+    assert (counters.setup["the precision"], counters.setup["the sparsity"]) == ("fp32", "0.0")
+    assert counters.given == ({"lr": 0.01} if in_python else {"lr": 0.01, "map": True, "patience": 5})
 
 
 def test_patience_ends_a_run_that_no_longer_improves(data, recipe, monkeypatch):

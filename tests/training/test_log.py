@@ -1,16 +1,19 @@
 """A run's CSV log and chart, which people open in other programs while the run needs them."""
 
 import csv
+import re
 from pathlib import Path
 
 import pytest
 import torch
+from matplotlib.figure import Figure
 from support import write
 
 import darknet_py as dn
 from darknet_py.network.network import summed_loss
 from darknet_py.training.logger import TrainingLogger
 from darknet_py.training.progress import Update
+from darknet_py.training.update import Updater
 
 HEADER = "iteration,max_batches,loss,average_loss,rate,seconds,seen,score"
 ROWS = ["1,4,2.5,2.5,1e-05,0.25,4,", "2,4,1.5,2.4,0.001,0.25,8,0.5"]
@@ -81,6 +84,27 @@ def test_a_log_with_emptied_cells_is_still_charted():
     LOG.write_text(f"{HEADER}\n1,,,,,,,\n{ROWS[1]}")
     TrainingLogger(LOG, Path("chart.png"), 2, is_same_run=True).draw()
     assert Path("chart.png").exists()
+
+
+@pytest.mark.parametrize("as_darknet", [False, True])
+def test_a_flat_run_is_printed_and_charted_as_flat(as_darknet, data, recipe, cli, monkeypatch):
+    """The first loss is 1,001 and all others are 1, so C's average after n updates is 1 + 1000 * 0.9 ** (n - 1)."""
+    charts, real = [], Updater.__call__
+
+    def update(updater, iteration, mini_batches):
+        real(updater, iteration, mini_batches)
+        return 1.0 if iteration else 1001.0
+
+    monkeypatch.setattr(Updater, "__call__", update)
+    monkeypatch.setattr(Figure, "savefig", lambda figure, path, **_: (charts.append(figure), Path(path).touch()))
+    said = cli(*["detector"] * as_darknet, "train", data, recipe("max_batches=20"))
+    drawn = charts[-1].axes[0].lines[0].get_xydata()
+    if as_darknet:
+        assert " 3: 1.000000, 811.000000 avg loss" in said.stdout
+        assert drawn[2] == pytest.approx([3, 811])
+    else:
+        assert re.findall(r"/20: loss ([\d.]+)", said.stderr) == ["1"] * 10
+        assert drawn.tolist() == [[1.5, 501], *([middle + 0.5, 1] for middle in range(3, 20, 2))]
 
 
 def test_an_older_log_gains_the_new_columns():

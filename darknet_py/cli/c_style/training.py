@@ -15,8 +15,9 @@ from ...base.ranks import rank
 from ...conversion.convert import convert
 from ...data.dataset import open_dataset
 from ...formats.atomic import atomic
+from ...training.options import TrainingOptions
 from ...training.progress import Update
-from ...training.train import train as train_network
+from ...training.train import train_with
 from .. import console
 from .flags import Arguments
 
@@ -61,11 +62,12 @@ def _train(
     if len(gpus := arguments.gpus) > 1 and "RANK" not in os.environ:
         sys.exit(_under_torchrun(gpus))
     keep_freed_memory()
-    train_network(
-        data, cfg, weights, clear="clear" in arguments, map="map" in arguments or "topk" in arguments,
+    options = TrainingOptions(
+        as_darknet=True, clear="clear" in arguments, map="map" in arguments or "topk" in arguments,
         iou_thresh=arguments.get("iou_thresh", 0.5), map_epochs=map_epochs, chart=_CHART, on_update=show,
         show_images="." if "show_imgs" in arguments else None, device="cuda" if len(gpus) > 1 else arguments.device,
     )  # fmt: skip
+    train_with(data, cfg, weights, options)
     if not rank():
         try:
             with atomic(Path(f"chart_{Path(cfg).name.partition('.')[0]}.png")) as scratch:

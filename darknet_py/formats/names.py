@@ -34,7 +34,7 @@ def read_names(path: Path, report: Report) -> list[str]:
         report.warn(f"the names are read as {text.encoding}, a guess; save them as UTF-8 to be sure", path)
     elif not text.is_plain:
         report.warn(text.not_plain_warning, path)
-    names = [line.strip() for line in text.lines]
+    names = [line.replace("\xa0", " ").strip() for line in text.lines]
     while names and not names[-1]:
         names.pop()
     if names and len(text.lines) > len(names) + 1:

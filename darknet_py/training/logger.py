@@ -127,7 +127,7 @@ def _read(log: Path, columns: Sequence[str]) -> tuple[list[Row], bool]:
     """The rows of an earlier log, and whether they are all that it holds."""
     try:
         return (
-            read_numbers(log, _COLUMNS, columns[len(_COLUMNS) :])
+            read_numbers(log, _COLUMNS, columns[len(_COLUMNS) :], counts=("iteration", "max_batches", "seen"))
             if log.is_file() and log.stat().st_size
             else ([], True)
         )

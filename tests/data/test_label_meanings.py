@@ -226,3 +226,10 @@ def test_a_decimal_comma_in_xml(init):
     write_xml(a=[("ant", "16,0", "12,00", "32,0", 36)], b=[BOX])
     init()
     assert rows()["a"] == [ROW]
+
+
+def test_a_name_pasted_with_a_no_break_space_is_the_same_class(init):
+    write_xml(a=[("red ant", *BOX[1:])], b=[BOX])
+    write(Path("set/classes.txt"), "red\xa0ant\nant\n")
+    init()
+    assert project_of()[0] == ["red ant", "ant"]

@@ -114,7 +114,7 @@ def _warn_of_absent_classes(train: LabelledPictures, names: Sequence[str], origi
     if absent := [name for number, name in enumerate(names) if number not in present]:
         listed = ", ".join(absent[:10]) + (" and others" if absent[10:] else "")
         report.warn(
-            f"{len(absent)} of {len(names)} classes have no example, so they cannot be learned and score 0: {listed}. "
+            f"{len(absent)} of {len(names)} classes have no example, so they cannot be learned: {listed}. "
             "Label some, or take them out",
             origin,
         )

@@ -37,6 +37,26 @@ def write_video(
     return Path(name)
 
 
+def write_patches(name, colours, weights, tags):
+    """A lossless 10-bit frame of 32x32 patches, from R'G'B' in [0, 1] and luma's weights of red and blue.
+
+    `tags` are FFmpeg's numbers for the matrix, the primaries and the transfer function.
+    """
+    luma = colours @ [weights[0], 1 - sum(weights), weights[1]]
+    blue, red = ((colours[:, at] - luma) / (2 - 2 * weight) for at, weight in [(2, weights[1]), (0, weights[0])])
+    frame = av.VideoFrame(32 * len(colours), 32, "yuv420p10le")
+    for plane, values in zip(frame.planes, [64 + 876 * luma, 512 + 896 * blue, 512 + 896 * red], strict=True):
+        row = np.resize(values.round().repeat(plane.width // len(colours)), plane.line_size // 2)
+        plane.update(np.tile(row, plane.height).astype("<u2"))
+    with av.open(name, "w") as output:
+        video = output.add_stream("ffv1", 10, width=frame.width, height=frame.height)
+        context = video.codec_context
+        context.pix_fmt = "yuv420p10le"
+        context.colorspace, context.color_primaries, context.color_trc = tags
+        output.mux([*video.encode(frame), *video.encode(None)])
+    return name
+
+
 def read_by_opencv(path):
     capture, pictures = cv2.VideoCapture(str(path)), []
     while (read := capture.read())[0]:

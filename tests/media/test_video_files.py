@@ -3,14 +3,15 @@
 import os
 import struct
 from fractions import Fraction
+from itertools import pairwise
 from pathlib import Path
 
 import av
 import cv2
 import numpy as np
 import pytest
-from support import noise, python, write
-from videos import read_by_opencv, write_video
+from support import FAULTS, noise, python, write
+from videos import read_by_opencv, write_patches, write_video
 
 import darknet_py as dn
 from darknet_py.media.sources import frames_of
@@ -42,7 +43,7 @@ def test_a_damaged_spot_is_passed_over_and_then_reported(name):
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
 def test_a_file_that_is_cut_short_is_an_error(name):
-    content = write_video(name, 60, options={"movflags": "faststart"}).read_bytes()
+    content = write_video(name, 60, options={"movflags": "faststart"} if name == "a.mp4" else {}).read_bytes()
     with pytest.raises(dn.DarknetError, match=r"it ends after \d.\d of 6.0 s"):
         frames(write(Path(name), content[: len(content) // 2]))
 
@@ -126,7 +127,65 @@ def test_a_saved_video_keeps_the_shape_of_its_pixels(model, cli):
         assert str(saved.streams.video[0].sample_aspect_ratio) == "4/3"
 
 
-def test_time_runs_on_where_the_clock_starts_again(model):
-    joined = write(Path("b.ts"), write_video("a.ts", 10).read_bytes() * 2)
-    times = [found.time for found in dn.Detector(*model).stream(joined, on_error=lambda _: None)]
-    assert times == pytest.approx(np.arange(20) / 10)
+def test_joined_clips_are_whole_and_their_time_runs_on():
+    assert [frame.time for frame in frames(FAULTS / "joined-video" / "joined.ts")] == pytest.approx(np.arange(40) / 10)
+
+
+@pytest.mark.parametrize("codec", ["h264", "mpeg2video"])
+@pytest.mark.parametrize("start", [1, 2, 100], ids=["starts again", "runs on", "leaps"])
+def test_clips_are_whole_whatever_their_clock_does(codec, start):
+    clips = [write_video("a.ts", 10, codec=codec, times=at + np.arange(10) / 10).read_bytes() for at in (1, start)]
+    assert len(frames(write(Path("b.ts"), b"".join(clips)))) == 20
+
+
+@pytest.mark.parametrize("lost", ["the end of a frame", "a whole frame"])
+def test_a_loss_just_before_a_key_frame_is_not_taken_for_a_join(lost):
+    with av.open(write_video("a.ts", 20)) as video:
+        packets = [(packet.pos, packet.is_keyframe) for packet in video.demux() if packet.size]
+    last, key = next((one[0], other[0]) for one, other in pairwise(packets[5:]) if other[1])
+    content, start = Path("a.ts").read_bytes(), last if lost == "a whole frame" else last + 188
+    with pytest.raises(dn.DarknetError, match="it is damaged"):
+        frames(write(Path("b.ts"), content[:start] + content[key:]))
+
+
+def test_a_saved_copy_of_joined_clips_has_the_sound_of_each(model, cli):
+    joined = write(Path("b.ts"), write_video("a.ts", 20, sound=2, sound_codec="ac3").read_bytes() * 2)
+    with av.open(saved_by_detect(model, cli, joined)) as saved:
+        wave = np.hstack([frame.to_ndarray()[0] for frame in saved.decode(audio=0)])
+    assert np.argmax(wave[120_000:] > 0.2) / 48000 == pytest.approx(0.5, abs=0.03)  # from 2.5 s to the second tone
+
+
+COLOURS = np.array([[200, 40, 40], [40, 200, 40], [40, 40, 200], [20, 20, 20], [128, 128, 128]])
+
+
+def patches_of(name):
+    return frames(name)[0].image[16, 16::32, ::-1].astype(int)
+
+
+def test_bt709_video_has_its_true_colours():
+    read = patches_of(write_patches("a.mkv", COLOURS / 255, (0.2126, 0.0722), (1, 1, 1)))
+    np.testing.assert_allclose(read, COLOURS, atol=2)
+
+
+def pq(nits):
+    power = (nits / 10_000) ** (2610 / 16384)
+    return ((3424 + 32 * 2413 * power) / (4096 + 32 * 2392 * power)) ** (2523 / 32)
+
+
+def hlg(nits):
+    scene = nits / 1000 * (nits @ [0.2627, 0.678, 0.0593] / 1000)[:, None] ** (-1 / 6)
+    bright = 0.17883277 * np.log(12 * np.maximum(scene, 1 / 12) - 0.28466892) + 0.55991073
+    return np.where(scene < 1 / 12, np.sqrt(3 * scene), bright)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("curve", "transfer"), [(pq, 16), (hlg, 18)])
+def test_hdr_video_keeps_its_saturation_and_its_highlights(curve, transfer):
+    """The curves are BT.2100's, with white at 203 nits. Read as ordinary video, green's saturation is under 0.65."""
+    to_bt2020 = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]])
+    light = np.vstack([(COLOURS / 255) ** 2.4, [[1] * 3, [2] * 3, [4] * 3]])
+    read = patches_of(write_patches("a.mkv", curve(203 * light @ to_bt2020.T), (0.2627, 0.0593), (9, 9, transfer)))
+    assert read[:3].argmax(1).tolist() == [0, 1, 2]
+    assert 1 - read[:3].min(1) / read[:3].max(1) == pytest.approx([0.8] * 3, abs=0.1)
+    assert np.ptp(read[3:], axis=1).max() <= 2  # grey stays grey
+    assert np.diff(read[3:, 0]).min() > 15

@@ -1,9 +1,11 @@
 """Decoding the video in an open file or stream, and noticing where it is damaged."""
 
 from collections.abc import Iterator
-from typing import Any, cast
+from functools import cached_property
+from typing import Any, NamedTuple, cast
 
 import av
+import av.filter
 import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
@@ -14,9 +16,11 @@ from .playback import plausible_rate
 
 _STATE_THEIR_LENGTH = {"mov", "avi", "matroska", "flv"}  # for other containers FFmpeg may only estimate it
 _SKIP_DAMAGE_QUIETLY = {"matroska", "flv"}
-_SLACK_SECONDS = 0.5
+SLACK_SECONDS = 0.5
 _MOST_FAILED_READS = 100  # in a row, after which nothing more is to be had
 _MOST_BYTES_BETWEEN_PACKETS = 200  # what a container itself puts there
+_LEAST_PAUSE_BETWEEN_CLIPS = 10.0  # seconds. A shorter one is taken for lost frames
+_HDR_TRANSFERS = {16, 18}  # FFmpeg's numbers for PQ and HLG
 # Before release 19, which needs Python 3.12 and has no such argument, PyAV refuses a title that is not UTF-8.
 _ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
@@ -24,6 +28,14 @@ _ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__versio
 def open_container(address: str, options: dict[str, str], timeout: float | None = None) -> InputContainer:
     """Open a file or a URL for reading, with these options for FFmpeg."""
     return av.open(address, "r", options=options, timeout=timeout, **_ANY_METADATA)
+
+
+class _Suspect(NamedTuple):
+    """A packet of video that the container flagged as corrupt, or one of the next two."""
+
+    is_corrupt: bool
+    is_keyframe: bool
+    pause: float  # the seconds since the end of the packet before it
 
 
 class Decoder:
@@ -59,8 +71,24 @@ class Decoder:
 
     def image(self, frame: av.VideoFrame) -> Pixels:
         """The frame as BGR, turned upright as a phone's recording asks."""
-        image = self._converter.reformat(frame, format="bgr24", interpolation="BICUBIC").to_ndarray()
-        return cast(Pixels, np.ascontiguousarray(np.rot90(image, round(frame.rotation / 90))))
+        if frame.color_trc in _HDR_TRANSFERS:
+            self._tone_mapper.push(frame)
+            converted = cast(av.VideoFrame, self._tone_mapper.pull())
+        else:
+            converted = self._converter.reformat(frame, format="bgr24", interpolation="BICUBIC")
+        return cast(Pixels, np.ascontiguousarray(np.rot90(converted.to_ndarray(), round(frame.rotation / 90))))
+
+    @cached_property
+    def _tone_mapper(self) -> av.filter.Graph:
+        """From HDR to ordinary colours. The perceptual intent keeps highlights, which FFmpeg's default clips."""
+        graph = av.filter.Graph()
+        graph.link_nodes(
+            graph.add_buffer(template=self.stream),
+            graph.add("scale", "out_primaries=bt709:out_transfer=bt709:intent=perceptual"),
+            graph.add("format", "bgr24"),
+            graph.add("buffersink"),
+        ).configure()
+        return graph
 
     @property
     def stated_seconds(self) -> float:
@@ -76,7 +104,7 @@ class Decoder:
         if not self._frames:
             raise DarknetError(f"{self._name}: it opens, but gives no frame that FFmpeg can decode")
         done = f"the {self._frames} frames that could be read were used"
-        if self.format in _STATE_THEIR_LENGTH and self._end < self.stated_seconds - max(_SLACK_SECONDS, 2 / self.rate):
+        if self.format in _STATE_THEIR_LENGTH and self._end < self.stated_seconds - max(SLACK_SECONDS, 2 / self.rate):
             raise DarknetError(f"{self._name}: it ends after {self._end:.1f} of {self.stated_seconds:.1f} s; {done}")
         if self._damaged_at is not None:
             raise DarknetError(f"{self._name}: it is damaged, first near {self._damaged_at:.1f} s; {done}")
@@ -92,7 +120,7 @@ class Decoder:
         if self.format == "avi" and not self._frames:
             self.start = seconds
         seconds += self._resets - self.start
-        if self._frames and seconds < self._seconds - _SLACK_SECONDS:  # as where two recordings were joined
+        if self._frames and seconds < self._seconds - SLACK_SECONDS:  # as where two recordings were joined
             self._resets += self._seconds + 1 / self.rate - seconds
             return self._seconds + 1 / self.rate
         return seconds
@@ -104,6 +132,7 @@ class Decoder:
     def _packets(self) -> Iterator["av.Packet[Any] | None"]:
         """The video's packets, and then None, which has the decoder give up the frames that it still holds."""
         position, has_leapt, video_end = 0, False, 0
+        suspects: list[_Suspect] = []
         for packet in self._demuxed():
             is_leap = 0 < position < (packet.pos or 0) - _MOST_BYTES_BETWEEN_PACKETS
             position, has_leapt = max(position, packet.pos or 0) + packet.size, has_leapt or is_leap
@@ -114,13 +143,31 @@ class Decoder:
                     self._note_damage()
                 self._end = max(self._end, start + length)
             if packet.stream.index == self.stream.index:
+                pause = float(((packet.dts or 0) - video_end) * (packet.time_base or 0))
                 video_end = (packet.dts or 0) + (packet.duration or 1)
-                if packet.is_corrupt:
-                    self._note_damage()
+                if suspects or packet.is_corrupt:
+                    suspects.append(_Suspect(packet.is_corrupt, packet.is_keyframe, pause))
+                if len(suspects) == 3:
+                    if not self._is_a_join(*suspects[1:]):
+                        self._note_damage()
+                    suspects.clear()
                 yield packet
+        if suspects:
+            self._note_damage()
         # An AVI's clock only counts its frames, so there the lost time shows at the end.
         self._has_lost_frames = self.format == "avi" and has_leapt and video_end < self.stream.frames
         yield None
+
+    def _is_a_join(self, last: _Suspect, first: _Suspect) -> bool:
+        """Whether these two packets, which follow a flagged one, are the last of a .ts clip and the first of another.
+
+        Each clip counts its packets from 0. FFmpeg takes that for a loss, and flags the frame before the last.
+        """
+        half_a_frame = 0.5 / self.rate
+        ends_whole = not last.is_corrupt and last.pause < half_a_frame
+        starts_whole = first.is_keyframe and not first.is_corrupt
+        has_lost_frames = half_a_frame < first.pause < _LEAST_PAUSE_BETWEEN_CLIPS
+        return self.format == "mpegts" and ends_whole and starts_whole and not has_lost_frames
 
     def _demuxed(self) -> Iterator["av.Packet[Any]"]:
         """The packets of all the streams. Reading goes on past bad data."""

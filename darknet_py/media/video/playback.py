@@ -57,7 +57,7 @@ class Playback:
             raise DarknetError(f"every must be a whole number from 1 up, not {self.every!r}")
 
 
-EVERY_FRAME = Playback()
+EVERY_FRAME: Playback = Playback()
 
 
 def plausible_rate(stated: float | None) -> float:

@@ -3,6 +3,7 @@
 It is always encoded anew, as AAC: an MP4 cannot hold every codec, and a browser stops at a damaged packet.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
@@ -13,7 +14,7 @@ import av.filter
 from av.container import OutputContainer
 
 from ...base.errors import warn
-from .decoding import Decoder
+from .decoding import SLACK_SECONDS, Decoder
 
 _SAMPLES = 48_000  # a second
 
@@ -27,8 +28,12 @@ class Sound:
         self._encoder = output.add_stream("aac", _SAMPLES, layout=layout, options={"aac_coder": "fast"})
         self._packets = self._demuxed()
         self._filters: av.filter.Graph | None = None
-        self._reached = -1.0  # the time of the source's last video packet that was read
+        self._reached = -math.inf  # the time of the source's last video packet that was read
         self._has_gaps = False
+        # Where clips were joined, the clock starts again. Each clip's sound is delayed as its frames are.
+        self._delays = [0.0]  # in seconds, for each clip that the video has reached
+        self._clip = 0  # the one that the sound has reached
+        self._sound_reached = -math.inf
 
     @classmethod
     def of(cls, source: Decoder, output: OutputContainer) -> Self | None:
@@ -41,7 +46,12 @@ class Sound:
             if packet.stream.index == self._track.index:
                 self._add(packet)
             elif packet.dts is not None and packet.time_base:
-                self._reached = float(packet.dts * packet.time_base) - self._source.start
+                reached = float(packet.dts * packet.time_base) - self._source.start + self._delays[-1]
+                if reached < self._reached - SLACK_SECONDS:
+                    delay = self._reached + 1 / self._source.rate - reached
+                    self._delays.append(self._delays[-1] + delay)
+                    reached += delay
+                self._reached = reached
 
     def finish(self, seconds: float) -> None:
         self.add_until(seconds)
@@ -59,6 +69,13 @@ class Sound:
             self._has_gaps = True
 
     def _add(self, packet: "av.Packet[Any]") -> None:
+        if packet.pts is not None and packet.time_base:
+            seconds = float(packet.pts * packet.time_base)
+            if seconds < self._sound_reached - SLACK_SECONDS:
+                self._clip += 1
+            self._sound_reached = seconds
+            delay = self._delays[min(self._clip, len(self._delays) - 1)]
+            packet.pts += round(delay / packet.time_base)
         try:
             for frame in self._track.decode(packet):
                 self._filters = self._filters or self._filters_for(frame)

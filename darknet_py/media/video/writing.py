@@ -22,7 +22,8 @@ from .sound import Sound
 
 AddFrame = Callable[[Pixels, float], None]  # a BGR picture and its time in seconds
 
-_H264_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv"}
+_MP4_SUFFIXES = {".mp4", ".m4v", ".mov"}
+_H264_SUFFIXES = {*_MP4_SUFFIXES, ".mkv"}
 _TICK = Fraction(1, 90_000)  # of a second, which is the usual step of a video's clock
 _SMPTE_170M = 6  # FFmpeg's number for the usual way from RGB to YUV. Untagged, a browser assumes another for HD
 
@@ -46,8 +47,10 @@ def writing_video(path: Path, first: Frame) -> Iterator[AddFrame]:
                 sound.add_until(seconds)
 
     with atomic(path) as scratch, _translating_errors(path), ExitStack() as stack:
-        output = stack.enter_context(av.open(str(scratch), "w", container_options={"movflags": "faststart"}))
-        video = _video_stream(output, suffix := path.suffix.lower(), width, height, rate)
+        suffix = path.suffix.lower()
+        options = {"movflags": "faststart"} if suffix in _MP4_SUFFIXES else {}
+        output = stack.enter_context(av.open(str(scratch), "w", container_options=options))
+        video = _video_stream(output, suffix, width, height, rate)
         tick, sound = video.codec_context.time_base, None
         if first.number is not None and os.path.isfile(first.source or ""):
             source = stack.enter_context(opened(Path(str(first.source))))

@@ -12,8 +12,9 @@ HIDDEN = "***"
 _SCHEME = r"[a-z][a-z0-9+]{1,15}://|(?:https?|rt[sm]?p[st]?|srt|udp|tcp|ftp):[/\\]"  # a Path has only one slash
 _ADDRESS_IN_TEXT = re.compile(
     rf"""
-    (?<![\w+]) (?:{_SCHEME}) (?:[^\s/]*:[^\n/]*@)? \S+?  (?=[:;,.'")]*(?:\s|$))  # a password may have blanks
-    | (?<![^\s'"(]) (?:[\w.-]+:[^\s\\]+@\w | \d+(?:\.\d+){{3}}[:/]) \S*?  (?=[:;,.'")]*(?:\s|$))  # the scheme was forgotten
+    (?: (?<![\w+]) (?:{_SCHEME}) (?:[^\s/]*:[^\n/]*@)?  # a scheme, and any password, which may have blanks
+      | (?<![^\s'"(]) (?:[\w.-]+:[^\s\\]+@ | \d+(?:\.\d+){{3}}[:/])  # or, with no scheme, a password or an IP address
+    ) \S+? (?=[:;,.'")]*(?:\s|$))  # and the rest of the word, without the sentence's punctuation
     """,
     re.IGNORECASE | re.VERBOSE,
 )

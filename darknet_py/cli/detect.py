@@ -10,6 +10,7 @@ import click
 from ..base.errors import muting
 from ..base.types import Size
 from ..engines.options import InferenceOptions
+from ..formats.folders import natural_order
 from ..formats.prelabels import LABEL_FORMATS
 from ..model.model import open_trained_model
 from ..predict.options import DetectionOptions, Tile
@@ -99,6 +100,8 @@ def detect(
         raise click.UsageError("--overlap is for --tile")
     if request.save_crops and os.path.realpath(request.save_crops) in map(os.path.realpath, sources):
         raise click.UsageError("--save-crops needs a folder of its own, or the next run would crop the crops")
+    if request.track and list(sources) == sorted(sources):  # as a shell expands *.jpg, with frame10 before frame2
+        sources = tuple(sorted(sources, key=natural_order))
     from ..predict.team import joining_a_team
     from .detecting import run_detect
     from .items import Items

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..base.errors import DarknetError
 from ..formats.files import as_path
-from ..formats.folders import suffix_of
+from ..formats.folders import natural_order, suffix_of
 from ..media.sources import Named, is_video, named_by
 from ..media.video.playback import Live
 
@@ -57,7 +57,8 @@ class Items:
 
     def shard(self, index: int, shards: int) -> list[Named]:
         """One in so many items. They are sorted first, since shells and systems list the same files in other orders."""
-        return sorted(self.all, key=_same_everywhere)[index::shards]
+        share = sorted(self.all, key=_same_everywhere)[index::shards]
+        return sorted(share, key=lambda item: natural_order(_same_everywhere(item)))
 
     def name(self, source: str) -> Path:
         """A source's path from the deepest folder that holds them all. A camera or a stream gets a video's name."""

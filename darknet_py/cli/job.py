@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 
 from ..base.errors import DarknetError
 from ..formats.files import as_path
+from ..formats.folders import is_special
 from ..formats.json_list import json_list
 from ..formats.outputs import report_path
 from ..media.pictures import Frame
@@ -74,7 +75,8 @@ class Job:
         self, pipeline: Pipeline[Any], items: Sequence[Named], playback: Playback = EVERY_FRAME
     ) -> Iterator[Frame]:
         """Each picture or frame of these items. An unreadable one is reported and passed over."""
-        ahead = 0 if self.items.live else pipeline.engine.batch
+        may_wait = any(not isinstance(item, str) or is_special(item) for item in items)
+        ahead = 0 if may_wait else pipeline.engine.batch  # a signal ends a wait only in the main thread
         return frames_of_items(map(as_item, items), pipeline.channels, self._fail, ahead, playback)
 
     def with_progress(self, results: Iterable[T], items: Sequence[Named], every: int = 1) -> Iterator[T]:

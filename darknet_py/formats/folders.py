@@ -1,10 +1,12 @@
-"""Finding the files in a folder or a glob. Hidden files are left out, and links are followed but never in a circle.
+"""Finding the files in a folder or a glob. Links are followed, but never in a circle.
 
+Hidden files are left out, and so are pipes and devices, whose reader might wait for ever.
 Files are strings here. A folder may hold a million, and a `Path` takes five times the memory.
 """
 
 import glob
 import os
+import re
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
@@ -27,17 +29,35 @@ def files_matching(pattern: Path) -> Iterator[str]:
     found = [os.curdir]
     for part in pattern.parts[:-1] if pattern.name == "**" else pattern.parts:
         found = list(dict.fromkeys(str(match) for folder in found for match in _matches(Path(folder), part)))
-    return (file for match in found for file in (files_under(Path(match)) if os.path.isdir(match) else [match]))
+    for match in found:
+        if os.path.isdir(match):
+            yield from files_under(Path(match))
+        elif not is_special(match):
+            yield match
 
 
 def with_suffixes(files: Iterable[str], suffixes: Collection[str], origin: Path) -> list[str]:
-    """The files with one of the suffixes, sorted. It warns of pictures and videos in formats that we cannot read."""
+    """The files with one of the suffixes. It warns of pictures and videos in formats that we cannot read.
+
+    They are sorted as text, on which a data set's split and the order of a resumed training depend.
+    """
     kept = [file for file in files if (suffix := suffix_of(file)) in suffixes or suffix in UNREAD_SUFFIXES]
     kept.sort(key=lambda file: os.path.normcase(file).replace(os.sep, "\0"))  # as `Path` sorts: folder by folder
     if unread := Counter(suffix_of(file) for file, _ in groupby(kept) if suffix_of(file) in UNREAD_SUFFIXES):
         counts = ", ".join(f"{count} {suffix}" for suffix, count in sorted(unread.items()))
         warn(f"{origin}: skipped files of kinds that are not read ({counts}); {CONVERT_THEM}")
     return [file for file, _ in groupby(kept) if suffix_of(file) in suffixes]
+
+
+def natural_order(file: str) -> str:
+    """A key that sorts folder by folder, and numbers by their value: frame2.jpg comes before frame10.jpg."""
+    path = os.path.normcase(file).replace(os.sep, "\0")
+    return re.sub("0*([0-9]+)", lambda number: f"{len(number[1]):03}{number[1]}", path)
+
+
+def is_special(path: str | os.PathLike[str]) -> bool:
+    """Whether it is a pipe, a socket or a device. A broken link is none, so that it is reported as missing."""
+    return not os.path.isfile(path) and not os.path.isdir(path) and os.path.exists(path)
 
 
 def suffix_of(file: str | Path) -> str:
@@ -71,7 +91,8 @@ def _walk(top: Path) -> Iterator[tuple[Path, list[str]]]:
         files = []
         for entry in entries:
             if not os.path.isdir(entry):
-                files.append(entry)
+                if not is_special(entry):
+                    files.append(entry)
             elif os.path.islink(entry):
                 waiting.append(Path(entry))
             else:

@@ -20,7 +20,7 @@ import PIL.Image
 from ..base.errors import DarknetError, Report, warn
 from ..base.extras import explaining_a_slim_install
 from ..formats.files import StrPath, as_path
-from ..formats.folders import files_matching, files_under, suffix_of, with_suffixes
+from ..formats.folders import files_matching, files_under, is_special, natural_order, suffix_of, with_suffixes
 from ..formats.lists import URL, as_url, read_list
 from ..formats.sniff import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from .pictures import Frame, Picture, as_frame
@@ -74,9 +74,12 @@ def frames_of(
     """Every frame of a source, in order. An unreadable item raises, unless there is an `on_error` to take the error.
 
     If the source is files or folders, the next `ahead` frames are decoded while the caller works on this one.
+    A pipe is read by the caller's own thread, which a signal can interrupt.
     """
     names = source if isinstance(source, list | tuple) else [source]
-    are_files = all(isinstance(name, str | os.PathLike) and os.path.exists(name) for name in names)
+    are_files = all(
+        isinstance(name, str | os.PathLike) and os.path.exists(name) and not is_special(name) for name in names
+    )
     yield from frames_of_items(_items_or_errors(source), channels, on_error, ahead if are_files else 0, playback)
 
 
@@ -174,9 +177,9 @@ def named_by(source: object) -> Iterable[Named]:
 
 
 def _media_among(files: Iterable[str], origin: Path, if_none: str) -> list[str]:
-    """The pictures and videos among the files, sorted. If there are none, `if_none` is the error's message."""
+    """The pictures and videos among the files, in natural order. If there are none, `if_none` is the error."""
     if found := with_suffixes(files, PICTURE_SUFFIXES | VIDEO_SUFFIXES, origin):
-        return found
+        return sorted(found, key=natural_order)
     raise DarknetError(f"{origin}: {if_none}")
 
 

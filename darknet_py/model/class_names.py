@@ -104,7 +104,7 @@ def _fitting_beside(graph: Graph) -> dict[tuple[str, ...], Path]:
     fitting: dict[tuple[str, ...], Path] = {}
     ignored = Report()
     for path in sorted(Path(graph.file).parent.glob("*.[nN][aA][mM][eE][sS]")):
-        if path.name.startswith("."):
+        if path.name.startswith(".") or not path.is_file():
             continue
         with ignored.catching():
             names = read_names(path, ignored)

@@ -1,6 +1,7 @@
 """Long runs of `detect`: resuming, shards, and processes under torchrun."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -217,3 +218,33 @@ def test_another_folder_of_sources_cannot_take_the_names_of_saved_files(detect):
     write_pictures("day1/a.png", "day2/a.png")
     detect("day1", *ROWS)
     assert "the folder that holds all the sources" in detect("day2", *ROWS, "--resume", status=1).stderr
+
+
+@pytest.mark.parametrize(("flags", "rest"), [([], [2, 3, 11]), (["--shard", "0/2"], [3])])
+def test_a_run_that_went_in_the_order_of_text_resumes_with_each_picture_once(flags, rest, detect):
+    """An earlier release took 1, 10, 11, 2 and 3 in that order, so its first shard of two is 1, 11 and 3."""
+    write_pictures(*(f"in/{number}.png" for number in (1, 2, 3, 10, 11)))
+    done = ["1", "11" if flags else "10"]
+    detect("in", *ROWS, *flags)
+    lines = {Path(row["source"]).stem: json.dumps(row) + "\n" for row in json_lines("a.jsonl")}
+    assert list(lines) == sorted(lines, key=int)
+    write(Path("a.jsonl"), "".join(lines[stem] for stem in done))
+    as_if_killed(2)
+    detect("in", *ROWS, *flags, "--resume")
+    assert [Path(row["source"]).stem for row in json_lines("a.jsonl")] == [*done, *map(str, rest)]
+
+
+def test_tracking_puts_a_glob_that_the_shell_expanded_in_natural_order(detect):
+    pytest.importorskip("trackers")
+    write_pictures("1.png", "2.png", "10.png")
+    for given, expected in [("1 10 2", "1 2 10"), ("10 2 1", "10 2 1")]:
+        detect(*(f"{stem}.png" for stem in given.split()), "--track", "--no-save", *ROWS)
+        assert [Path(row["source"]).stem for row in json_lines("a.jsonl")] == expected.split()
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_sigterm_ends_the_wait_for_a_pipe(model):
+    os.mkfifo("p.jpg")
+    with start("detect", *model, "p.jpg") as process, open("p.jpg", "wb"):  # which waits for the reader
+        process.terminate()
+        assert process.wait(60) == 130

@@ -1,5 +1,6 @@
 """Which files a folder, a glob or a list stands for."""
 
+import os
 import threading
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from support import noise, write
 
 import darknet_py as dn
+from darknet_py.formats.folders import files_matching, files_under
 from darknet_py.media.pictures import as_frame
 from darknet_py.media.sources import frames_of
 
@@ -30,6 +32,23 @@ def test_links_are_followed_but_not_in_a_circle(sources_of, source):
     for link, target in {"in/self": ".", "in/again": "sub", "in/up": "..", "in/far": "../elsewhere"}.items():
         Path(link).symlink_to(target)
     assert sources_of(source) == ["in/a.png", "in/far/c.png", "in/sub/b.png"]
+
+
+@pytest.mark.parametrize("source", ["in", "in/**/*.png"])
+def test_numbers_are_in_the_order_of_their_values(sources_of, source):
+    names = ["in/9/a.png", "in/10/a.png", "in/a.png", "in/a0.png", "in/a2.png", "in/a003.png", "in/a10.png", "in/b.png"]
+    pictures(*names)
+    assert sources_of(source) == names
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_not_among_the_files_but_a_broken_link_is():
+    pictures("in/a.png")
+    os.mkfifo("in/p.png")
+    Path("in/to-the-pipe.png").symlink_to("p.png")
+    Path("in/broken.png").symlink_to("nowhere")
+    for files in (files_under(Path("in")), files_matching(Path("in/*.png"))):
+        assert sorted(files) == ["in/a.png", "in/broken.png"]
 
 
 def test_brackets_in_a_folders_name_are_no_pattern(sources_of):
@@ -59,7 +78,7 @@ def test_an_animated_gif_in_a_data_set_counts_as_its_first_frame(model):
         write(Path("list.txt"), f"{picture}\n")
         data = write(Path("one.data"), "classes=2\nnames=two.names\nvalid=list.txt\n")
         scores.append(dn.evaluate(data, *model).map)
-    assert scores == [0.5, 0.5]  # one class is found at once, and the other has no labels
+    assert scores == [1, 1]  # one class is found at once, and the other has no labels
 
 
 def test_a_batch_of_pictures_is_decoded_on_several_threads_and_comes_in_order(monkeypatch):

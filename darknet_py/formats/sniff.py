@@ -68,8 +68,8 @@ _SIGNATURES = {
 }
 _ORDER = "The cfg comes first, then the weights, then the pictures"
 _TRANSLATE = (
-    "`darknet-py convert CFG CHECKPOINT OUT.weights --dialect NAME` translates a checkpoint of eriklindernoren, "
-    "ultralytics-yolov3, scaled-yolov4 or darknet-py"
+    "`darknet-py convert CFG CHECKPOINT OUT.weights` converts a checkpoint of our own, and with `--dialect NAME` one "
+    "of eriklindernoren, ultralytics-yolov3 or scaled-yolov4"
 )
 _ADVICE = {
     FileKind.HTML: "The page about the file was saved; download the raw file itself",

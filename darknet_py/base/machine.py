@@ -1,14 +1,22 @@
-"""How many CPUs this process may use, whether it has a GPU, and how it keeps its memory."""
+"""How many CPUs this process may use, whether it has a GPU, and what it may do with its memory."""
 
 import ctypes
+import logging
+import mmap
 import os
 import platform
+import runpy
+import shutil
 import sys
-from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from math import ceil
 from pathlib import Path
+
+import proclimits
+
+TORCH_WHEELS = "https://pytorch.org/get-started/locally/"
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # malloc.h
 
@@ -16,10 +24,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # malloc.h
 def allowed_cpus() -> int:
     """The number of CPUs that this process may use, which a container or taskset can put far below the machine's."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cpus = min(cpus, ceil(quota / period))
-    return cpus
+    return min(cpus, ceil(proclimits.get_cpu_limit() or cpus))
 
 
 def keep_freed_memory() -> None:
@@ -33,6 +38,16 @@ def keep_freed_memory() -> None:
         mallopt(_M_MMAP_THRESHOLD, 2**25)
 
 
+def is_executable_memory_denied() -> bool:
+    """Whether Linux forbids code that is generated at run time, as under systemd's MemoryDenyWriteExecute."""
+    if sys.platform == "linux":
+        try:
+            mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE, mmap.PROT_WRITE | mmap.PROT_EXEC).close()
+        except PermissionError:
+            return True
+    return False
+
+
 def allowed_threads() -> int:
     """The number of threads for an inference runtime. It obeys OMP_NUM_THREADS, as torch does and they do not."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
@@ -41,7 +56,7 @@ def allowed_threads() -> int:
 
 def may_have_gpu() -> bool:
     """False if there is certainly no GPU to use. This avoids importing torch, which takes longer than a detection."""
-    if not find_spec("torch"):
+    if not find_spec("torch") or _is_torch_for_cpus_only():
         return False
     return sys.platform != "linux" or any(
         map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/nvgpu", "/dev/nvhost-ctrl"))
@@ -51,3 +66,33 @@ def may_have_gpu() -> bool:
 def has_cuda() -> bool:
     """Whether torch can use CUDA. It is imported only if the machine may have a GPU."""
     return may_have_gpu() and import_module("torch").cuda.is_available()
+
+
+def advice_on_cuda() -> str | None:
+    """What to install, if the machine has NVIDIA's driver and torch was built without it, as PyPI's is for Windows."""
+    if shutil.which("nvidia-smi") and _is_torch_for_cpus_only():
+        return (
+            "this machine has NVIDIA's driver, but its torch was built without CUDA. "
+            f"To use the GPU, uninstall torch and install a wheel for CUDA from {TORCH_WHEELS}"
+        )
+    return None
+
+
+@cache
+def log_unused_gpu() -> None:
+    """Say once why the default device is the CPU, if another wheel of torch would change that."""
+    if advice := advice_on_cuda():
+        logging.getLogger("darknet_py").info("the CPU is used: %s", advice)
+
+
+@cache
+def _is_torch_for_cpus_only() -> bool:
+    """This reads `torch.version` without importing torch. Every wheel for macOS has MPS."""
+    spec = find_spec("torch")
+    if sys.platform == "darwin" or not spec or not spec.origin:
+        return False
+    version_file = Path(spec.origin).with_name("version.py")
+    if not version_file.is_file():  # in a frozen program
+        return False
+    version = runpy.run_path(str(version_file))
+    return not (version.get("cuda") or version.get("hip"))

@@ -6,9 +6,11 @@ checked beforehand. Elsewhere each library's own way of failing is turned into o
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from math import inf
 from pathlib import Path
+
+import proclimits
 
 from .errors import DarknetError
 
@@ -53,6 +55,6 @@ def _all_memory() -> float:
     except OSError:
         return inf
     memory, swap = (1024 * int(kibibytes[name]) for name in ("MemTotal", "SwapTotal"))
-    with suppress(OSError, ValueError):  # the file says "max" where there is no limit
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    if budget := proclimits.get_memory_budget():
+        memory = budget.limit
     return memory + swap

@@ -10,7 +10,7 @@ from dataclasses import replace
 from ..base.errors import DarknetError, warn
 from ..base.extras import explaining_a_slim_install, require
 from ..base.fallback import UnfitDeviceError, give_way
-from ..base.machine import may_have_gpu
+from ..base.machine import log_unused_gpu, may_have_gpu
 from ..base.memory import SMALLER_SIZE, explaining_lack_of_memory
 from ..base.types import Device
 from ..model.model import Model
@@ -29,6 +29,9 @@ def start_engine(model: Model, options: InferenceOptions) -> Engine:
     """The engine that the options name or, for `auto`, the first one that can run the model and suits it."""
     if isinstance(model.weights, OnnxFile):
         return OnnxFileEngine(model.weights, options)
+    if options.precision == "int8" and options.calibrate is None:
+        advice = "give --calibrate a folder of 50 or more pictures like those that it will see"
+        raise DarknetError(f"int8 must be calibrated: {advice}")
     model.weights.require_match(model.graph)
     try:
         return _start(model, options)
@@ -49,7 +52,10 @@ def _start(model: Model, options: InferenceOptions) -> Engine:
 
 def device_type(device: Device | None) -> str:
     """Such as "cpu" or "cuda", with None for the default device. torch is imported only if there may be a GPU."""
-    if str(device) == "cpu" or (device is None and not may_have_gpu()):
+    if device is None and not may_have_gpu():
+        log_unused_gpu()
+        return "cpu"
+    if str(device) == "cpu":
         return "cpu"
     from ..network.devices import pick_device
 

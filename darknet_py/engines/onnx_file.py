@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..base.errors import DarknetError
-from ..base.machine import allowed_threads
+from ..base.extras import quietly_import
 from ..base.types import Floats, RecurrentState
 from ..model.onnx_file import OnnxFile
 from ..ops.candidates import Candidates
 from .builtin.onnxruntime import OnnxRuntime
 from .engine import Engine
 from .options import AUTO, InferenceOptions
+from .runtime.engine import open_session
 
 
 class OnnxFileEngine(Engine):
@@ -19,15 +20,15 @@ class OnnxFileEngine(Engine):
 
     def __init__(self, file: OnnxFile, options: InferenceOptions) -> None:
         super().__init__(OnnxRuntime.name, file.graph)
-        if (
-            options.engine not in (AUTO, self.name)
-            or options.precision != "fp32"
-            or str(options.device or "cpu") != "cpu"
-        ):
+        if options.engine not in (AUTO, self.name) or str(options.device or "cpu") != "cpu":
             raise DarknetError(f"{file.path} runs in {self.name} on the CPU, in the precision that it was written in")
+        if options.precision != "fp32" and options.precision != (written := _precision(file)):
+            raise DarknetError(f"{file.path} runs in {written}, the precision that it was written in")
+        if options.calibrate is not None:
+            raise DarknetError(f"{file.path} was calibrated when it was written, so leave out --calibrate")
         self._path = file.path
         try:
-            self._session = OnnxRuntime().open(bytes(file.content), "fp32", allowed_threads())
+            self._session = open_session(OnnxRuntime(), bytes(file.content), "fp32")
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise self._refusal(error) from error
 
@@ -56,3 +57,12 @@ class OnnxFileEngine(Engine):
 
     def _refusal(self, error: Exception) -> DarknetError:
         return DarknetError(f"{self._path}: ONNX Runtime cannot run it: {' '.join(str(error).split())[:300]}")
+
+
+def _precision(file: OnnxFile) -> str:
+    """The precision that `convert` wrote the file in, which the types of its weights show."""
+    onnx = quietly_import("onnx")
+    types = {weights.data_type for weights in onnx.load_from_string(bytes(file.content)).graph.initializer}
+    if onnx.TensorProto.INT8 in types:
+        return "int8"
+    return "fp16" if onnx.TensorProto.FLOAT16 in types else "fp32"

@@ -27,8 +27,5 @@ class InferenceOptions:
     def __post_init__(self) -> None:
         if self.precision not in list(PRECISIONS):
             raise DarknetError(f"there is no precision {self.precision!r}; use {', '.join(PRECISIONS)}")
-        if self.precision == "int8" and self.calibrate is None:
-            advice = "give --calibrate a folder of 50 or more pictures like those that it will see"
-            raise DarknetError(f"int8 must be calibrated: {advice}")
         if self.precision != "int8" and self.calibrate is not None:
             raise DarknetError("--calibrate is for --precision int8")

@@ -1,13 +1,17 @@
-"""Choosing the device to compute on, and making sure that this build of torch can use it."""
+"""Choosing the device to compute on, and making sure that torch can use it in this process."""
 
+import os
 import platform
 import subprocess
+import threading
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 
 import torch
 
 from ..base.errors import DarknetError
 from ..base.fallback import UnfitDeviceError
+from ..base.machine import TORCH_WHEELS, advice_on_cuda, is_executable_memory_denied, log_unused_gpu
 from ..base.ranks import local_rank
 from ..base.types import Device
 
@@ -15,10 +19,31 @@ from ..base.types import Device
 _OLDER_WHEEL = "install torch's wheel for CUDA 12.6 (cu126, up to torch 2.14), as pytorch.org shows"
 _OLDEST_IN_THE_OLDER_WHEEL, _OLDEST_IN_THE_USUAL_WHEEL = (5, 0), (7, 5)  # compute capabilities: Maxwell and Turing
 
+_mps_turn = threading.RLock()
+
+
+def adapt_torch_to_process() -> None:
+    """Keep torch working on the CPU after a fork, and where no code may be generated.
+
+    A forked child has none of its parent's OpenMP threads, and would wait for them for ever, so it gets one thread, as
+    in DataLoader. oneDNN generates its kernels at run time, and torch has others.
+    """
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+    if is_executable_memory_denied():
+        torch.backends.mkldnn.enabled = False
+
+
+def taking_turns(device: torch.device) -> AbstractContextManager[object]:
+    """Hold this while using a device. Two threads that use MPS at once can crash the process (pytorch#197805)."""
+    return _mps_turn if device.type == "mps" else nullcontext()
+
 
 def pick_device(device: Device | None) -> torch.device:
     """The device that was named or else the first of CUDA, MPS and the CPU. One that torch cannot use is unfit."""
     usual = next(kind for kind, count in _available().items() if count)
+    if device is None and usual == "cpu":
+        log_unused_gpu()
     return _working(_named(usual if device is None else device))
 
 
@@ -28,6 +53,8 @@ def device_of_this_rank(device: Device | None) -> torch.device:
     An unfit GPU is an error even if it was not named, since one process cannot leave the others for the CPU.
     """
     kind = ("cuda" if _available()["cuda"] else "cpu") if device is None else _named(device).type
+    if device is None and kind == "cpu":
+        log_unused_gpu()
     if kind == "mps":
         raise DarknetError("processes cannot share out work on MPS; run without torchrun, or with --device cpu")
     return pick_device(local_rank() if kind == "cuda" else "cpu")
@@ -67,7 +94,10 @@ def _named(device: Device) -> torch.device:
     if (chosen.index or 0) >= available.get(chosen.type, 0):
         usable = [f"cuda:{index}" for index in range(available["cuda"])]
         usable += [kind for kind in ("mps", "cpu") if available[kind]]
-        raise DarknetError(f"device {chosen} is not available to torch {torch.__version__}; use {' or '.join(usable)}")
+        problem = f"device {chosen} is not available to torch {torch.__version__}"
+        if chosen.type == "cuda" and not available["cuda"] and (advice := advice_on_cuda()):
+            raise DarknetError(f"{problem}: {advice}")
+        raise DarknetError(f"{problem}; use {' or '.join(usable)}")
     return chosen
 
 
@@ -79,7 +109,8 @@ def _working(device: torch.device) -> torch.device:
     """Run one kernel on a GPU. torch counts cards that it has no code for, or whose driver is too old."""
     if device.type != "cpu":
         try:
-            torch.ones(1, device=device).add(1).item()
+            with taking_turns(device):
+                torch.ones(1, device=device).add(1).item()
         except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
             reason = f"{first_line(error)}{_advice(device, str(error))}"
             raise UnfitDeviceError(f"torch {torch.__version__} cannot run on {device}: {reason}") from error
@@ -97,4 +128,4 @@ def _advice(device: torch.device, failure: str) -> str:
         return f". The {name} is too old for any wheel of torch"
     if capability < _OLDEST_IN_THE_USUAL_WHEEL:
         return f". The {name} is older than this wheel: {_OLDER_WHEEL}"
-    return f". This wheel has no code for the {name}: install the one for the newest CUDA, as pytorch.org shows"
+    return f". This wheel has no code for the {name}: install the one for the newest CUDA from {TORCH_WHEELS}"

@@ -20,7 +20,7 @@ from ..base.precisions import PRECISIONS
 from ..formats import cache
 from ..model.graph import Graph
 from ..model.model import Model
-from .devices import describe, first_line
+from .devices import describe, first_line, taking_turns
 from .network import Network
 
 _TRUST = "DARKNET_PY_TRUST_DEVICE"
@@ -70,10 +70,11 @@ def prove(
         _log.info("checking %s on %s against the CPU, which is done once", job, device)
         with (
             explaining_lack_of_memory(f"checking {graph.at_its_size} on {device}", f"{SMALLER_SIZE}, or the CPU"),
+            taking_turns(device),
             torch.autocast("cpu", enabled=False),
             torch.autocast(device.type, enabled=False),
         ):
-            comparisons = list(trial())
+            comparisons = [each._replace(on_device=each.on_device.cpu()) for each in trial()]
     except (RuntimeError, TypeError) as error:  # MPS raises the second for a type that it lacks
         raise UnfitDeviceError(
             f"{job} of {graph.file} fails on {device} in {precision}: {first_line(error)}"

@@ -1,6 +1,7 @@
 """Whole jobs on every device that is at hand. scripts/check_gpu.py runs these on a real GPU."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -23,6 +24,27 @@ def test_threads_with_one_detector_or_one_each(detectors, device):
     made = [dn.Detector(*DEMO[:2], engine="torch", device=device) for _ in range(detectors)]
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(watch, made * (3 // detectors)))
+
+
+@pytest.mark.parametrize("gpu", ["mps"], indirect=True)
+def test_two_threads_never_use_mps_at_once(gpu):
+    def kernel(name, args, result):
+        if not in_use.acquire(blocking=False):
+            overlaps.append(name)
+            return result
+        time.sleep(1e-4)  # which lets the other thread run
+        in_use.release()
+        return result
+
+    def count(picture):
+        return len(shared(picture)), len(dn.Detector(*DEMO[:2], device="mps")(picture))
+
+    in_use, overlaps = threading.Lock(), []
+    shared = dn.Detector(*DEMO[:2], device="mps")
+    gpu.kernel = kernel
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(count, [DEMO[2]] * 4)) == [(3, 3)] * 4
+    assert overlaps == []
 
 
 def test_the_score_of_a_run_is_that_of_its_weights_on_a_cpu(data, device):

@@ -101,6 +101,18 @@ def test_a_detector_gives_way_or_says_what_differed(kernel, precision, message, 
         dn.Detector(*DEMO[:2], precision=precision, device="cuda")
 
 
+@pytest.mark.parametrize("gpu", ["cuda", "mps"], indirect=True)
+def test_a_device_that_fails_when_there_is_no_candidate_is_noticed(gpu):
+    def kernel(name, args, result):
+        if name == "exp" and not result.numel():
+            raise RuntimeError("Placeholder tensor is empty!")
+        return result
+
+    gpu.kernel = kernel
+    with pytest.raises(dn.DarknetError, match="tensor is empty"):
+        dn.Detector(*DEMO[:2], device=gpu.kind)
+
+
 def test_a_replay_that_reads_a_stale_input_is_noticed(gpu):
     gpu.kernel = lambda name, args, result: (
         result.zero_() if name == "copy_" and result.is_contiguous() and gpu.graphs else result

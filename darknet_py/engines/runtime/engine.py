@@ -26,13 +26,19 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_never_free_inherited_sessions)
 
 
+def open_session(runtime: RuntimeSpec, built: bytes, precision: str) -> Session:
+    """A session on the threads that this process may use, which a forked process can inherit."""
+    session = runtime.open(built, precision, allowed_threads())
+    _sessions.add(session)
+    return session
+
+
 class RuntimeEngine(Engine):
     """The model is built for one picture, so its outputs are a list with what the heads receive for each."""
 
     def __init__(self, runtime: RuntimeSpec, graph: Graph, precision: str, built: bytes) -> None:
         super().__init__(runtime.name, graph)
-        self._session = runtime.open(built, precision, allowed_threads())
-        _sessions.add(self._session)
+        self._session = open_session(runtime, built, precision)
         if precision == "int8":  # the pictures that calibrated it may be gone
             self.remake = partial(RuntimeEngine, runtime, graph, precision, built)
 

@@ -46,7 +46,7 @@ class RuntimeSpec(EngineSpec):
         key = self._cache_key(model, precision, calibration)
         identity = self.identity(precision).encode()
         if key and (parts := cache.fetch(key)) and parts[0] == identity:
-            with suppress(RuntimeError):  # the runtime refuses the entry, so it is built again
+            with suppress(Exception):  # ONNX Runtime's errors share no narrower base. A refused entry is built again
                 return RuntimeEngine(self, graph, precision, parts[1])
 
         from .building import build_and_check

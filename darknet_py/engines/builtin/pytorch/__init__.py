@@ -35,7 +35,9 @@ class Compile(EngineSpec):
 
 
 def _start(model: Model, options: InferenceOptions, compiled: bool) -> "Engine":
-    from ....network.devices import pick_device
+    import torch
+
+    from ....network.devices import pick_device, taking_turns
     from ....network.load import build
     from ....network.proof import prove
     from .cuda import CudaEngine
@@ -46,7 +48,10 @@ def _start(model: Model, options: InferenceOptions, compiled: bool) -> "Engine":
     kind: type[TorchEngine] = CudaEngine if device.type == "cuda" else OwnHeadsEngine
     if device.type == "cpu" and not model.weights.alteration:
         kind = TorchEngine
-    engine = kind(network := build(model), device, options, compiled)
+    with taking_turns(torch.device(model.weights.device or "cpu")):
+        network = build(model)
+    with taking_turns(device):
+        engine = kind(network, device, options, compiled)
     job = "compiled inference" if compiled else "inference"
     prove(job, model, device, options.precision, lambda: trial(engine, network, options.precision))
     return engine

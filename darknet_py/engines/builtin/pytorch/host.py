@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ....base.types import Floats, RecurrentState
+from ....network.devices import taking_turns
 from ....network.network import Network, decode
 from ....ops.candidates import Candidates
 from ....ops.precision import computing_in, require_precision, warn_if_a_cpu_emulates
@@ -33,7 +34,8 @@ class TorchEngine(Engine):
                 self._forward = self._body.compiled(example)
 
     def as_input(self, x: Floats) -> Tensor:
-        return torch.from_numpy(x).to(self.device).permute(0, 3, 1, 2)
+        with taking_turns(self.device):
+            return torch.from_numpy(x).to(self.device).permute(0, 3, 1, 2)
 
     def forward(self, x: Tensor, state: RecurrentState | None = None) -> tuple[Tensor, ...]:
         with self._inferring(), computing_in(self._precision, self.device):
@@ -41,11 +43,13 @@ class TorchEngine(Engine):
             return self._body(x, state) if self.graph.recurrent else self._forward(x)
 
     def head_inputs(self, outputs: Sequence[Tensor]) -> list[Floats]:
-        return [output.float().cpu().numpy() for output in outputs]
+        with taking_turns(self.device):
+            return [output.float().cpu().numpy() for output in outputs]
 
     def _inferring(self) -> AbstractContextManager[object]:
-        """A context with no autograd, and without any autocast that the caller has turned on."""
+        """This thread's turn on the device, with no autograd, and without any autocast that the caller turned on."""
         stack = ExitStack()
+        stack.enter_context(taking_turns(self.device))
         stack.enter_context(torch.inference_mode())
         stack.enter_context(torch.autocast(self.device.type, enabled=False))
         return stack

@@ -48,3 +48,11 @@ def _batch_trial(engine: Engine, network: Network, precision: str, count: int) -
             yield Comparison(
                 f"the decoding of the {name}", torch.from_numpy(ours).flatten(), theirs.flatten(), in_float32
             )
+
+        # Most pictures of most videos have no candidate, and empty tensors take other paths through a GPU's library.
+        pairs = zip(head_layers(network), outputs, strict=True)
+        on_cpu = sum(len(head.decode_candidates(output.cpu(), graph.size, np.inf)[0]) for head, output in pairs)
+        on_device = sum(len(candidates.boxes) for candidates in engine.candidates(outputs, np.inf))
+        yield Comparison(
+            "the count of candidates in an empty picture", torch.tensor(on_device), torch.tensor(on_cpu), 0
+        )

@@ -53,10 +53,39 @@ def test_lower_precisions_find_the_same_shapes(engine, precision, device):
     assert not np.allclose(found.xyxy, expected.xyxy, rtol=0, atol=1e-3)
 
 
-def test_convert_writes_int8():
+def test_convert_writes_int8_which_runs_with_no_more_calibration():
     result = dn.convert(*DEMO[:2], out="a.onnx", precision="int8", calibrate=shapes(10))
     assert 1e-4 < result.difference < 0.2
     assert Path("a.onnx").stat().st_size < DEMO[1].stat().st_size / 2
+    assert len(dn.Detector("a.onnx", precision="int8", thresh=0.5)(DEMO[2])) == 3
+    with pytest.raises(dn.DarknetError, match="runs in int8, the precision that it was written in"):
+        dn.Detector("a.onnx", precision="fp16")
+    with pytest.raises(dn.DarknetError, match="leave out --calibrate"):
+        dn.Detector("a.onnx", precision="int8", calibrate=shapes(1))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+@pytest.mark.parametrize("engine", ["openvino", "onnxruntime"])
+def test_a_runtime_survives_a_fork_in_the_middle_of_another_threads_call(engine):
+    code = """
+import os, signal, sys, threading, time
+import cv2, darknet_py
+detector, picture = darknet_py.Detector(*sys.argv[1:3], engine=sys.argv[4]), cv2.imread(sys.argv[3])
+def keep_busy():
+    while True:
+        detector(picture)
+detector(picture)
+threading.Thread(target=keep_busy, daemon=True).start()
+for _ in range(10):
+    time.sleep(0.003)
+    if not (child := os.fork()):
+        signal.alarm(20)
+        os._exit(len(detector(picture)))
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), end="", flush=True)
+os._exit(0)
+"""
+    dn.Detector(*DEMO[:2], engine=engine)  # so that the other process finds it built
+    assert python(code, *DEMO, engine).stdout == "3" * 10
 
 
 @pytest.mark.parametrize(

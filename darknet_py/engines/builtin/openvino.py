@@ -4,16 +4,22 @@ import io
 import os
 import threading
 from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
 from functools import cache
 from typing import Any
 
 from ...base.errors import DarknetError
 from ...base.extras import quietly_import
 from ...base.machine import allowed_threads
+from ...base.shared_setting import SharedSetting
 from ...base.types import Floats
 from ...model.model import Model
 from ..options import InferenceOptions
 from ..runtime.spec import RuntimeSpec, Session
+
+# Calls may overlap each other, but not a fork: the child would inherit locks that a thread holds which it lacks.
+_phase: SharedSetting[str] = SharedSetting(nullcontext)
+_forks: dict[int, ExitStack] = {}  # by the thread that is forking
 
 
 class OpenVino(RuntimeSpec):
@@ -45,15 +51,17 @@ class OpenVino(RuntimeSpec):
 
             model = with_nncf(model, calibration)
         blob = io.BytesIO()
-        _core().compile_model(model, "CPU", _settings(precision, allowed_threads())).export_model(blob)
+        with _phase("calling"):
+            _core().compile_model(model, "CPU", _settings(precision, allowed_threads())).export_model(blob)
         return blob.getvalue()
 
     def open(self, built: bytes, precision: str, threads: int) -> Session:
-        request = _core().import_model(built, "CPU", _settings(precision, threads)).create_infer_request()
+        with _phase("calling"):
+            request = _core().import_model(built, "CPU", _settings(precision, threads)).create_infer_request()
         lock = threading.Lock()
 
         def infer(inputs: Sequence[Floats]) -> list[Floats]:
-            with lock:
+            with _phase("calling"), lock:
                 return list(request.infer(list(inputs), share_inputs=True).to_tuple())
 
         return infer
@@ -63,16 +71,22 @@ class OpenVino(RuntimeSpec):
 def _core() -> Any:
     """There is only one, since cores that are freed out of order leave the process with a dangling signal stack."""
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=_end_idle_threads)
+        os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
     return quietly_import("openvino").Core()
 
 
-def _end_idle_threads() -> None:
-    """OpenVINO keeps a freed model's threads for the next, and a forked process would wait for them for ever.
+def _before_fork() -> None:
+    """Wait for the calls that are under way, hold back new ones, and end OpenVINO's idle threads.
 
-    It ends them when any core's CPU plugin is freed, so this loads one and drops it.
+    It keeps a freed model's threads for the next, and a forked process would wait for them for ever. It ends them when
+    any core's CPU plugin is freed, so this loads one and drops it.
     """
+    _forks.setdefault(threading.get_ident(), ExitStack()).enter_context(_phase("forking"))
     quietly_import("openvino").Core().get_property("CPU", "FULL_DEVICE_NAME")
+
+
+def _after_fork() -> None:
+    _forks.pop(threading.get_ident(), ExitStack()).close()
 
 
 def _settings(precision: str, threads: int) -> dict[str, object]:

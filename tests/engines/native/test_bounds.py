@@ -15,6 +15,7 @@ from support import DEMO, tolerates_warnings, write
 import darknet_py as dn
 from darknet_py.engines.builtin.native import simplifying
 from darknet_py.engines.builtin.native.codegen import OutOfBoundsError, write_module
+from darknet_py.engines.builtin.native.kernels.winograd import Winograd
 from darknet_py.engines.builtin.native.memory import Buffer
 from darknet_py.engines.builtin.native.plan import make_plan
 from darknet_py.engines.builtin.native.program import Program
@@ -43,10 +44,12 @@ def random_section(pick, layers):
 
     activation = f"activation={pick(['linear', 'leaky', 'mish', 'swish', 'logistic'])}"
     filters, size, stride = pick([1, 3, 8, 16, 20, 32, 48, 70]), pick([1, 2, 3, 5]), pick([1, 1, 2, 3])
+    whole_vectors = pick([4, 8, 16]) * pick(range(1, 12))  # on some target, so that Winograd's method is considered
     return pick([
         f"[conv] filters={filters} size={size} stride={stride} pad={pick([0, 1, 1])} {activation}",
         f"[conv] filters={filters} size={size} stride_x={stride} stride_y=1 padding={pick([0, 1, 3])} {activation}",
-        f"[conv] filters={pick([16, 32, 64])} size=3 pad=1 batch_normalize=1 {activation}",
+        f"[conv] filters={whole_vectors} size=3 pad=1 batch_normalize=1 {activation}",
+        f"[conv] filters={pick([16, 21])} stride={pick([1, 4, 16])} [conv] filters={whole_vectors} size=3 pad=1",
         f"[conv] filters={pick([16, 32, 64])} size=3 pad=1 {activation} [shortcut] from={earlier()} {activation}",
         f"[conv] filters={filters} size=3 pad=1 dilation={pick([2, 3])} {activation}",
         f"[conv] filters={filters} groups={pick([2, 4, filters])} size={size} stride={stride} pad=1 {activation}",
@@ -88,6 +91,9 @@ def random_cfg(seed, path):
 def test_a_random_graph_stays_in_its_buffers_and_gives_the_same_bits_on_any_threads(
     seed, target, tmp_path, monkeypatch
 ):
+    # In float32, BLAS rounds Winograd's filters differently for each size of block. The generated code must not.
+    transform = Winograd.transform.fget
+    monkeypatch.setattr(Winograd, "transform", property(lambda kernel: transform(kernel).astype(np.float64)))
     if seed % 2:
         monkeypatch.setattr(simplifying, "_LARGE_MAP", 0)  # so that these small maps are fused too
     net = dn.load(random_cfg(seed, tmp_path / "random.cfg"), device="cpu").requires_grad_(False)
@@ -108,6 +114,14 @@ def test_a_random_graph_stays_in_its_buffers_and_gives_the_same_bits_on_any_thre
     [expected] = net(x)
     np.testing.assert_allclose(outputs[0], expected[0].permute(1, 2, 0), rtol=1e-4, atol=1e-4)
     assert outputs[0].tobytes() == outputs[1].tobytes() == outputs[2].tobytes()
+
+
+@tolerates_warnings
+def test_many_more_random_graphs_have_a_plan_on_every_target(tmp_path):
+    for seed in range(100, 140):
+        graph = open_graph(random_cfg(seed, tmp_path / "random.cfg"))
+        for target in TARGETS.values():
+            assert make_plan(graph, target, threads=1 + seed % 4).stages
 
 
 def test_a_plan_with_a_buffer_too_small_is_never_compiled():

@@ -52,6 +52,18 @@ def test_every_bundled_cfg_has_work_for_16_threads(cfg, monkeypatch, request):
 
 
 @on_every_target
+@pytest.mark.parametrize("vectors", [5, 7])
+def test_a_prime_number_of_vectors_on_a_tiny_map(vectors, target, tmp_path):
+    filters = vectors * target.lanes
+    text = f"[net] width=2 height=2 channels=16 [conv] filters={filters} size=3 pad=1 activation=linear"
+    graph = open_graph(write(tmp_path / "a.cfg", text.replace(" ", "\n")))
+    x, weight, bias = torch.randn(16, 2, 2), torch.randn(filters, 16, 3, 3) / 12, torch.randn(filters)
+    program = Program(make_plan(graph, target), [{"weight": weight.numpy(), "bias": bias.numpy()}])
+    [output] = program(x.permute(1, 2, 0).numpy())
+    np.testing.assert_allclose(output, torch.conv2d(x, weight, bias, padding=1).permute(1, 2, 0), atol=1e-5)
+
+
+@on_every_target
 def test_the_self_tests_network_matches_c(target):
     np.testing.assert_allclose(trial.run(target), trial.EXPECTED, atol=1e-5)
 

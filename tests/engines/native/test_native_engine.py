@@ -6,14 +6,16 @@ import logging
 import os
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
-from support import DEMO, noise, python, write
+from support import DEMO, assert_same, noise, python, write
 
 import darknet_py as dn
 from darknet_py.engines.builtin.native import library, program, self_test
+from darknet_py.engines.builtin.native.resizing import native_resize
 from darknet_py.formats import cache
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork, signals or file modes")
@@ -55,6 +57,39 @@ def test_auto_says_why_it_takes_another_engine(model, caplog):
     assert "native lacks [lrn]" in caplog.text
     with pytest.raises(dn.DarknetError, match=r"native lacks \[lrn\]"):
         dn.Detector(*model, engine="native")
+
+
+@pytest.mark.parametrize("step", ["engine.make_plan", "program.write_module", "library.machine_code"])
+def test_auto_takes_another_engine_after_any_failure_to_compile(step, model, monkeypatch):
+    expected = dn.Detector(*model, engine="native")(noise())
+    monkeypatch.setattr(cache, "fetch", lambda key: None)
+    monkeypatch.setattr(f"darknet_py.engines.builtin.native.{step}", Mock(side_effect=ValueError("a mistake")))
+    native_resize.cache_clear()  # the other engines borrow it, so it fails for them too
+    with pytest.warns(dn.DarknetWarning, match="slower engine .* cannot compile .*a mistake"):
+        detector = dn.Detector(dn.load(*model, device="cpu"))
+    assert detector.engine == "torch"
+    assert_same(detector(noise()), expected)
+    with pytest.raises(dn.DarknetError, match="cannot compile"):
+        dn.Detector(*model, engine="native")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prctl")
+def test_it_detects_where_executable_memory_is_denied_after_a_passed_self_test():
+    dn.Detector(*DEMO[:2], engine="native")
+    code = """
+import ctypes, sys
+PR_SET_MDWE, REFUSE_EXEC_GAIN = 65, 1
+if ctypes.CDLL(None).prctl(PR_SET_MDWE, *map(ctypes.c_ulong, (REFUSE_EXEC_GAIN, 0, 0, 0))):
+    sys.exit(77)
+import darknet_py as dn
+detector = dn.Detector(dn.load(*sys.argv[1:3], device="cpu"))
+print(detector.engine, len(detector(sys.argv[3])))
+"""
+    result = python(code, *DEMO)
+    if result.returncode == 77:
+        pytest.skip("needs Linux 6.3")
+    assert result.stdout == "torch 3\n", result.stderr
+    assert "needs executable memory" in result.stderr
 
 
 @pytest.mark.parametrize("engine", ["native", "torch"])

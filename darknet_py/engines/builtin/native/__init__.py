@@ -14,9 +14,13 @@ are, in reading order:
     self_test.py    a trial in another process, before any of this is trusted on a new machine
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ....base.errors import DarknetError
+from ....base.memory import SMALLER_SIZE, explaining_lack_of_memory
 from ....base.shell import install_command
 from ....model.model import Model
 from ...options import InferenceOptions
@@ -33,26 +37,35 @@ class Native(EngineSpec):
     priority = 40
 
     def start(self, model: Model, options: InferenceOptions) -> "Engine":
-        _require_llvmlite()
         if alteration := model.weights.alteration:
             raise UnsuitedError(f"the engine native runs only what a cfg describes, and {alteration}")
-        from .engine import NativeEngine
+        with _compiling(model.graph.at_its_size):
+            from .engine import NativeEngine
 
-        return NativeEngine(model)
+            return NativeEngine(model)
 
     def resize_for_others(self) -> "Resize":
-        _require_llvmlite()
-        from .resizing import native_resize
-        from .self_test import self_tested
-        from .targets import host_target
+        with _compiling("the resize"):
+            from .resizing import native_resize
+            from .self_test import self_tested
+            from .targets import host_target
 
-        with self_tested(target := host_target()):
-            return native_resize(target)
+            with self_tested(target := host_target()):
+                return native_resize(target)
 
 
-def _require_llvmlite() -> None:
+@contextmanager
+def _compiling(what: str) -> Iterator[None]:
+    """Turn any failure of the compiler into a BrokenEngineError, so that `auto` takes another engine."""
     try:
         import_module("llvmlite.binding")
     except (ImportError, OSError) as error:
         advice = f"Install it with: {install_command('llvmlite')}"
         raise BrokenEngineError(f"the engine native cannot load llvmlite ({error}). {advice}") from error
+    try:
+        with explaining_lack_of_memory(what, SMALLER_SIZE):
+            yield
+    except DarknetError:
+        raise
+    except Exception as error:
+        raise BrokenEngineError(f"the engine native cannot compile {what}: {error!r:.300}") from error

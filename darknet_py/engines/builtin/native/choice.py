@@ -32,8 +32,8 @@ _SURELY_CACHED = 130_000  # floats
 def best_kernel(plain: Direct, threads: int) -> Convolution:
     """The fastest kernel that gives what `plain` does.
 
-    The method, which decides how results are rounded, is chosen without regard to `threads`. They decide only how its
-    work is cut into tasks, so any number of them gives the same bits.
+    The method, which decides how the kernel rounds, is chosen without regard to `threads`. They decide only how its
+    work is cut into tasks.
     """
     if plain.groups == plain.source.channels == plain.shape.channels:
         return Depthwise(**_geometry(plain))
@@ -57,7 +57,8 @@ def _cuts(plain: Direct, side: int) -> Iterator[Winograd]:
     geometry, vectors = _geometry(plain), plain.shape.channels // plain.target.lanes
     squares = ceil_div(plain.shape.height, side) * ceil_div(plain.shape.width, side)
     for batch in sorted({ceil_div(squares, ceil_div(squares, most)) for most in (6, 13, 18, 28, 56)}):
-        tiles = [tile for tile in tiles_for(plain.target, batch, vectors) if vectors % tile.vectors == 0]
+        tiles = tiles_for(plain.target, batch, min(vectors, _WIDEST_BLOCK))
+        tiles = [tile for tile in tiles if vectors % tile.vectors == 0]
         for tile in tiles[1:] or tiles:  # one vector wide is the last resort, as it loads for every multiplication
             for panels in (1, 2):
                 if vectors % (tile.vectors * panels) == 0 and tile.vectors * panels <= _WIDEST_BLOCK:

@@ -27,6 +27,10 @@ _verdicts: dict[Target, str] = {}  # of this process: why it failed, or "" if it
 @contextmanager
 def self_tested(target: Target) -> Iterator[None]:
     """Raises after the block unless the trial passes. The block may compile meanwhile, but must run nothing."""
+    try:
+        llvm.check_jit_execution()  # this may differ from one process to the next, so it is never cached
+    except OSError as error:
+        raise BrokenEngineError("the engine native needs executable memory, which this process is denied") from error
     system = platform.system(), platform.release(), llvm.get_host_cpu_name(), llvmlite.__version__
     key = cache.cache_key("native self-test", target, system)
     if target not in _verdicts and cache.fetch(key):

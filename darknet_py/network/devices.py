@@ -31,7 +31,7 @@ def adapt_torch_to_process() -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
     if is_executable_memory_denied():
-        torch.backends.mkldnn.enabled = False
+        torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
 
 
 def taking_turns(device: torch.device) -> AbstractContextManager[object]:

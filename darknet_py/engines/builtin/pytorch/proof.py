@@ -1,6 +1,7 @@
 """What the torch engine must show on a GPU: that its resizing, its network and its decoding give the CPU's numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -50,7 +51,8 @@ def _batch_trial(engine: Engine, network: Network, precision: str, count: int) -
             )
 
         # Most pictures of most videos have no candidate, and empty tensors take other paths through a GPU's library.
-        pairs = zip(head_layers(network), outputs, strict=True)
+        heads: Sequence[Any] = head_layers(network)
+        pairs = zip(heads, outputs, strict=True)
         on_cpu = sum(len(head.decode_candidates(output.cpu(), graph.size, np.inf)[0]) for head, output in pairs)
         on_device = sum(len(candidates.boxes) for candidates in engine.candidates(outputs, np.inf))
         yield Comparison(

@@ -59,6 +59,13 @@ def muting(is_muted: bool) -> Iterator[None]:
         _is_muted.reset(token)
 
 
+def is_as_darknet(pixels: object) -> bool:
+    """Read the option `pixels`: whether even a picture that C Darknet leaves nearly blank is to be read as in C."""
+    if pixels not in ("auto", "darknet"):
+        raise DarknetError(f"pixels must be auto or darknet, not {pixels!r}")
+    return pixels == "darknet"
+
+
 def checked_fraction(name: str, value: float) -> float:
     """Return the value of the option `name` as a float, or raise if it is not from 0 to 1."""
     if not (isinstance(value, Real) and 0 <= value <= 1):

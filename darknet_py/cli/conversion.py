@@ -20,6 +20,7 @@ from . import console, options
 @click.option("--raw", is_flag=True, help="Give what the heads receive, undecoded.")
 @click.option("--precision", default="fp32", show_default=True, help="fp32, fp16 or int8.")
 @options.calibrate
+@options.pixels
 @click.option("--opset", type=click.IntRange(min=1), help="The ONNX opset, from 13.  [default: 18; 13 for deepstream]")
 @click.option("--layout", help="One ONNX output, for opencv, yolov8, deepstream or with nms.")
 @click.option("--thresh", type=options.FRACTION, default=0.25, show_default=True, help="For --layout nms.")

@@ -87,6 +87,7 @@ _batches = options.together(
 @_outputs
 @_batches
 @options.inference
+@options.pixels
 def detect(
     cfg: str, weights: str | None, sources: tuple[str, ...], names: str | None, size: Size | None, **given: Any
 ) -> None:

@@ -30,10 +30,11 @@ def info(cfg: str, weights: str | None, size: Size | None) -> None:
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @options.report
-def check(files: tuple[str, ...], report: str | None) -> None:
+@options.pixels
+def check(files: tuple[str, ...], report: str | None, pixels: str) -> None:
     """List every problem in a cfg and its weights, .names and .data files."""
     page = None if report is None else page_path(report)
-    found, datasets = check_files(files)
+    found, datasets = check_files(files, pixels)
     errors = found.stopping("loading", "decoding", "detection")
     problems = found.merged()
     for problem in problems:

@@ -14,7 +14,7 @@ from ..formats.folders import is_special
 from ..formats.json_list import json_list
 from ..formats.outputs import report_path
 from ..media.pictures import Frame
-from ..media.sources import Named, as_item, frames_of_items, is_video
+from ..media.sources import Named, as_item, frame_count, frames_of_items, is_video
 from ..media.video.playback import EVERY_FRAME, Playback
 from ..predict.pipeline import Pipeline
 from ..predict.team import current_team
@@ -77,7 +77,7 @@ class Job:
         """Each picture or frame of these items. An unreadable one is reported and passed over."""
         may_wait = any(not isinstance(item, str) or is_special(item) for item in items)
         ahead = 0 if may_wait else pipeline.engine.batch  # a signal ends a wait only in the main thread
-        return frames_of_items(map(as_item, items), pipeline.channels, self._fail, ahead, playback)
+        return frames_of_items(map(as_item, items), pipeline.reading, self._fail, ahead, playback)
 
     def with_progress(self, results: Iterable[T], items: Sequence[Named], every: int = 1) -> Iterator[T]:
         """The results of these items, with a progress bar on a terminal."""
@@ -111,7 +111,5 @@ def _length(items: Sequence[Named], every: int) -> int | None:
         return len(items)
     if len(videos) > _MOST_VIDEOS_MEASURED or not all(isinstance(video, str) for video in videos):
         return None
-    from ..media.video.files import frame_count
-
     counts = [frame_count(Path(str(video))) for video in videos]
     return len(items) - len(videos) + sum(-(-count // every) for count in counts) if all(counts) else None

@@ -46,6 +46,13 @@ json = click.option("--json", "json_file", metavar="FILE", help="Write the resul
 report = click.option("--report", metavar="FILE.html", help="Write a page with charts and pictures.")
 letterbox = click.option("--letterbox/--no-letterbox", default=None, help="Keep the aspect ratio with grey borders.")
 calibrate = click.option("--calibrate", metavar="SOURCE", help="For int8: pictures like those that the model will see.")
+pixels = click.option(
+    "--pixels",
+    type=click.Choice(["auto", "darknet"]),
+    default="auto",
+    show_default=True,
+    help="darknet reads even a 12-bit, thermal or transparent picture as C does, which leaves it nearly blank.",
+)
 inference = together(
     device,
     size,

@@ -20,6 +20,7 @@ _DEMO = Path(__file__).parent.parent / "_demo"
 @click.option("--top", type=click.IntRange(min=1), default=5, show_default=True, help="How many classes to give.")
 @options.json
 @options.inference
+@options.pixels
 def classify(
     cfg: str,
     weights: str | None,

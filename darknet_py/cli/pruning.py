@@ -18,6 +18,7 @@ from . import console, options
 @click.option("--data", metavar="DATA", help="A .data file or a folder of pictures, to rank the channels on.")
 @options.names
 @click.option("--force", is_flag=True, help="Replace files that are in the way.")
+@options.pixels
 def prune(cfg: str, weights: str | None, **settings: Any) -> None:
     """Make a smaller cfg and weights, with fewer classes or fewer channels."""
     from ..pruning.prune import prune

@@ -13,7 +13,7 @@ from ..base.errors import DarknetError
 from ..engines.options import InferenceOptions
 from ..formats.files import as_path
 from ..formats.journal import Journal, Settings
-from ..media.sources import Named
+from ..media.sources import Named, frame_count
 from ..model.model import Model
 from ..predict.options import DetectionOptions
 from ..predict.pipeline import DetectionPipeline
@@ -43,6 +43,7 @@ def settings_of(
         "the class names": _digest(detector.names),
         "--size": "{}x{}".format(*detector.graph.size),
         "--letterbox": nms.letterbox,
+        "--pixels": inference.as_darknet or None,
         "--precision": inference.precision,
         "--calibrate": inference.calibrate,
         "--thresh": nms.thresh,
@@ -86,7 +87,7 @@ def remainder(items: Sequence[Named], journal: Journal, every: int) -> Remainder
             done[key] -= 1
             matches += 1
             frame = None if done[key] else last_frames.get(key)
-            if frame is not None and (key == killed_at or frame + every < _frame_count(str(item))):
+            if frame is not None and (key == killed_at or frame + every < frame_count(Path(str(item)))):
                 videos.append(item)
                 frames.append(frame)
         else:
@@ -102,12 +103,6 @@ def _seen_from(folder: str, file: str) -> str:
     """A path that stays the same when both are moved. Windows has none from one drive to another."""
     start = os.path.dirname(os.path.abspath(as_path(file)))
     return os.path.relpath(folder, start) if Path(folder).anchor == Path(start).anchor else folder
-
-
-def _frame_count(video: str) -> int:
-    from ..media.video.files import frame_count
-
-    return frame_count(Path(video))
 
 
 def _key(source: str) -> int:

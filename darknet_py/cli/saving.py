@@ -24,7 +24,7 @@ from . import console
 from .items import Items, numbered
 from .request import Request
 
-_KEPT_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".tif", ".tiff", ".webp", ".mp4"}
+_KEPT_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".tif", ".tiff", ".webp"}
 
 
 class Blurring(NamedTuple):
@@ -63,7 +63,7 @@ class Saver(ExitStack):
         """Raise before any work is done if an annotated file would replace an input."""
         if self._request.folder and os.path.isdir(as_path(self._request.folder)):
             for item in items:
-                self._target(str(item))
+                self._target(str(item), is_video(str(item)))
 
     def saved(self, results: Iterable[Detections]) -> Iterator[Detections]:
         """Save each result, and hand it on. If a run can be resumed, that is only once its files are whole."""
@@ -93,7 +93,7 @@ class Saver(ExitStack):
             found = with_image(found, blurred(found.image, to_blur))
         if frame_of(found).item != self._video_item:
             self._video.close()
-        if target := self._target(str(found.source)):
+        if target := self._target(str(found.source), frame_of(found).time is not None):
             self._annotate(found[~np.isin(found.class_id, self._blurring.classes)], target)
         if self._request.save_crops:
             self._crop(found, as_path(self._request.save_crops))
@@ -130,13 +130,13 @@ class Saver(ExitStack):
             write_picture(self._items.writable(path, "--save-crops"), crop)
         self._crops += len(found)
 
-    def _target(self, source: str) -> Path | None:
+    def _target(self, source: str, has_frames: bool) -> Path | None:
         """The annotated file, if there is one. A name that we made up gives way to a source's own."""
         if self._request.folder is None or (source in self._is_live and self._request.out is None):
             return None
         name = self._items.name(source)
-        if suffix_of(name) not in _KEPT_SUFFIXES:
-            choices = numbered(name.with_name(name.name + (".mp4" if is_video(name) else ".png")))
+        if suffix_of(name) not in ({".mp4"} if has_frames else _KEPT_SUFFIXES):
+            choices = numbered(name.with_name(name.name + (".mp4" if has_frames else ".png")))
             name = next(choice for choice in choices if not self._items.is_taken(choice))
         return self._items.writable(as_path(self._request.folder) / name, "--out")
 

@@ -30,6 +30,7 @@ _DEFAULT_ENGINES = ", ".join(name for name, spec in registered_engines().items()
 @options.device
 @options.size
 @options.letterbox
+@options.pixels
 def bench(
     cfg: str, weights: str | None, json_file: str | None, size: Size | None, per_layer: bool, **settings: Any
 ) -> None:

@@ -98,6 +98,7 @@ def init(base_cfg: str, dataset: str, out: str, valid: float, **settings: Any) -
 @click.option("--workers", type=click.IntRange(min=0), metavar="N", help="Processes that load pictures.")
 @options.device
 @options.size
+@options.pixels
 def train(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
     """Train as C Darknet does. WEIGHTS is a backbone, a model for any class count, or a checkpoint to continue."""
     from ..training.train import train
@@ -125,6 +126,7 @@ def train(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
 @click.option("--annotations", metavar="FILE", help="A COCO file to take those from, in place of the labels.")
 @options.report
 @options.inference
+@options.pixels
 def map_(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
     """Score a model on the valid list of a .data file."""
     from ..evaluation.evaluate import evaluate

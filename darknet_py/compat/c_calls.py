@@ -80,7 +80,7 @@ def load_image(path: CPath, w: int = 0, h: int = 0) -> IMAGE:
             f"expected a path, not {type(path).__name__}; for pixels, see array_to_image and detect_image in "
             "darknet_py.darknet, or darknet_py.Detector"
         )
-    rgb = pictures.as_rgb(pictures.as_frame(os.fsdecode(path), 3).pixels)
+    rgb = pictures.as_rgb(pictures.as_frame(os.fsdecode(path), 3, as_darknet=True).pixels)
     planes = np.divide(pictures.planes(rgb), 255, dtype=np.float32)
     return structures.image_of(refitted(planes, (w, h), "stretch") if w and h else planes)
 

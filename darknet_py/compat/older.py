@@ -66,7 +66,7 @@ def warn_if_another(net: Handle, weights: CPath) -> None:
 
 def illustrated(path: CPath, found: Sequence[Found], is_shown: bool) -> dict[str, Any]:
     """Print the detections, and draw them on the RGB picture: red where they are doubtful and green where sure."""
-    image = pictures.as_frame(os.fsdecode(path), 3).pixels.copy()
+    image = pictures.as_frame(os.fsdecode(path), 3, as_darknet=True).pixels.copy()
     captions = [f"{name}: {np.rint(100 * score)}%" for name, score, _ in found]
     print(f"*** {len(found)} Results, color coded by confidence ***", *captions, sep="\n")
     for _, score, (x, y, w, h) in found:

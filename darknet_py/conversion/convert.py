@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from ..base.errors import DarknetError
+from ..base.errors import DarknetError, is_as_darknet
 from ..base.types import Size
 from ..export import self_check
 from ..formats.atomic import scratch_folder
@@ -67,6 +67,7 @@ def convert(
     thresh: float = 0.25,
     nms: float = 0.45,
     dialect: str | None = None,
+    pixels: str = "auto",
 ) -> Conversion:
     """Write a model as .onnx, .o, .pt2, .safetensors, .py or .weights, by the suffix of `out`.
 
@@ -96,6 +97,9 @@ def convert(
         )
     if dynamic_size:
         self_check.other_size(opened.graph)  # raises if the network runs at only one size
+    calibration = None
+    if calibrate is not None:
+        calibration = calibration_inputs(calibrate, opened.graph.input_shape, fit, is_as_darknet(pixels))
     with translating_os_errors(path, "write"), scratch_folder(path.parent) as scratch:
         export = Export(
             network=network,
@@ -103,7 +107,7 @@ def convert(
             options=options,
             names=lambda: opened.names(names) if opened.graph.classes else [],
             letterbox=fit == "letterbox",
-            calibration=None if calibrate is None else calibration_inputs(calibrate, opened.graph.input_shape, fit),
+            calibration=calibration,
             has_cfg=not opened.weights.brings_its_cfg,
         )
         check = check if isinstance(check := file_format.write(export), Check) else Check(check)

@@ -48,12 +48,13 @@ class CheckedData:
     graph: Graph | None
     names: list[str] = field(default_factory=list)
     splits: dict[Split, LabelledPictures] = field(default_factory=dict)
+    as_darknet: bool = False  # how its pictures are read
 
     def name(self, label: SupportsIndex) -> str:
         return self.names[label] if int(label) < len(self.names) else str(label)
 
 
-def check_files(files: Iterable[str]) -> tuple[Report, list[CheckedData]]:
+def check_files(files: Iterable[str], pixels: str = "auto") -> tuple[Report, list[CheckedData]]:
     """Check each file. If exactly one is a cfg, the weights, names and data sets are also compared with it."""
     report, datasets = Report(), list[CheckedData]()
     kinds = {}
@@ -73,7 +74,7 @@ def check_files(files: Iterable[str]) -> tuple[Report, list[CheckedData]]:
     checks: dict[FileKind, Callable[[Path, Graph | None, Report], object]] = {
         FileKind.WEIGHTS: _check_weights,
         FileKind.NAMES: _check_names,
-        FileKind.DATA: partial(_check_data, datasets),
+        FileKind.DATA: partial(_check_data, datasets, pixels=pixels),
     }
     if FileKind.DATA in kinds.values():  # then the weights may be ones to train from
         checks[FileKind.WEIGHTS] = partial(_check_weights, may_be_partial=True)
@@ -151,11 +152,13 @@ def _check_names(given: Names, graph: Graph | None, report: Report) -> list[str]
     return names
 
 
-def _check_data(found: list[CheckedData], path: Path, graph: Graph | None, report: Report) -> None:
+def _check_data(found: list[CheckedData], path: Path, graph: Graph | None, report: Report, pixels: str) -> None:
     """Check a data set's names, pictures and labels. Without a cfg, the names tell how many classes there are."""
     classes = graph.classes if graph else None
     found.append(data := CheckedData(path, graph, [str(number) for number in range(classes or 0)]))
     dataset = open_dataset(path, report)
+    dataset.pixels = pixels
+    data.as_darknet = pixels == "darknet"
     with report.catching():
         dataset.check_against(graph)
         if (given := dataset.names()) is not None:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..base.discovery import subclasses_in
-from ..base.errors import DarknetError, Report
+from ..base.errors import DarknetError, Report, is_as_darknet
 from ..base.shell import command_line
 from ..base.types import Floats
 from ..formats.data_yaml import YAML_SUFFIXES
@@ -32,6 +32,7 @@ class DatasetReader:
     """
 
     is_fallback = False  # whether it is tried only after all the others
+    pixels = "auto"  # how its pictures are read: the option of that name
 
     def __init__(self, path: Path, report: Report) -> None:
         self.path, self.report = path, report
@@ -145,7 +146,7 @@ class DatasetReader:
         pictures = self.pictures(split)
         if not check_pictures:
             return pictures, None
-        sizes = report_bad_pictures(pictures, self.origin(split), self.report)
+        sizes = report_bad_pictures(pictures, self.origin(split), self.report, is_as_darknet(self.pixels))
         return pictures, np.array([sizes.get(picture, (1, 1)) for picture in pictures])
 
 

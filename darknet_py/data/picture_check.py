@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from ..base.errors import DarknetError, Report
 from ..base.types import Size
@@ -11,40 +12,35 @@ from ..base.types import Size
 _AT_ONCE = 256  # pictures handed to the threads
 
 
-def report_bad_pictures(pictures: Sequence[Path], origin: Path, report: Report) -> dict[Path, Size]:
+class _Examined(NamedTuple):
+    report: Report
+    size: Size | None = None
+    is_turned: bool = False
+    differs_from_c: bool = False
+
+
+def report_bad_pictures(
+    pictures: Sequence[Path], origin: Path, report: Report, as_darknet: bool = False
+) -> dict[Path, Size]:
     """Report each picture that is missing, unreadable or doubtful, and give the upright sizes of those that decode.
 
     `origin` is the list or folder that named them.
     """
-    from ..media.decoding import PictureFile  # so that checking a cfg does not need OpenCV
-
-    def examine(picture: Path) -> tuple[Report, bool, Size | None]:
-        found = Report()
-        if not os.path.lexists(picture):
-            found.add(
-                f"{picture} does not exist, neither from the working directory nor from this file's folder", origin
-            )
-            return found, False, None
-        try:
-            file = PictureFile(picture)
-            height, width, _ = file.decode(1).shape  # the cheapest way to read all of it
-        except DarknetError as error:
-            found.add(f"{error}. Mend it or take it off the list", origin)
-            return found, False, None
-        if file.is_damaged or file.scan_ends_early():
-            found.warn(file.damage, origin)
-        return found, file.is_turned, (width, height)
-
-    distinct, turned, sizes = list(dict.fromkeys(pictures)), [], {}
+    distinct = list(dict.fromkeys(pictures))
+    sizes: dict[Path, Size] = {}
+    turned, not_as_in_c = [], []
     with ThreadPoolExecutor() as pool:
         for start in range(0, len(distinct), _AT_ONCE):
             some = distinct[start : start + _AT_ONCE]
-            for picture, (found, is_turned, size) in zip(some, pool.map(examine, some), strict=True):
-                report.problems += found.problems
-                if size:
-                    sizes[picture] = size
-                if is_turned:
+            outcomes = pool.map(lambda picture: _examine(picture, origin, as_darknet), some)
+            for picture, examined in zip(some, outcomes, strict=True):
+                report.problems += examined.report.problems
+                if examined.size:
+                    sizes[picture] = examined.size
+                if examined.is_turned:
                     turned.append(picture)
+                if examined.differs_from_c:
+                    not_as_in_c.append(picture)
     if turned:
         report.warn(
             f"{len(turned)} of {len(distinct)} pictures carry an EXIF rotation, such as {turned[0]}. They are turned "
@@ -52,4 +48,29 @@ def report_bad_pictures(pictures: Sequence[Path], origin: Path, report: Report) 
             origin,
             pictures=turned,
         )
+    if not_as_in_c:
+        report.warn(
+            f"C Darknet reads {len(not_as_in_c)} of {len(distinct)} pictures as nearly blank or not at all, such as "
+            f"{not_as_in_c[0]}. Here they are read as a viewer shows them, so a model that learns from them needs "
+            "pictures that are converted to 8 bits in C",
+            origin,
+        )
     return sizes
+
+
+def _examine(picture: Path, origin: Path, as_darknet: bool) -> _Examined:
+    from ..media.decoding import PictureFile  # so that checking a cfg does not need OpenCV
+
+    report = Report()
+    if not os.path.lexists(picture):
+        report.add(f"{picture} does not exist, neither from the working directory nor from this file's folder", origin)
+        return _Examined(report)
+    try:
+        file = PictureFile(picture, as_darknet)
+        height, width, _ = file.decode(1).shape  # the cheapest way to read all of it
+    except DarknetError as error:
+        report.add(f"{error}. Mend it or take it off the list", origin)
+        return _Examined(report)
+    if file.is_damaged or file.scan_ends_early():
+        report.warn(file.damage, origin)
+    return _Examined(report, (width, height), file.is_turned, file.differs_from_c)

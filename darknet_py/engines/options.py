@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..base.errors import DarknetError
+from ..base.errors import DarknetError, is_as_darknet
 from ..base.precisions import PRECISIONS
 from ..base.types import Device
 
@@ -22,6 +22,7 @@ class InferenceOptions:
     device: Device | None = None
     letterbox: bool | None = None
     calibrate: "Source | None" = None
+    pixels: str = "auto"
     is_size_fixed: bool = True  # false if the engine is one of many, for a size each, and must be quick to start
 
     def __post_init__(self) -> None:
@@ -29,3 +30,7 @@ class InferenceOptions:
             raise DarknetError(f"there is no precision {self.precision!r}; use {', '.join(PRECISIONS)}")
         if self.precision != "int8" and self.calibrate is not None:
             raise DarknetError("--calibrate is for --precision int8")
+
+    @property
+    def as_darknet(self) -> bool:
+        return is_as_darknet(self.pixels)

@@ -50,6 +50,7 @@ def evaluate(
     precision: str = "fp32",
     letterbox: bool | None = None,
     calibrate: Source | None = None,
+    pixels: str = "auto",
     on_picture: OnPicture | None = None,
 ) -> Evaluation | Accuracy:
     """A detector's average precision or a classifier's accuracy, on the `valid` list of a .data file.
@@ -71,7 +72,7 @@ def evaluate(
         dataset.score_on(as_path(list))
     names = dataset.names()
     inference = InferenceOptions(
-        engine=engine, precision=precision, device=device, letterbox=letterbox, calibrate=calibrate
+        engine=engine, precision=precision, device=device, letterbox=letterbox, calibrate=calibrate, pixels=pixels
     )
     opened = resolve_model(model, weights, size)
     graph = opened.graph

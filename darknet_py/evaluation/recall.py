@@ -36,7 +36,7 @@ class Recall:
 
 def running_recall(model: Model, labelled: LabelledPictures, device: Device | None) -> Iterator[Recall]:
     """The totals after each picture. A proposal is a box that survives NMS by its objectness alone."""
-    inference = InferenceOptions(device=device, letterbox=False)
+    inference = InferenceOptions(device=device, letterbox=False, pixels="darknet")
     pipeline = DetectionPipeline(model, None, inference, DetectionOptions(thresh=_THRESH, nms=0))
     total = Recall()
     for index, found in enumerate(pipeline.stream_pictures(labelled.pictures)):

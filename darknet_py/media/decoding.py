@@ -261,7 +261,7 @@ def _header(file: IO[bytes]) -> PIL.Image.Image | None:
             from pillow_heif import HeifImageFile
         with suppress(Exception):
             file.seek(0)
-            return cast(PIL.Image.Image, HeifImageFile(file))
+            return HeifImageFile(file)  # type: ignore[no-untyped-call]
     return None
 
 

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import cv2
 import numpy as np
@@ -41,6 +41,13 @@ class Frame:
     def size(self) -> tuple[int, int]:
         """The width and the height."""
         return self.image.shape[1], self.image.shape[0]
+
+
+class Reading(NamedTuple):
+    """How pictures are to be read. These are the last arguments of `as_frame`."""
+
+    channels: int
+    as_darknet: bool = False
 
 
 def as_frame(picture: Picture, channels: int, as_darknet: bool = False) -> Frame:

@@ -23,7 +23,8 @@ from ..formats.files import StrPath, as_path
 from ..formats.folders import files_matching, files_under, is_special, natural_order, suffix_of, with_suffixes
 from ..formats.lists import URL, as_url, read_list
 from ..formats.sniff import PICTURE_SUFFIXES, VIDEO_SUFFIXES
-from .pictures import Frame, Picture, as_frame
+from .decoding import PictureFile, count_frames
+from .pictures import Frame, Picture, Reading, as_frame, frame_of_file
 from .reading_ahead import done_ahead
 from .video.playback import EVERY_FRAME, Live, Playback
 
@@ -32,6 +33,8 @@ Source = Picture | int | Live | Iterable["Source"]
 Item = Picture | Live  # with any path as a Path
 Named = str | Live  # an item as a long run keeps it: a file's path as a string, which takes less memory
 OnError = Callable[[DarknetError], object]
+
+_MAY_HAVE_PAGES = {".tif", ".tiff", ".png", ".webp", ".avif"}
 
 
 @contextmanager
@@ -69,7 +72,7 @@ def expand(source: Source, on_error: OnError | None) -> Iterator[Item]:
 
 
 def frames_of(
-    source: Source, channels: int, on_error: OnError | None, ahead: int = 1, playback: Playback = EVERY_FRAME
+    source: Source, reading: Reading, on_error: OnError | None, ahead: int = 1, playback: Playback = EVERY_FRAME
 ) -> Iterator[Frame]:
     """Every frame of a source, in order. An unreadable item raises, unless there is an `on_error` to take the error.
 
@@ -80,14 +83,14 @@ def frames_of(
     are_files = all(
         isinstance(name, str | os.PathLike) and os.path.exists(name) and not is_special(name) for name in names
     )
-    yield from frames_of_items(_items_or_errors(source), channels, on_error, ahead if are_files else 0, playback)
+    yield from frames_of_items(_items_or_errors(source), reading, on_error, ahead if are_files else 0, playback)
 
 
 def frames_of_items(
-    items: Iterable[Item | DarknetError], channels: int, on_error: OnError | None, ahead: int, playback: Playback
+    items: Iterable[Item | DarknetError], reading: Reading, on_error: OnError | None, ahead: int, playback: Playback
 ) -> Iterator[Frame]:
     """The same for a source that is expanded already. With an `ahead` of 0, nothing is read before it is asked for."""
-    jobs = _decoding_jobs(items, channels, playback)
+    jobs = _decoding_jobs(items, reading, playback)
     for outcome in done_ahead(jobs, ahead) if ahead else (job() for job in jobs):
         if isinstance(outcome, Frame):
             yield outcome
@@ -96,9 +99,9 @@ def frames_of_items(
                 raise outcome
 
 
-def frames_of_pictures(paths: Iterable[StrPath], channels: int, ahead: int = 1) -> Iterator[Frame]:
-    """One frame for each file, as a data set needs. An animated GIF gives its first, and a video is an error."""
-    return done_ahead((partial(as_frame, path, channels) for path in paths), ahead)
+def frames_of_pictures(paths: Iterable[StrPath], reading: Reading, ahead: int = 1) -> Iterator[Frame]:
+    """One frame for each file, as a data set needs. An animation gives its first, and a video is an error."""
+    return done_ahead((partial(as_frame, path, *reading) for path in paths), ahead)
 
 
 def _items_or_errors(source: Source) -> Iterator[Item | DarknetError]:
@@ -111,7 +114,7 @@ def _items_or_errors(source: Source) -> Iterator[Item | DarknetError]:
 
 
 def _decoding_jobs(
-    items: Iterable[Item | DarknetError], channels: int, playback: Playback
+    items: Iterable[Item | DarknetError], reading: Reading, playback: Playback
 ) -> Iterator[Callable[[], Frame | DarknetError]]:
     """A function for each frame. An error is a result too, so that the caller meets it in order and in its own thread.
 
@@ -120,29 +123,57 @@ def _decoding_jobs(
     for index, item in enumerate(items):
         if isinstance(item, DarknetError):
             yield _giving(item)
-        elif isinstance(item, Live) or (isinstance(item, Path) and is_video(item)):
+        elif isinstance(item, Live) or (isinstance(item, Path) and (is_video(item) or _pages_in(item) > 1)):
             try:
-                yield from (_giving(replace(frame, item=index)) for frame in _read_video(item, channels, playback))
+                yield from (_giving(replace(frame, item=index)) for frame in _read_video(item, reading, playback))
             except DarknetError as error:
                 yield _giving(error)
         else:
-            yield partial(_frame_or_error, item, channels, index)
+            yield partial(_frame_or_error, item, reading, index)
 
 
-def _read_video(item: Path | Live, channels: int, playback: Playback) -> Iterator[Frame]:
+def _read_video(item: Path | Live, reading: Reading, playback: Playback) -> Iterator[Frame]:
+    if isinstance(item, Path) and not is_video(item):
+        return _read_pages(item, reading, playback.every)
     with explaining_a_slim_install():
         from .video.files import read_file
         from .video.live import read_live
-    return read_live(item, channels, playback) if isinstance(item, Live) else read_file(item, channels, playback.every)
+    return read_live(item, reading, playback) if isinstance(item, Live) else read_file(item, reading, playback.every)
+
+
+def _read_pages(path: Path, reading: Reading, every: int) -> Iterator[Frame]:
+    """The frames of an animated picture, or the pages of a TIFF, which are shown for a second each."""
+    file = PictureFile(path, reading.as_darknet)
+    time = 0.0
+    for number, stated_seconds in enumerate(file.frames()):
+        seconds = stated_seconds or 1
+        if number % every == 0:
+            frame = frame_of_file(file, reading.channels, str(path))
+            yield replace(frame, number=number, time=time, rate=1 / (seconds * every))
+        time += seconds
+
+
+def _pages_in(path: Path) -> int:
+    """A pipe can be read only once, so it counts as one picture."""
+    return count_frames(path) if suffix_of(path) in _MAY_HAVE_PAGES and os.path.isfile(path) else 1
+
+
+def frame_count(path: Path) -> int:
+    """About how many frames a file has, or 0 if it does not say."""
+    if not is_video(path):
+        return _pages_in(path)
+    from .video.files import stated_frames
+
+    return stated_frames(path)
 
 
 def _giving(value: T) -> Callable[[], T]:
     return lambda: value
 
 
-def _frame_or_error(picture: Picture, channels: int, item: int) -> Frame | DarknetError:
+def _frame_or_error(picture: Picture, reading: Reading, item: int) -> Frame | DarknetError:
     try:
-        return replace(as_frame(picture, channels), item=item)
+        return replace(as_frame(picture, *reading), item=item)
     except DarknetError as error:
         return error
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..base.errors import DarknetError, DarknetWarning
+from ..base.errors import DarknetError, DarknetWarning, is_as_darknet
 from ..base.fallback import UnfitDeviceError, give_way
 from ..base.types import Device, Floats
 from ..engines.engine import StageTime
@@ -46,6 +46,7 @@ class BenchOptions:
     letterbox: bool | None = None
     calibrate: Source | None = None
     image: StrPath | None = None
+    pixels: str = "auto"
     batch: int = 1
     seconds: float = 2
 
@@ -123,6 +124,7 @@ def bench_layers(model: Model, options: BenchOptions) -> list[StageTime]:
         device=options.device or "cpu",
         letterbox=options.letterbox,
         calibrate=options.calibrate,
+        pixels=options.pixels,
     )
     pipeline = unnamed_pipeline(_with_weights(model), inference)
     x = pipeline.engine.prepare([_frame(model, options).pixels], pipeline.fit)
@@ -142,7 +144,7 @@ def layer_table(stages: Sequence[StageTime]) -> Iterator[str]:
 
 def _frame(model: Model, options: BenchOptions) -> Frame:
     picture = seeded_picture(_SEEDED_SIZE, 3, 0) if options.image is None else options.image
-    return as_frame(picture, model.graph.input_shape.channels)
+    return as_frame(picture, model.graph.input_shape.channels, is_as_darknet(options.pixels))
 
 
 def _start_all(
@@ -158,7 +160,12 @@ def _start_all(
                     warnings.filterwarnings("error", ".* is emulated", DarknetWarning)
                 calibrate = options.calibrate if precision == "int8" else None
                 inference = InferenceOptions(
-                    engine=engine, precision=precision, device=device, letterbox=options.letterbox, calibrate=calibrate
+                    engine=engine,
+                    precision=precision,
+                    device=device,
+                    letterbox=options.letterbox,
+                    calibrate=calibrate,
+                    pixels=options.pixels,
                 )
                 pipeline = unnamed_pipeline(model, inference)
         except (DarknetError, DarknetWarning) as error:

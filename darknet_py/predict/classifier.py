@@ -29,8 +29,9 @@ class Classifier(Predictor[Classifications]):
         precision: str = "fp32",
         letterbox: bool | None = None,
         calibrate: Source | None = None,
+        pixels: str = "auto",
     ) -> None:
         inference = InferenceOptions(
-            engine=engine, precision=precision, device=device, letterbox=letterbox, calibrate=calibrate
+            engine=engine, precision=precision, device=device, letterbox=letterbox, calibrate=calibrate, pixels=pixels
         )
         super().__init__(ClassificationPipeline(resolve_model(model, weights, size).frozen(), names, inference))

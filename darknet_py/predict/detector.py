@@ -25,7 +25,7 @@ class Detector(Predictor[Detections]):
     """Finds objects as C's `detector test` does. Call it on a picture, or use `stream` for many.
 
     `model` is a cfg's path, a bundled cfg's name or a network from `load`. `names` is a list, a .names file or a .data
-    file. `letterbox=None` follows the cfg.
+    file. `letterbox=None` follows the cfg. `pixels="darknet"` reads pictures as C does, even if that leaves them blank.
 
     A detection's score must exceed `thresh`. Of two boxes of one class that overlap by more than `nms`, the worse is
     dropped, and `nms=0` turns that off. With a WordTree, `hier` descends it while the path stays above that
@@ -60,6 +60,7 @@ class Detector(Predictor[Detections]):
         agnostic_nms: bool = False,
         tile: Tile | None = None,
         overlap: float = 0.2,
+        pixels: str = "auto",
     ) -> None:
         detection = DetectionOptions(
             thresh=thresh,
@@ -73,7 +74,7 @@ class Detector(Predictor[Detections]):
             hints_at_tiles=True,
         )
         inference = InferenceOptions(
-            engine=engine, precision=precision, device=device, letterbox=letterbox, calibrate=calibrate
+            engine=engine, precision=precision, device=device, letterbox=letterbox, calibrate=calibrate, pixels=pixels
         )
         super().__init__(DetectionPipeline(resolve_model(model, weights, size).frozen(), names, inference, detection))
 

@@ -14,7 +14,7 @@ from ..engines.choice import start_engine
 from ..engines.engine import Engine, NmsOptions
 from ..engines.options import InferenceOptions
 from ..formats.files import StrPath
-from ..media.pictures import CHANNEL_COUNTS, Frame, Picture, as_frame
+from ..media.pictures import CHANNEL_COUNTS, Frame, Picture, Reading, as_frame
 from ..media.sources import OnError, Source, frames_of, frames_of_pictures, is_at_hand
 from ..media.video.playback import EVERY_FRAME, Playback
 from ..model.class_choice import ClassKey, class_numbers
@@ -44,6 +44,7 @@ class Pipeline(Generic[Result]):
             raise DarknetError(
                 f"{self.graph.file} takes {self.channels} channels, which no picture has; use darknet_py.load"
             )
+        self.reading = Reading(self.channels, inference.as_darknet)
         model.weights.require_match(self.graph)  # first, since weights for another cfg explain a wrong count of names
         self.names = tuple(model.names(names))
         self._start: Callable[[], Engine] = partial(start_engine, model, inference)
@@ -65,7 +66,7 @@ class Pipeline(Generic[Result]):
         return other
 
     def __call__(self, picture: Picture) -> Result:
-        return self.predict([as_frame(picture, self.channels)])[0]
+        return self.predict([as_frame(picture, *self.reading)])[0]
 
     def predict(self, batch: Sequence[Frame], state: RecurrentState | None = None) -> list[Result]:
         """Return a result for each frame of a batch."""
@@ -105,12 +106,12 @@ class Pipeline(Generic[Result]):
         if batch is not None and (not isinstance(batch, int) or batch < 1):
             raise DarknetError(f"batch must be a whole number from 1 up, not {batch!r}")
         batch = batch or (None if is_at_hand(source) else 1)
-        frames = frames_of(source, self.channels, on_error, batch or self.engine.batch, playback)
+        frames = frames_of(source, self.reading, on_error, batch or self.engine.batch, playback)
         return self.stream_frames(frames, batch)
 
     def stream_pictures(self, paths: Iterable[StrPath]) -> Iterator[Result]:
         """Exactly one result for each picture file, in order."""
-        return self.stream_frames(frames_of_pictures(paths, self.channels, self.engine.batch))
+        return self.stream_frames(frames_of_pictures(paths, self.reading, self.engine.batch))
 
     def stream_frames(self, frames: Iterable[Frame], batch: int | None = None) -> Iterator[Result]:
         """Like `stream`, for frames that are decoded already. A recurrent network takes them one at a time."""

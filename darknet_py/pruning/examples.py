@@ -37,6 +37,7 @@ class Examples:
     def __init__(self, dataset: DatasetReader, model: Model, names: list[str]) -> None:
         graph = replace(model.graph, net=replace(model.graph.net, batch=MINI_BATCH, subdivisions=1))
         self._names = names
+        self._pixels = dataset.pixels
         self._teacher: Teacher | None = None
         self._scorer: DetectionScorer | ClassificationScorer | None = None
         if has_labels(dataset, graph):
@@ -64,7 +65,7 @@ class Examples:
 
     def score(self, model: Model) -> float | None:
         """A detector's mAP at an IoU of 0.5, or a classifier's top-k accuracy, on the validation pictures."""
-        inference = InferenceOptions(device="cpu")
+        inference = InferenceOptions(device="cpu", pixels=self._pixels)
         if isinstance(self._scorer, DetectionScorer):
             return self._scorer(self._scorer.pipeline(model, self._names, inference), [0.5]).map
         return self._scorer(ClassificationPipeline(model, self._names, inference)).top_k if self._scorer else None

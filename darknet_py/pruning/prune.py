@@ -43,6 +43,7 @@ def prune(
     data: StrPath | None = None,
     names: Names | None = None,
     force: bool = False,
+    pixels: str = "auto",
 ) -> Pruning:
     """Write a smaller model as `out` with .cfg, .weights and .names. The options are those of `darknet-py prune`."""
     if keep_flops is None and classes is None:
@@ -57,6 +58,8 @@ def prune(
     outputs = Outputs.of(out, [model, weights, names], force)
     is_labelled = dataset is not None and has_labels(dataset, whole.graph)
     renumbered = for_classes(dataset, all_names, kept) if dataset and is_labelled and whole.graph.box_heads else dataset
+    if renumbered:
+        renumbered.pixels = pixels
 
     job = f"pruning {whole.graph.at_its_size}"
     with torch.random.fork_rng([]), torch.inference_mode(False), explaining_lack_of_memory(job, SMALLER_SIZE):

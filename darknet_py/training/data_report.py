@@ -145,7 +145,7 @@ def _samples(data: CheckedData) -> Iterator[Figure]:
     graph, train = data.graph, data.splits.get("train")
     if not (graph and graph.heads and train) or Report(graph.problems).stopping("training"):
         return
-    samples = (DetectionSamples if graph.box_heads else ClassificationSamples)(graph, train)
+    samples = (DetectionSamples if graph.box_heads else ClassificationSamples)(graph, train, as_darknet=data.as_darknet)
     for number in range(_SAMPLES):
         with suppress(DarknetError):  # an unreadable picture is among the problems
             pixels, truth, pictures = samples(graph.size, np.random.default_rng(number))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, Literal, Self
 
-from ..base.errors import DarknetError, checked_fraction
+from ..base.errors import DarknetError, checked_fraction, is_as_darknet
 from ..base.extras import require
 from ..base.types import Device, Size
 from ..formats.files import StrPath
@@ -58,6 +58,7 @@ class TrainingOptions:
     show_images: StrPath | None = None
     device: Device | None = None
     precision: str = "fp32"
+    pixels: str = "auto"
     workers: int | None = None
     on_update: Callable[[Update], object] | None = None
     # These two are not keywords.
@@ -79,6 +80,7 @@ class TrainingOptions:
             raise DarknetError("--no-labels opens no label file, so it cannot score as --map and --patience do")
         if self.freeze not in (None, "backbone") and not (isinstance(self.freeze, int) and self.freeze >= 0):
             raise DarknetError(f"freeze must be a number of layers or backbone, not {self.freeze!r}")
+        is_as_darknet(self.pixels)
         if self.tensorboard:
             require("tensorboard", "--tensorboard")
         if self.epochs and (self.max_batches or "max_batches" in self.net_keys):

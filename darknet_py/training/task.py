@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ..base.errors import is_as_darknet
 from ..data.dataset import DatasetReader
 from ..data.labelled import LabelledPictures
 from ..data.obstacles import warn_of_the_data
@@ -56,7 +57,7 @@ def read_task(dataset: DatasetReader, graph: Graph, options: TrainingOptions, te
     scorer = DetectionScorer(dataset, graph, check_pictures=True)
 
     def score(model: Model) -> tuple[float, tuple[float, ...]]:
-        result = scorer(scorer.pipeline(model, names, InferenceOptions()), [options.iou_thresh])
+        result = scorer(scorer.pipeline(model, names, InferenceOptions(pixels=dataset.pixels)), [options.iou_thresh])
         if options.as_darknet and result.darknet:
             result = result.darknet
         ap = [math.nan if number in result.unlabelled else ap for number, ap in enumerate(result.ap.tolist())]
@@ -67,14 +68,18 @@ def read_task(dataset: DatasetReader, graph: Graph, options: TrainingOptions, te
 
 def samples_of(dataset: DatasetReader, graph: Graph, train: LabelledPictures) -> Samples:
     """What makes augmented pictures of `train`, as the cfg says."""
+    as_darknet = is_as_darknet(dataset.pixels)
     if not graph.box_heads:
-        return ClassificationSamples(graph, train)
+        return ClassificationSamples(graph, train, as_darknet)
     if graph.net.has_cutmix:
         message = "cutmix is for classifiers, so it is ignored, as in C"
         dataset.report.warn(message, graph.file, graph.net_section.line_of("cutmix"))
-    return DetectionSamples(graph, train, dataset.fraction_setting("classification_share"))
+    return DetectionSamples(graph, train, dataset.fraction_setting("classification_share"), as_darknet)
 
 
 def _top_k(dataset: DatasetReader, graph: Graph, names: list[str]) -> Score:
     scorer = ClassificationScorer(dataset, graph, check_pictures=True)
-    return lambda model: (scorer(ClassificationPipeline(model, names, InferenceOptions())).top_k, None)
+    return lambda model: (
+        scorer(ClassificationPipeline(model, names, InferenceOptions(pixels=dataset.pixels))).top_k,
+        None,
+    )

@@ -61,7 +61,7 @@ class Teacher:
     def taught(self, mini_batch: MiniBatch) -> MiniBatch:
         """The mini-batch with the teacher's boxes after its labels."""
         pictures, labels = zip(*mini_batch.by_picture(has_boxes=True), strict=True)
-        frames = [as_frame(as_rgb(pixels), self._pipeline.channels) for pixels in pictures]
+        frames = [as_frame(as_rgb(pixels), self._pipeline.channels, as_darknet=True) for pixels in pictures]
         rows = []
         for number, (found, own) in enumerate(zip(self._pipeline.predict(frames), labels, strict=True)):
             taught = _as_labels(found, pictures[number].shape[1::-1])

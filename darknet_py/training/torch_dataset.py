@@ -27,7 +27,7 @@ class Dataset(torch_data.Dataset[tuple[Tensor, Tensor]]):
     truth, and is augmented differently each time that it is taken.
     """
 
-    def __init__(self, data: StrPath, model: ModelArgument, seed: int = 0) -> None:
+    def __init__(self, data: StrPath, model: ModelArgument, seed: int = 0, *, pixels: str = "auto") -> None:
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise DarknetError(f"seed must be a whole number from 0 up, not {seed!r}")
         graph = open_model(model, None).graph if isinstance(model, str | os.PathLike) else unwrapped(model).graph
@@ -35,6 +35,7 @@ class Dataset(torch_data.Dataset[tuple[Tensor, Tensor]]):
             raise DarknetError(f"{graph.file} has no head, so it takes no labels")
         graph.require("training")
         dataset = open_dataset(data, Report(), model)
+        dataset.pixels = pixels
         self._samples: Samples = samples_of(dataset, graph, read_training(dataset, graph))
         dataset.report.raise_or_warn()
         self._seed: int = seed

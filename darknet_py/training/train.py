@@ -116,6 +116,7 @@ def train(
     teacher: ModelArgument | None = None,
     teacher_weights: StrPath | None = None,
     no_labels: bool = False,
+    pixels: str = "auto",
     _given: frozenset[str] = frozenset(),
 ) -> Training:
     """Train a cfg on a .data file as C's CUDA build does. The options are those of `darknet-py train`.
@@ -129,7 +130,7 @@ def train(
         batch=batch, subdivisions=subdivisions, backup=backup, chart=chart, show_images=show_images, device=device,
         precision=precision, workers=workers, on_update=on_update, size=size, resume=resume, freeze=freeze, lr=lr,
         epochs=epochs, patience=patience, set=set, tensorboard=tensorboard, old_names=old_names, sparsity=sparsity,
-        teacher=teacher, teacher_weights=teacher_weights, no_labels=no_labels, given=_given,
+        teacher=teacher, teacher_weights=teacher_weights, no_labels=no_labels, pixels=pixels, given=_given,
     )  # fmt: skip
     return train_with(data, model, weights, options)
 
@@ -143,6 +144,7 @@ def train_with(data: StrPath, model: ModelArgument, weights: StrPath | None, opt
         fixed = [] if isinstance(model, str | os.PathLike) else _fixed_tensors(unwrapped(model))
         if options.resume:
             opened, options = resumed(opened, options, _checkpoints(dataset, opened.graph, options))
+        dataset.pixels = options.pixels
         if options.teacher is None and (options.no_labels or options.teacher_weights is not None):
             raise DarknetError("--no-labels and --teacher-weights go with --teacher, the detector to learn from")
         if isinstance(dataset, PictureFolder) and not options.no_labels:  # which only the resumed run could say

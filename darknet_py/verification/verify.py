@@ -17,7 +17,7 @@ from ..formats.atomic import atomic
 from ..formats.files import StrPath, as_path, sha256_of
 from ..formats.inputs import recording_inputs
 from ..formats.outputs import report_path
-from ..media.pictures import seeded_picture
+from ..media.pictures import Reading, seeded_picture
 from ..media.sources import Source, expand, frames_of
 from ..network.load import build
 from ..network.network import Network
@@ -63,7 +63,7 @@ def verify(
     fit = graph.fit(about.get("letterbox") if letterbox is None else letterbox)
     letterbox = fit == "letterbox"
     inference = InferenceOptions(
-        engine=engine, precision=precision, device=device, letterbox=letterbox, calibrate=calibrate
+        engine=engine, precision=precision, device=device, letterbox=letterbox, calibrate=calibrate, pixels="darknet"
     )
     pipeline = unnamed_pipeline(opened, inference) if graph.heads else None
 
@@ -150,5 +150,5 @@ def _pictures(images: Source | None, channels: int) -> Iterator[tuple[str, Pixel
     if not (items := list(expand(images, None))):
         raise DarknetError("there are no pictures to compare; give some, or None for a seeded one")
     for item in items:
-        frame = next(frames_of(item, channels, None))  # of a video, the first
+        frame = next(frames_of(item, Reading(channels, as_darknet=True), None))  # of a video, the first
         yield frame.source or "a picture", frame.pixels

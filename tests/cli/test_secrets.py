@@ -14,6 +14,7 @@ from videos import network_camera
 import darknet_py as dn
 from darknet_py.base.addresses import shown_address, without_secrets
 from darknet_py.base.errors import Problem, warn
+from darknet_py.media.pictures import Reading
 from darknet_py.media.sources import frames_of
 from darknet_py.media.video import playback
 
@@ -117,7 +118,7 @@ def test_tracebacks_and_ffmpegs_own_log(model, caplog):
     av.logging.set_level(av.logging.DEBUG)
     try:
         with network_camera() as url:
-            for attempt in (dn.Detector(*model), lambda source: next(frames_of(source, 3, None))):
+            for attempt in (dn.Detector(*model), lambda source: next(frames_of(source, Reading(3), None))):
                 with pytest.raises(dn.DarknetError) as raised:
                     attempt(url + URL[URL.index("?") :])
                 assert "hunter" not in "".join(traceback.format_exception(raised.value)) + caplog.text

@@ -2,12 +2,16 @@
 
 from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 import PIL.Image
+import PIL.TiffImagePlugin
 import pytest
-from support import noise
+from support import ROOT, noise, write
+from videos import read_by_opencv
 
+import darknet_py as dn
 from darknet_py.media.pictures import as_frame, read_pixels
 
 RAMP = np.tile(np.arange(256, dtype=np.uint8), (40, 1))
@@ -95,3 +99,74 @@ def test_the_alpha_of_a_usable_picture_is_dropped_as_in_c():
 def test_as_darknet_keeps_the_pixels_that_opencv_gives_c(name):
     cv2.imwrite(name, DEEP[name])
     np.testing.assert_array_equal(as_frame(name, 3, as_darknet=True).pixels, cv2.imread(name))
+
+
+def write_deep_video(path, pixels, pixel_format):
+    with av.open(path, "w") as output:
+        stream = output.add_stream("ffv1", 10, width=256, height=40, pix_fmt=pixel_format)
+        stored = "gray16le" if pixels.ndim == 2 else "rgb48le"
+        output.mux([*stream.encode(av.VideoFrame.from_ndarray(pixels, stored)), *stream.encode()])
+
+
+@pytest.mark.parametrize(
+    ("pixels", "pixel_format"), [(DEEP["12-bit.png"], "gray16le"), (np.dstack([DEEP["12-bit.png"]] * 3), "gbrp16le")]
+)
+def test_a_video_is_stretched_as_a_picture_is(model, pixels, pixel_format):
+    write_deep_video("a.mkv", pixels, pixel_format)
+    [found] = dn.Detector(*model).stream("a.mkv")
+    np.testing.assert_array_equal(found.image[..., 1], RAMP)
+    [found] = dn.Detector(*model, pixels="darknet").stream("a.mkv")
+    np.testing.assert_allclose(found.image[..., 1], RAMP / 16, atol=1)
+
+
+def twelve_bit_copy(picture, copy):
+    cv2.imwrite(str(copy), cv2.imread(str(picture)).astype(np.uint16) * 16)
+
+
+def test_detect_sees_a_deep_picture_and_the_stand_ins_for_c_do_not(cli):
+    demo = [ROOT / f"darknet_py/_demo/shapes.{suffix}" for suffix in ("cfg", "weights")]
+    twelve_bit_copy(demo[0].with_suffix(".png"), "deep.png")
+    shapes = {"circle", "square", "triangle"}
+    assert shapes <= set(cli("detect", *demo, "deep.png").stdout.split())
+    assert "0 objects" in cli("detect", *demo, "deep.png", "--pixels", "darknet").stdout
+    write(Path("a.data"), f"names={demo[0].with_suffix('.names')}\n")
+    assert "%" not in cli("detector", "test", "a.data", *demo, "deep.png", "-dont_show").stdout
+    image = dn.darknet.load_image(b"deep.png", 0, 0)
+    assert max(image.data[: image.w * image.h]) < 16 / 255
+    with pytest.raises(dn.DarknetError, match="pixels must be auto or darknet, not 'C'"):
+        dn.Detector(*demo, pixels="C")
+
+
+def test_training_says_that_c_would_need_converted_pictures(data, recipe):
+    for picture in (data.parent / "train.txt").read_text().split():
+        twelve_bit_copy(picture, "copy.png")
+        Path("copy.png").replace(picture)
+
+    def ground(pixels):
+        """The boxes and their captions cover much of these small pictures, so a low quantile finds their ground."""
+        dn.train(data, recipe(), max_batches=1, show_images=f"shown/{pixels}", backup=pixels, pixels=pixels)
+        return max(np.quantile(cv2.imread(str(path)), 0.2) for path in Path("shown", pixels).iterdir())
+
+    with pytest.warns(dn.DarknetWarning, match="C Darknet reads 16 of 16 pictures as nearly blank"):
+        assert ground("auto") > 16
+    assert ground("darknet") <= 16  # the top 8 bits of a 12-bit value
+
+
+@pytest.mark.parametrize(("suffix", "seconds"), [("tif", 1), ("png", 0.1), ("webp", 0.1), ("avif", 0.1)])
+def test_every_page_and_every_frame_is_read(cli, model, suffix, seconds):
+    first, *others = (PIL.Image.new("RGB", (64, 48), (shade,) * 3) for shade in (50, 120, 200))
+    first.save(f"a.{suffix}", save_all=True, append_images=others, duration=100)
+    results = list(dn.Detector(*model).stream(f"a.{suffix}"))
+    assert [found.frame for found in results] == [0, 1, 2]
+    np.testing.assert_allclose([found.time for found in results], [0, seconds, 2 * seconds])
+    np.testing.assert_allclose([found.image.mean() for found in results], [50, 120, 200], atol=2)
+    cli("detect", *model, f"a.{suffix}", "--every", "2")
+    assert len(read_by_opencv(f"predictions/a.{suffix}.mp4")) == 2
+
+
+def test_a_tiffs_thumbnail_is_no_page(model):
+    with PIL.TiffImagePlugin.AppendingTiffWriter("a.tif", new=True) as file:
+        for size, subfile in (((64, 48), 0), ((16, 12), 1)):
+            PIL.Image.new("RGB", size).save(file, "TIFF", tiffinfo={254: subfile})
+            file.newFrame()
+    assert [found.frame for found in dn.Detector(*model).stream("a.tif")] == [None]

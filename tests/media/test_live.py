@@ -11,13 +11,14 @@ from support import noise
 from videos import network_camera, serving, write_video
 
 import darknet_py as dn
+from darknet_py.media.pictures import Reading
 from darknet_py.media.sources import frames_of
 from darknet_py.media.video import backlog, live
 from darknet_py.media.video.playback import Playback
 
 
 def watch(source, on_error=None, **playback):
-    return frames_of(source, 3, on_error, playback=Playback(**playback))
+    return frames_of(source, Reading(3), on_error, playback=Playback(**playback))
 
 
 def shades(frames):

@@ -11,7 +11,7 @@ from support import noise, write
 
 import darknet_py as dn
 from darknet_py.formats.folders import files_matching, files_under
-from darknet_py.media.pictures import as_frame
+from darknet_py.media.pictures import Reading, as_frame
 from darknet_py.media.sources import frames_of
 
 
@@ -82,9 +82,9 @@ def test_an_animated_gif_in_a_data_set_counts_as_its_first_frame(model):
 
 
 def test_a_batch_of_pictures_is_decoded_on_several_threads_and_comes_in_order(monkeypatch):
-    def meet_another_thread(path, channels):
+    def meet_another_thread(path, *reading):
         both.wait(timeout=30)
-        return as_frame(path, channels)
+        return as_frame(path, *reading)
 
     names, both, errors = [f"{index}.png" for index in range(6)], threading.Barrier(2), []
     for name in names:
@@ -92,5 +92,5 @@ def test_a_batch_of_pictures_is_decoded_on_several_threads_and_comes_in_order(mo
     write(Path(names[2]), "no picture")
     monkeypatch.setattr("darknet_py.media.reading_ahead.allowed_cpus", lambda: 2)
     monkeypatch.setattr("darknet_py.media.sources.as_frame", meet_another_thread)
-    assert [frame.source for frame in frames_of(names, 3, errors.append, ahead=4)] == names[:2] + names[3:]
+    assert [frame.source for frame in frames_of(names, Reading(3), errors.append, ahead=4)] == names[:2] + names[3:]
     assert [str(error)[:5] for error in errors] == [names[2]]

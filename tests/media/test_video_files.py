@@ -14,11 +14,12 @@ from support import FAULTS, noise, python, write
 from videos import read_by_opencv, write_patches, write_video
 
 import darknet_py as dn
+from darknet_py.media.pictures import Reading
 from darknet_py.media.sources import frames_of
 
 
 def frames(source, on_error=None):
-    return list(frames_of(source, 3, on_error))
+    return list(frames_of(source, Reading(3), on_error))
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.m2ts"])

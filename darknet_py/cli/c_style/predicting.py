@@ -69,7 +69,7 @@ def yolo_test(arguments: Arguments, cfg: str, weights: str, picture: str | None 
 def predict(arguments: Arguments, data: str, cfg: str, weights: str, picture: str | None = None) -> None:
     """Run `classifier predict`: print each picture's likeliest classes (predict_classifier)."""
     top = arguments.get("t") or open_dataset(data, Report()).int_setting("top", 1)
-    inference = InferenceOptions(device=arguments.device)
+    inference = InferenceOptions(device=arguments.device, pixels="darknet")
     classifier = ClassificationPipeline(open_trained_model(cfg, weights), data, inference)
     for path, ranked, seconds in _predictions(classifier, picture):
         lines = (f"{name}: {score:f}" for name, score in zip(ranked[:top].name, ranked.score, strict=False))
@@ -91,7 +91,7 @@ def demo(arguments: Arguments, data: str, cfg: str, weights: str, video: str | N
         console.note(
             "there is no display; " + (f"the video goes to {saved}" if saved else "-out_filename would save the video")
         )
-    frames = frames_of(arguments.get("c", 0) if video is None else video, detector.channels, None)
+    frames = frames_of(arguments.get("c", 0) if video is None else video, detector.reading, None)
     started = last = time.perf_counter()
     with ExitStack() as stack:
         add_entry = stack.enter_context(_c_json_file(arguments.get("json_file_output")))
@@ -126,7 +126,7 @@ def _detector(
 ) -> DetectionPipeline:
     """Make the detector that C's flags ask for. `defaults` has the command's own thresholds."""
     letterbox = True if "letter_box" in arguments else None
-    inference = InferenceOptions(device=arguments.device, letterbox=letterbox)
+    inference = InferenceOptions(device=arguments.device, pixels="darknet", letterbox=letterbox)
     detection = replace(defaults, thresh=arguments.get("thresh", defaults.thresh), hier=arguments.get("hier"))
     return DetectionPipeline(model, names, inference, detection)
 
@@ -146,7 +146,7 @@ def _predictions(pipeline: Pipeline[Any], picture: str | None) -> Iterator[tuple
     failures = 0
     for path in [picture] if picture else _prompted_paths():
         try:
-            frame = as_frame(path, pipeline.channels)
+            frame = as_frame(path, *pipeline.reading)
         except DarknetError as error:
             if picture:
                 raise

@@ -27,14 +27,14 @@ _VALID_THRESH, _VALID_NMS = 0.001, 0.6
 def map_(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
     options = {name: arguments.get(name) for name in ("thresh", "iou_thresh", "points") if name in arguments}
     with console.counting_pictures() as count:
-        result = evaluate(data, cfg, weights, device=arguments.device, on_picture=count, **options)
+        result = evaluate(data, cfg, weights, device=arguments.device, pixels="darknet", on_picture=count, **options)
     console.say(f"\n{result.darknet if isinstance(result, Evaluation) else result}")
 
 
 def accuracy(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
     """Run `classifier valid`: print the top-1 and top-k accuracy."""
     with console.counting_pictures() as count:
-        console.say(str(evaluate(data, cfg, weights, device=arguments.device, on_picture=count)))
+        console.say(str(evaluate(data, cfg, weights, device=arguments.device, pixels="darknet", on_picture=count)))
 
 
 def valid(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
@@ -50,7 +50,7 @@ def valid(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
         thresh=_VALID_THRESH, nms=_VALID_NMS, scored_classes=tuple(classes or ()), nms_in_pixels=True
     )
     detector = DetectionPipeline(
-        open_trained_model(cfg, weights), data, InferenceOptions(device=arguments.device), detection
+        open_trained_model(cfg, weights), data, InferenceOptions(device=arguments.device, pixels="darknet"), detection
     )
     folder = dataset.output_folder("results")
     if layout == "coco":

@@ -63,7 +63,7 @@ def _train(
         sys.exit(_under_torchrun(gpus))
     keep_freed_memory()
     options = TrainingOptions(
-        as_darknet=True, clear="clear" in arguments, map="map" in arguments or "topk" in arguments,
+        as_darknet=True, pixels="darknet", clear="clear" in arguments, map="map" in arguments or "topk" in arguments,
         iou_thresh=arguments.get("iou_thresh", 0.5), map_epochs=map_epochs, chart=_CHART, on_update=show,
         show_images="." if "show_imgs" in arguments else None, device="cuda" if len(gpus) > 1 else arguments.device,
     )  # fmt: skip

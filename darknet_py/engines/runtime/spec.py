@@ -42,7 +42,8 @@ class RuntimeSpec(EngineSpec):
 
         graph, precision, calibration = model.graph, options.precision, []
         if options.calibrate is not None:
-            calibration = calibration_inputs(options.calibrate, graph.input_shape, graph.fit(options.letterbox))
+            fit = graph.fit(options.letterbox)
+            calibration = calibration_inputs(options.calibrate, graph.input_shape, fit, options.as_darknet)
         key = self._cache_key(model, precision, calibration)
         identity = self.identity(precision).encode()
         if key and (parts := cache.fetch(key)) and parts[0] == identity:

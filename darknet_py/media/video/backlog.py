@@ -20,7 +20,7 @@ _log = logging.getLogger("darknet_py")
 class Arrival:
     """A frame as it came in. It is turned into BGR only if it is used."""
 
-    image: Callable[[], Pixels]
+    image: Callable[[bool], Pixels]  # its argument is `as_darknet`
     size: int  # in bytes
     seconds: float
     rate: float

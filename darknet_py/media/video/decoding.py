@@ -12,6 +12,8 @@ from av.video.reformatter import VideoReformatter
 
 from ...base.errors import DarknetError
 from ...base.types import Pixels
+from .. import blank
+from ..decoding import with_channels
 from .playback import plausible_rate
 
 _STATE_THEIR_LENGTH = {"mov", "avi", "matroska", "flv"}  # for other containers FFmpeg may only estimate it
@@ -28,6 +30,16 @@ _ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__versio
 def open_container(address: str, options: dict[str, str], timeout: float | None = None) -> InputContainer:
     """Open a file or a URL for reading, with these options for FFmpeg."""
     return av.open(address, "r", options=options, timeout=timeout, **_ANY_METADATA)
+
+
+def _never_blank(frame: av.VideoFrame, image: Pixels) -> Pixels:
+    """Grey or RGB of more than 8 bits may hold a sensor's raw values, which are treated as in a still picture."""
+    if frame.format.is_rgb:
+        return blank.to_8_bits(frame.to_ndarray(format="rgb48le")[..., ::-1], image)
+    if frame.format.name.startswith("gray"):
+        stored = np.atleast_3d(frame.to_ndarray(format="gray16le"))
+        return with_channels(blank.to_8_bits(stored, image[..., :1]), 3)
+    return image
 
 
 class _Suspect(NamedTuple):
@@ -69,14 +81,17 @@ class Decoder:
                     self._note_damage()
                 yield frame, self._seconds
 
-    def image(self, frame: av.VideoFrame) -> Pixels:
+    def image(self, frame: av.VideoFrame, as_darknet: bool) -> Pixels:
         """The frame as BGR, turned upright as a phone's recording asks."""
         if frame.color_trc in _HDR_TRANSFERS:
             self._tone_mapper.push(frame)
             converted = cast(av.VideoFrame, self._tone_mapper.pull())
         else:
             converted = self._converter.reformat(frame, format="bgr24", interpolation="BICUBIC")
-        return cast(Pixels, np.ascontiguousarray(np.rot90(converted.to_ndarray(), round(frame.rotation / 90))))
+        image = cast(Pixels, converted.to_ndarray())
+        if not as_darknet and frame.format.components[0].bits > 8 and frame.color_trc not in _HDR_TRANSFERS:
+            image = _never_blank(frame, image)
+        return np.ascontiguousarray(np.rot90(image, round(frame.rotation / 90)))
 
     @cached_property
     def _tone_mapper(self) -> av.filter.Graph:

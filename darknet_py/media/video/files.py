@@ -8,7 +8,7 @@ import av
 
 from ...base.errors import DarknetError
 from ...formats.files import translating_os_errors
-from ..pictures import Frame, with_channels
+from ..pictures import Frame, Reading, with_channels
 from .decoding import Decoder, open_container
 
 
@@ -29,18 +29,19 @@ def opened(path: Path) -> Iterator[Decoder]:
             raise DarknetError(f"{path}: cannot read it to its end: {error.strerror}") from error
 
 
-def read_file(path: Path, channels: int, every: int) -> Iterator[Frame]:
+def read_file(path: Path, reading: Reading, every: int) -> Iterator[Frame]:
     """One in `every` frames. Damage is passed over, and is raised once the rest has been given."""
     with opened(path) as decoder:
         decoder.stream.codec_context.thread_type = "AUTO"
         for number, (decoded, seconds) in enumerate(decoder):
             if number % every == 0:
-                image = decoder.image(decoded)
-                yield Frame(image, with_channels(image, channels), str(path), number, seconds, decoder.rate / every)
+                image = decoder.image(decoded, reading.as_darknet)
+                pixels = with_channels(image, reading.channels)
+                yield Frame(image, pixels, str(path), number, seconds, decoder.rate / every)
         decoder.require_whole()
 
 
-def frame_count(path: Path) -> int:
+def stated_frames(path: Path) -> int:
     """About how many frames a video has, or 0 if it does not say. A pipe can be read only once, so it gives 0."""
     if path.is_file():
         with suppress(DarknetError), opened(path) as decoder:

@@ -15,7 +15,8 @@ import cv2
 
 from ...base.errors import DarknetError
 from ...base.types import Pixels
-from ..pictures import Frame, with_channels
+from ..decoding import from_array
+from ..pictures import Frame, Reading, with_channels
 from .backlog import Arrival, through_a_backlog
 from .decoding import Decoder, open_container
 from .playback import Live, Playback, plausible_rate
@@ -28,7 +29,7 @@ _UNTIMED = {"mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc"}  # FFmpeg makes thei
 _log = logging.getLogger("darknet_py")
 
 
-def read_live(source: Live, channels: int, playback: Playback) -> Iterator[Frame]:
+def read_live(source: Live, reading: Reading, playback: Playback) -> Iterator[Frame]:
     """The frames of a camera or a stream. It raises when that drops or stalls, unless it is to reconnect."""
     stop = threading.Event()
     arrivals = _across_connections(source, playback, stop)
@@ -37,8 +38,8 @@ def read_live(source: Live, channels: int, playback: Playback) -> Iterator[Frame
         arrivals = through_a_backlog(arrivals, stop, source, playback.latest)
     with closing(arrivals):
         for arrival in arrivals:
-            image, rate = arrival.image(), arrival.rate / playback.every
-            pixels = with_channels(image, channels)
+            image, rate = arrival.image(reading.as_darknet), arrival.rate / playback.every
+            pixels = with_channels(image, reading.channels)
             yield Frame(image, pixels, str(source), arrival.number, arrival.seconds, rate, arrival.is_live)
 
 
@@ -75,7 +76,7 @@ def _camera(source: Live) -> Iterator[Arrival]:
         rate = plausible_rate(capture.get(cv2.CAP_PROP_FPS))
         while (read := capture.read())[0]:
             image = cast(Pixels, read[1])
-            yield Arrival(partial(with_channels, image, 3), image.nbytes, time.monotonic(), rate)
+            yield Arrival(partial(from_array, image, 3), image.nbytes, time.monotonic(), rate)
         raise DarknetError(f"{source}: it has stopped giving frames")
     finally:
         capture.release()

@@ -15,6 +15,8 @@ from av.video.reformatter import VideoReformatter
 from ...base.errors import DarknetError
 from ...base.types import Pixels
 from ...formats.atomic import atomic
+from ...formats.folders import suffix_of
+from ...formats.sniff import PICTURE_SUFFIXES
 from ..pictures import Frame
 from .files import opened
 from .playback import USUAL_RATE
@@ -52,7 +54,7 @@ def writing_video(path: Path, first: Frame) -> Iterator[AddFrame]:
         output = stack.enter_context(av.open(str(scratch), "w", container_options=options))
         video = _video_stream(output, suffix, width, height, rate)
         tick, sound = video.codec_context.time_base, None
-        if first.number is not None and os.path.isfile(first.source or ""):
+        if suffix_of(first.source or "") not in PICTURE_SUFFIXES and os.path.isfile(first.source or ""):
             source = stack.enter_context(opened(Path(str(first.source))))
             if shape := source.stream.sample_aspect_ratio:  # a DVD's or an AVCHD camera's pixels are not square
                 is_turned = first.size != (source.stream.codec_context.width, source.stream.codec_context.height)

@@ -35,6 +35,7 @@ class ClassificationSamples:
 
     graph: Graph
     dataset: LabelledPictures
+    as_darknet: bool = False  # how pictures are read
 
     def __call__(self, size: Size, random: np.random.Generator, first: int | None = None) -> Sample:
         """Make a sample of this size. Its truth is (classes,), with each class's share of the picture.
@@ -66,7 +67,7 @@ class ClassificationSamples:
         and turned by up to `angle` degrees. A square is then cut from a random place. One affine warp does all that.
         """
         net, side = self.graph.net, max(size)
-        source = read_pixels(picture, self.graph.input_shape.channels)
+        source = read_pixels(picture, self.graph.input_shape.channels, self.as_darknet)
         source_size = np.array(source.shape[1::-1])
         aspect = random_scale(random, net.aspect)
         least, most = sorted((net.min_crop or size[0], net.max_crop or 2 * size[0]))

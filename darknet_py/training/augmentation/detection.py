@@ -59,6 +59,7 @@ class DetectionSamples:
     graph: Graph
     dataset: LabelledPictures
     classification_share: float | None = None  # how often a class-only picture is drawn; None is as often as any other
+    as_darknet: bool = False  # how pictures are read
 
     def __call__(self, size: Size, random: np.random.Generator, first: int | None = None) -> Sample:
         """Make a sample of this size, with at most the last head's `max` boxes.
@@ -106,7 +107,7 @@ class DetectionSamples:
     ) -> _Crop:
         """Load a picture and augment it on its own. `corner` is its tile, if it is for a mosaic."""
         net = self.graph.net
-        source = read_pixels(self.dataset.pictures[index], self.graph.input_shape.channels)
+        source = read_pixels(self.dataset.pictures[index], self.graph.input_shape.channels, self.as_darknet)
         source_size = np.array(source.shape[1::-1])
         margins = self._random_margins(source_size, size, random)
         if corner is not None and random.random() < 0.5:  # the margins all move to the sides that face the cut

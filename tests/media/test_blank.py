@@ -142,14 +142,12 @@ def test_training_says_that_c_would_need_converted_pictures(data, recipe):
         twelve_bit_copy(picture, "copy.png")
         Path("copy.png").replace(picture)
 
-    def ground(pixels):
-        """The boxes and their captions cover much of these small pictures, so a low quantile finds their ground."""
-        dn.train(data, recipe(), max_batches=1, show_images=f"shown/{pixels}", backup=pixels, pixels=pixels)
-        return max(np.quantile(cv2.imread(str(path)), 0.2) for path in Path("shown", pixels).iterdir())
-
     with pytest.warns(dn.DarknetWarning, match="C Darknet reads 16 of 16 pictures as nearly blank"):
-        assert ground("auto") > 16
-    assert ground("darknet") <= 16  # the top 8 bits of a 12-bit value
+        dn.train(data, recipe(), max_batches=1)
+    with pytest.warns(dn.DarknetWarning, match="needs pictures that are converted"):
+        assert dn.Dataset(data, recipe())[0][0].max() > 0.5
+    dn.train(data, recipe(), max_batches=1, backup="as-in-c", pixels="darknet")  # where a warning would be an error
+    assert dn.Dataset(data, recipe(), pixels="darknet")[0][0].max() < 0.1
 
 
 @pytest.mark.parametrize(("suffix", "seconds"), [("tif", 1), ("png", 0.1), ("webp", 0.1), ("avif", 0.1)])

@@ -26,7 +26,7 @@ def listed():
 
 
 def offered():
-    return {*python_names(), *commands(), *extras()}
+    return {*python_names(), *commands(), *extras()} - INTERNAL
 
 
 def python_names():
@@ -38,7 +38,7 @@ def python_names():
     yield from described("dnn.ClassificationModel()", dn.dnn.ClassificationModel, is_made_by_users=False)
     yield from described("dnn.Net.getLayer()", Layer, is_made_by_users=False)
     own = set(dir(dn.load(*demo, device="cpu"))) - set(dir(torch.nn.Module()))
-    yield from {f"Network.{name}" for name in own if not name.startswith("_")} - INTERNAL
+    yield from {f"Network.{name}" for name in own if not name.startswith("_")}
 
 
 def described(name, thing, is_made_by_users=True):

@@ -41,21 +41,21 @@ __all__ = [
 # These bring in torch or OpenCV, so they are imported on first use.
 _HOMES = {
     "Classifications": ".predict.results",
-    "Classifier": ".predict.classifier",
+    "Classifier": ".predict.detector",
     "Detections": ".predict.results",
     "Detector": ".predict.detector",
     "Network": ".network.network",
     "Evaluation": ".evaluation.average_precision",
     "Training": ".training.train",
-    "Dataset": ".training.torch_dataset",
+    "Dataset": ".training.task",
     "Conversion": ".conversion.convert",
     "Verification": ".verification.report",
     "convert": ".conversion.convert",
     "verify": ".verification.verify",
-    "Accuracy": ".evaluation.accuracy",
+    "Accuracy": ".evaluation.scorers",
     "evaluate": ".evaluation.evaluate",
     "load": ".network.load",
-    "Pruning": ".pruning.figures",
+    "Pruning": ".pruning.prune",
     "prune": ".pruning.prune",
     "train": ".training.train",
 }
@@ -63,17 +63,15 @@ _HOMES = {
 if _TYPE_CHECKING:
     from . import darknet, dnn
     from .conversion.convert import Conversion, convert
-    from .evaluation.accuracy import Accuracy
     from .evaluation.average_precision import Evaluation
     from .evaluation.evaluate import evaluate
+    from .evaluation.scorers import Accuracy
     from .network.load import load
     from .network.network import Network
-    from .predict.classifier import Classifier
-    from .predict.detector import Detector
+    from .predict.detector import Classifier, Detector
     from .predict.results import Classifications, Detections
-    from .pruning.figures import Pruning
-    from .pruning.prune import prune
-    from .training.torch_dataset import Dataset
+    from .pruning.prune import Pruning, prune
+    from .training.task import Dataset
     from .training.train import Training, train
     from .verification.report import Verification
     from .verification.verify import verify

@@ -13,8 +13,8 @@ from typing import Any
 from . import media as _media  # noqa: F401  (it explains a missing libGL)
 from .base.errors import DarknetError as _DarknetError
 from .compat import opencv_model as _models
-from .compat.opencv_errors import raising_both_kinds as _raising_both_kinds
 from .compat.opencv_net import Net
+from .compat.opencv_net import raising_both_kinds as _raising_both_kinds
 from .model.model import open_trained_model as _open_trained_model
 
 __all__ = ["ClassificationModel", "DetectionModel", "Model", "Net", "install", "readNet", "readNetFromDarknet"]

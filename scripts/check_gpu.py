@@ -23,7 +23,7 @@ from draw_shapes import write_data_set
 from gpu_benchmark import Benchmark
 
 import darknet_py as dn
-from darknet_py.formats.atomic import atomic
+from darknet_py.base.outputs import atomic
 from darknet_py.network.devices import describe, pick_device
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import darknet_py as dn
-from darknet_py.formats.atomic import atomic
+from darknet_py.base.outputs import atomic
 from darknet_py.model.catalogue import find_cfg
 from darknet_py.model.graph import Graph, open_graph
 

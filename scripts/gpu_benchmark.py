@@ -18,12 +18,12 @@ import torch
 from torch import nn
 
 import darknet_py as dn
-from darknet_py.base.memory import LackOfMemoryError, explaining_lack_of_memory
+from darknet_py.base.limits import LackOfMemoryError, explaining_lack_of_memory
 from darknet_py.model.model import open_model
 from darknet_py.predict.bench import BenchOptions, bench, table
+from darknet_py.training.device_check import prove_training
 from darknet_py.training.distributed import ProcessGroup
 from darknet_py.training.loader import MiniBatch
-from darknet_py.training.proof import prove_training
 from darknet_py.training.update import Updater
 
 WARM_UPS = 2

@@ -8,7 +8,7 @@ from typing import Any
 
 from darknet_py.formats.keys import Key, Refused, keys_of
 from darknet_py.sections.net import NetOptions
-from darknet_py.sections.registry import registered
+from darknet_py.sections.registry import SECTIONS
 from darknet_py.sections.spec import Spec
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "sections.md"
@@ -63,7 +63,7 @@ def page() -> str:
     lines += [f"| {name} | {meaning} |" for name, meaning in MEANINGS.items()]
     lines += ["", "| Section | Status | Keys |", "|---|---|---|"]
     lines += [*rows(bracketed(NetOptions.names), keys_of(NetOptions).values()), *rows("Any layer", common.values())]
-    specs: list[Any] = sorted(set(registered().values()), key=lambda spec: spec.names[0].lower())
+    specs: list[Any] = sorted(SECTIONS, key=lambda spec: spec.names[0].lower())
     for spec in specs:
         own = [key for name, key in keys_of(spec).items() if name not in common]
         is_trainable = not spec(**{key.field: () for key in own if key.is_required}).why_untrainable()

@@ -11,9 +11,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from darknet_py import DarknetError
-from darknet_py.formats.atomic import atomic_folder
-from darknet_py.formats.files import read_text
-from darknet_py.formats.sniff import FileKind
+from darknet_py.base.file_kinds import FileKind
+from darknet_py.base.files import read_text
+from darknet_py.base.outputs import atomic_folder
 
 Parents = Mapping[str, Sequence[str]]
 Tree = dict[str, str | None]  # each node's parent

@@ -14,11 +14,11 @@ import cv2
 import numpy as np
 
 import darknet_py as dn
+from darknet_py.base.boxes import iou
 from darknet_py.base.errors import Report
 from darknet_py.base.types import Floats, Pixels
+from darknet_py.formats.data import read_list
 from darknet_py.formats.labels import find_labels, read_labels
-from darknet_py.formats.lists import read_list
-from darknet_py.ops.iou import iou
 
 CELL, GRID = (500, 375), 8
 

@@ -11,8 +11,8 @@ import click
 import torch
 
 import darknet_py as dn
-from darknet_py.cli.c_style import flags as c_flags
-from darknet_py.compat.opencv_names import Layer
+from darknet_py.cli.c_style import commands as c_flags
+from darknet_py.compat.opencv_net import Layer
 
 ROOT = Path(dn.__file__).parent.parent
 LISTS = Path(__file__).parent / "released"

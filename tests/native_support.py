@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from support import recorded, recording
 
-from darknet_py.engines.builtin.native.targets import host_targets
 from darknet_py.model.model import open_model
+from darknet_py.native.targets import host_targets
 
 on_every_target = pytest.mark.parametrize("target", host_targets(), ids=lambda target: target.name)
 

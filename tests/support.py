@@ -13,7 +13,7 @@ import pytest
 import torch
 from draw_shapes import NAMES, draw
 
-from darknet_py.sections.registry import registered
+from darknet_py.sections.registry import SECTIONS
 
 ROOT = Path(__file__).resolve().parent.parent
 RECORDINGS = ROOT / "tests" / "recordings"
@@ -34,7 +34,7 @@ TRAINED = {
     "nao-ball": "nao-ball/yolov4-tiny-custom",
 }
 
-SPECS = sorted(set(registered().values()), key=lambda spec: spec.names)
+SPECS = sorted(SECTIONS, key=lambda spec: spec.names)
 
 tolerates_warnings = pytest.mark.filterwarnings("ignore::darknet_py.DarknetWarning")
 

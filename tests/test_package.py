@@ -10,9 +10,9 @@ import darknet_py as dn
 
 # A module imports only from its own part of the package and from earlier ones.
 ORDER = [
-    "base", "formats", "ops", "sections", "model", "media", "reports", "data", "network", "export", "engines",
-    "predict", "conversion", "evaluation", "training", "pruning", "verification", "compat", "darknet", "dnn",
-    "cli", "__main__",
+    "base", "formats", "sections", "model", "media", "reports", "data", "layers", "network", "native", "conversion",
+    "engines", "predict", "evaluation", "training", "pruning", "verification", "compat", "darknet", "dnn", "cli",
+    "__main__",
 ]  # fmt: skip
 
 

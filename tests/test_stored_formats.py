@@ -11,8 +11,8 @@ from support import RECORDINGS, ROOT, STORED, python, recording
 
 import darknet_py as dn
 from darknet_py.base.extras import quietly_import
-from darknet_py.formats.files import sha256_of
-from darknet_py.training.state import Counters, read_state
+from darknet_py.base.files import sha256_of
+from darknet_py.training.checkpoints import Counters, read_state
 
 YOLOV4_LIKE = RECORDINGS / "steps" / "yolov4-like.cfg", RECORDINGS / "steps" / "yolov4-like.after5.weights"
 
@@ -101,3 +101,12 @@ def test_pickled_results():
     assert len(found) == len(expected) > 0
     np.testing.assert_allclose(found[:3].clipped().xyxy, expected[:3].clipped().xyxy, atol=1e-3)
     assert (type(evaluation), evaluation.map) == (dn.Evaluation, 0.5)
+
+
+def test_results_that_were_pickled_before_their_modules_moved():
+    found, accuracy, pruning = pickle.loads((STORED / "results-e041673.pickle").read_bytes())
+    expected = dn.Detector(STORED / "spp.cfg", STORED / "spp.weights", engine="torch", thresh=0.2)(found.image)
+    assert len(found) == len(expected) > 0
+    np.testing.assert_allclose(found[:3].clipped().xyxy, expected[:3].clipped().xyxy, atol=1e-3)
+    assert (accuracy.top1, accuracy.top_k) == (0.5, 0.75)
+    assert (type(pruning), pruning.parameters) == (dn.Pruning, (100, 50))

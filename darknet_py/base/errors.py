@@ -1,6 +1,14 @@
-"""What users are told about their files: errors, warnings, and the report that collects both."""
+"""What users are told about their files: errors, warnings, and the report that collects both.
+
+What happens when a GPU is there but unfit. One that the user named is an error, and one that we picked gives way.
+
+Commands that are printed for the user to paste.
+"""
 
 import logging
+import re
+import shlex
+import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +25,7 @@ Stops = Literal["loading", "decoding", "detection", "training", "nothing"]
 _ERRORS_SHOWN = _WARNINGS_SHOWN = 20
 
 _is_muted = ContextVar("is_muted", default=False)
+_spells_flags = False
 
 
 def _filter_record(record: logging.LogRecord) -> bool:
@@ -57,6 +66,25 @@ def muting(is_muted: bool) -> Iterator[None]:
         yield
     finally:
         _is_muted.reset(token)
+
+
+@contextmanager
+def on_the_command_line() -> Iterator[None]:
+    """Within the block, `option` spells flags in place of keywords, in every thread."""
+    global _spells_flags
+    _spells_flags = True
+    try:
+        yield
+    finally:
+        _spells_flags = False
+
+
+def option(keyword: str, value: object = None) -> str:
+    """An option as this user would type it, for a message: max_batches=9 in Python, and --max-batches 9 in a shell."""
+    if not _spells_flags:
+        return keyword if value is None else f"{keyword}={value!r}"
+    flag = "--" + keyword.replace("_", "-")
+    return flag if value is None or value is True else f"{flag} {value}"
 
 
 def is_as_darknet(pixels: object) -> bool:
@@ -151,3 +179,34 @@ def _on_lines(problem: Problem, lines: list[int]) -> Problem:
         return replace(problem, line=first)
     listed = ", ".join(map(str, others[:8])) + (f" and {len(others) - 8} more" if others[8:] else "")
     return replace(problem, line=first, message=f"{problem.message} (also on line {listed})")
+
+
+class UnfitDeviceError(DarknetError):
+    """The device does not compute, or not rightly."""
+
+
+def give_way(error: UnfitDeviceError, is_named: bool = False, precision: str = "fp32") -> None:
+    """Raise the error, or warn that the CPU takes over. That computes in fp32, as it would only emulate the others."""
+    if is_named:
+        raise error
+    warn(f"the CPU is used{'' if precision == 'fp32' else ', in fp32'}, since {error}")
+
+
+def command_line(*words: object) -> str:
+    """The words, quoted for this system's shell."""
+    if sys.platform == "win32":  # cmd.exe knows only double quotes, which no path there can hold
+        return " ".join(word if re.fullmatch(r"[\w.:/\\+-]+", word) else f'"{word}"' for word in map(str, words))
+    return shlex.join(map(str, words))
+
+
+def install_command(*arguments: str) -> str:
+    """The command that installs packages for the Python that is running."""
+    return command_line(sys.executable, "-m", "pip", "install", *arguments)
+
+
+class UnsuitedError(DarknetError):
+    """This engine cannot run this network, though another may. `auto` logs it and tries the next."""
+
+
+class BrokenEngineError(UnsuitedError):
+    """This engine should run here and does not. `auto` warns of that, and tries the next."""

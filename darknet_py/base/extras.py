@@ -9,8 +9,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from .errors import DarknetError
-from .shell import install_command
+from .errors import DarknetError, install_command
 
 EXTRAS = {
     "onnx": ("onnx", "onnxscript", "onnxruntime"),

@@ -1,4 +1,20 @@
-"""Sizes past which input is refused before anything is allocated. docs/files.md lists them."""
+"""Sizes past which input is refused before anything is allocated. docs/files.md lists them.
+
+Lack of memory, as a clear error.
+
+Linux grants more memory than it has, and kills the process that goes on to use it. So where the need is known, it is
+checked beforehand. Elsewhere each library's own way of failing is turned into one error.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import inf
+from pathlib import Path
+
+import proclimits
+
+from .errors import DarknetError
 
 TEXT_BYTES = 8_000_000  # a cfg, .data or .names file
 LIST_BYTES = 500_000_000  # a list of pictures
@@ -14,3 +30,49 @@ PICTURE_PIXELS = 2**30  # OpenCV's own limit: 32,768 by 32,768
 TILES = 20_000  # of one picture; the largest one has 10,000 at 416 pixels
 DRAWN_BOXES = 10_000  # on one picture, which they cover long before that
 DRAWN_PIXELS = 1_000  # a line's thickness, or the height of a label's text
+
+
+SMALLER_SIZE = "use a smaller size"
+
+# What torch, CUDA, MPS, OpenCV, ONNX Runtime, OpenVINO and C++ say. Few of their errors have a class of their own.
+_FAILED_ALLOCATION = re.compile(
+    "can't allocate memory|not enough memory|out of memory|failed to allocate|alloc_failed|bad_alloc", re.IGNORECASE
+)
+
+
+class LackOfMemoryError(DarknetError, MemoryError):
+    """The job is within the limits, but too large for this machine."""
+
+
+def require_memory(needed: int, job: str, advice: str) -> None:
+    """Refuse a job that needs more bytes than this process could ever get."""
+    if needed > (most := _all_memory()):
+        raise LackOfMemoryError(
+            f"there is too little memory for {job}: it needs at least {needed / 1e9:,.1f} GB, "
+            f"and this machine has {most / 1e9:,.1f} GB; {advice}"
+        )
+
+
+@contextmanager
+def explaining_lack_of_memory(job: str, advice: str) -> Iterator[None]:
+    """Raise a LackOfMemoryError if an allocation in the block fails."""
+    try:
+        yield
+    except DarknetError:
+        raise
+    except Exception as error:
+        if isinstance(error, MemoryError) or _FAILED_ALLOCATION.search(str(error)):
+            raise LackOfMemoryError(f"there is too little memory for {job}; {advice}") from error
+        raise
+
+
+def _all_memory() -> float:
+    """The bytes of memory and swap on Linux, within a container's limit. Other systems refuse what they lack."""
+    try:
+        kibibytes = dict(re.findall(r"(\w+): +(\d+)", Path("/proc/meminfo").read_text()))
+    except OSError:
+        return inf
+    memory, swap = (1024 * int(kibibytes[name]) for name in ("MemTotal", "SwapTotal"))
+    if budget := proclimits.get_memory_budget():
+        memory = budget.limit
+    return memory + swap

@@ -9,17 +9,16 @@ from typing import NamedTuple
 
 from ..base.errors import DarknetError, muting
 from ..base.extras import require
-from ..engines.options import InferenceOptions
-from ..formats.journal import Journal, Settings
-from ..formats.rows import Row
+from ..engines.spec import InferenceOptions
 from ..media.pictures import Frame
+from ..media.playback import Playback
 from ..media.sources import is_video
-from ..media.video.playback import Playback
-from ..model.class_choice import typed_class_numbers
+from ..model.classes import typed_class_numbers
 from ..model.model import Model
 from ..predict.options import DetectionOptions
 from ..predict.pipeline import DetectionPipeline
 from ..predict.results import Detections, frame_of
+from ..predict.rows import Journal, Row, Settings
 from ..predict.team import Team
 from ..predict.tracking import tracked
 from . import console

@@ -14,10 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..base.errors import DarknetError
-from ..formats.files import as_path
-from ..formats.folders import natural_order, suffix_of
+from ..base.files import as_path, natural_order, suffix_of
+from ..media.playback import Live
 from ..media.sources import Named, is_video, named_by
-from ..media.video.playback import Live
 
 _log = logging.getLogger("darknet_py")
 

@@ -9,19 +9,18 @@ from types import TracebackType
 from typing import Any, Self, TypeVar
 
 from ..base.errors import DarknetError
-from ..formats.files import as_path
-from ..formats.folders import is_special
-from ..formats.json_list import json_list
-from ..formats.outputs import report_path
+from ..base.files import as_path, is_special
+from ..base.outputs import report_path
 from ..media.pictures import Frame
+from ..media.playback import EVERY_FRAME, Playback
 from ..media.sources import Named, as_item, frame_count, frames_of_items, is_video
-from ..media.video.playback import EVERY_FRAME, Playback
 from ..predict.pipeline import Pipeline
+from ..predict.rows import json_list
 from ..predict.team import current_team
 from . import console
+from .console import is_stdout_lost
 from .items import Items
 from .layouts import Entry
-from .streams import is_stdout_lost
 
 T = TypeVar("T")
 

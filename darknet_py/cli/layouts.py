@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..formats.rows import Row
 from ..predict.results import Classifications, Detections, frame_of
+from ..predict.rows import Row
 from .console import counted
 
 Entry = dict[str, Any]

@@ -7,14 +7,19 @@ from typing import Any
 import click
 
 from .. import __version__
-from ..base.errors import DarknetError
+from ..base.errors import DarknetError, on_the_command_line
 from ..base.extras import explaining_a_slim_install
+from ..base.files import recording_inputs
+from ..base.limits import explaining_lack_of_memory
 from ..base.machine import allowed_cpus
-from ..base.memory import explaining_lack_of_memory
-from ..formats.inputs import recording_inputs
-from . import console, conversion, detect, files, predict, pruning, speed, training
+from . import console, detect, training
+from . import detect as predict
+from . import models as conversion
+from . import models as files
+from . import models as speed
+from . import training as pruning
 from .c_style.commands import COMMANDS, with_command_first
-from .streams import forgiving_streams
+from .console import forgiving_streams
 
 _INTERRUPTED = 130  # the exit status that shells give for Ctrl-C
 
@@ -38,6 +43,7 @@ class _Program(click.Group):
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             with (
+                on_the_command_line(),
                 console.showing_library_messages(),
                 explaining_a_slim_install(),
                 explaining_lack_of_memory("this command", "use a smaller size or batch"),

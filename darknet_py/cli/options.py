@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import click
 
-from ..base.precisions import PRECISIONS
-from ..engines.options import AUTO
+from ..base.types import PRECISIONS
 from ..engines.registry import registered_engines
+from ..engines.spec import AUTO
 from ..model.model import is_onnx, is_safetensors
 
 Command = TypeVar("Command", bound=Callable[..., Any])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import click
 
-from ..formats.lists import as_url
+from ..formats.data import as_url
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..base.errors import DarknetError
-from ..engines.options import InferenceOptions
-from ..formats.files import as_path
-from ..formats.journal import Journal, Settings
+from ..base.files import as_path
+from ..engines.spec import InferenceOptions
 from ..media.sources import Named, frame_count
 from ..model.model import Model
 from ..predict.options import DetectionOptions
 from ..predict.pipeline import DetectionPipeline
+from ..predict.rows import Journal, Settings
 from .items import Items
 from .request import Request
 

@@ -7,11 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import TextIO, cast
 
-from ..formats.atomic import atomic
-from ..formats.files import as_path, closing_quietly, translating_os_errors
-from ..formats.journal import Journal
-from ..formats.prelabels import LABEL_FORMATS, Prelabels
-from ..formats.rows import CsvRows, Row, write_json_line
+from ..base.files import as_path, closing_quietly, translating_os_errors
+from ..base.outputs import atomic
+from ..predict.prelabels import LABEL_FORMATS, Prelabels
+from ..predict.rows import CsvRows, Journal, Row, write_json_line
 from . import console
 from .job import Job
 from .request import Request

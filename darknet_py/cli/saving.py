@@ -12,11 +12,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..base.errors import warn
+from ..base.files import as_path, suffix_of
 from ..base.types import Floats
-from ..formats.files import as_path
-from ..formats.folders import suffix_of
+from ..media.drawing import blurred, regions
 from ..media.pictures import write_picture
-from ..media.regions import blurred, regions
 from ..media.sources import Named, is_video
 from ..predict.results import Detections, frame_of, with_image
 from ..predict.team import current_team
@@ -110,7 +109,7 @@ class Saver(ExitStack):
             write_picture(target, found.draw())
         else:
             if frame.item != self._video_item:
-                from ..media.video.writing import writing_video
+                from ..media.video_writing import writing_video
 
                 self._add_frame, self._video_item = self._video.enter_context(writing_video(target, frame)), frame.item
             self._add_frame(found.draw(), frame.time)

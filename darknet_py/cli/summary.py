@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from typing import Self
 
-from ..formats.rows import Row
+from ..predict.rows import Row
 from . import console
 
 

@@ -1,4 +1,7 @@
-"""The commands `init`, `train`, `map` and `anchors`."""
+"""The commands `init`, `train`, `map` and `anchors`.
+
+The command `prune`.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -8,15 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..base.errors import muting
+from ..base.errors import command_line, muting
 from ..base.machine import keep_freed_memory
-from ..base.ranks import rank
-from ..base.shell import command_line
+from ..base.process_group import rank
 from ..base.types import Size
 from . import console, options
 
 if TYPE_CHECKING:
-    from ..training.progress import Update
+    from ..training.options import Update
 
 _COUNT = click.IntRange(min=1)
 _MAX_UPDATES_BETWEEN_LINES = 100
@@ -158,7 +160,7 @@ def anchors(data: str, clusters: int, size: Size, seed: int) -> None:
 @contextmanager
 def _showing_updates() -> Iterator[Callable[["Update"], None]]:
     """Yield the function that shows each update: as a progress bar on a terminal, and otherwise as a line at times."""
-    from ..training.progress import MOST_AVERAGED, updates_to_average
+    from ..training.options import MOST_AVERAGED, updates_to_average
 
     losses: deque[float] = deque(maxlen=MOST_AVERAGED)
     with console.progress_bar(unit="update", smoothing=0.05) as bar:
@@ -181,3 +183,22 @@ def _showing_updates() -> Iterator[Callable[["Update"], None]]:
                 console.note(f"{update.iteration}/{update.max_batches}: {status}, {left} left")
 
         yield show
+
+
+@click.command()
+@options.model_then("", None, most=0)
+@click.option("--out", required=True, metavar="STEM", help="It writes STEM.cfg, STEM.weights and STEM.names.")
+@click.option(
+    "--keep-flops", type=float, metavar="SHARE", help="Remove channels until this share of the BFLOPs is left."
+)
+@click.option("--classes", metavar="A,B", help="Keep only these classes, numbered in this order.")
+@click.option("--data", metavar="DATA", help="A .data file or a folder of pictures, to rank the channels on.")
+@options.names
+@click.option("--force", is_flag=True, help="Replace files that are in the way.")
+@options.pixels
+def prune(cfg: str, weights: str | None, **settings: Any) -> None:
+    """Make a smaller cfg and weights, with fewer classes or fewer channels."""
+    from ..pruning.prune import prune
+
+    keep_freed_memory()
+    console.say(str(prune(cfg, weights, **settings)))

@@ -1,18 +1,23 @@
-"""What darknet.py calls a network: it predicts, and keeps the outputs until boxes are asked for."""
+"""What darknet.py calls a network: it predicts, and keeps the outputs until boxes are asked for.
 
+The C structures that darknet.py's users handle, over memory that Python owns.
+"""
+
+from collections.abc import Sequence
+from ctypes import POINTER, Structure, c_char_p, c_float, c_int, c_uint8, cast, pointer, sizeof
 from typing import Any
 
 import numpy as np
 
+from ..base.boxes import Candidates
 from ..base.errors import DarknetError, checked_fraction
+from ..base.files import StrPath
 from ..base.types import Fit, Floats, RecurrentState, Size
 from ..engines.choice import start_engine
-from ..engines.options import InferenceOptions
-from ..formats.files import StrPath
+from ..engines.spec import InferenceOptions
 from ..media.pictures import as_rgb, interleave
 from ..media.resize import fitted, without_letterbox
 from ..model.model import open_trained_model
-from ..ops.candidates import Candidates
 from ..predict.results import require_finite
 
 
@@ -68,3 +73,93 @@ def refitted(planes: Floats, size: Size, fit: Fit) -> Floats:
     # `fitted` takes 0 to 255 in OpenCV's channel order, and `as_rgb` swaps the order either way.
     as_if_bytes: Any = interleaved(planes[None] * 255)[0]
     return fitted(as_rgb(as_if_bytes), size, fit).transpose(2, 0, 1)
+
+
+_Floats = POINTER(c_float)
+
+
+class BOX(Structure):
+    _fields_ = tuple((name, c_float) for name in "xywh")
+
+
+class DETECTION(Structure):
+    _fields_ = (
+        ("bbox", BOX), ("classes", c_int), ("best_class_idx", c_int), ("prob", _Floats), ("mask", _Floats),
+        ("objectness", c_float), ("sort_class", c_int), ("uc", _Floats), ("points", c_int), ("embeddings", _Floats),
+        ("embedding_size", c_int), ("sim", c_float), ("track_id", c_int),
+    )  # fmt: skip
+
+
+class DETNUMPAIR(Structure):
+    _fields_ = (("num", c_int), ("dets", POINTER(DETECTION)))
+
+
+class IMAGE(Structure):
+    _fields_ = (("w", c_int), ("h", c_int), ("c", c_int), ("data", _Floats))
+
+
+class METADATA(Structure):
+    _fields_ = (("classes", c_int), ("names", POINTER(c_char_p)))
+
+
+def float_pointer(values: Floats) -> Any:
+    """A C pointer to the values as float32. It keeps them alive, and so does any structure that it is put in."""
+    floats = np.require(values, np.float32, ["C_CONTIGUOUS", "WRITEABLE"])
+    # ctypes.cast would make a reference cycle, and a video's frames would pile up until Python looked for cycles.
+    return pointer(c_float.from_buffer(floats.data)) if floats.size else _Floats()
+
+
+def array_pointer(kind: Any, items: Sequence[Any]) -> Any:
+    """A C pointer to a new array that holds these items, of the ctypes type `kind`."""
+    return cast((kind * len(items))(*items), POINTER(kind))
+
+
+def image_of(planes: Floats) -> IMAGE:
+    """Wrap floats (C, H, W) as an IMAGE."""
+    return IMAGE(*planes.shape[::-1], float_pointer(planes))
+
+
+def planes_of(image: IMAGE) -> Floats:
+    """A view of an IMAGE's floats as (C, H, W)."""
+    if not isinstance(image, IMAGE):
+        raise DarknetError(f"expected an IMAGE from load_image or make_image, not {type(image).__name__}")
+    return np.ctypeslib.as_array(image.data, (image.c, image.h, image.w))
+
+
+def detections_of(found: Candidates) -> Any:
+    """A C array with a DETECTION for each candidate. `best_class_idx` is -1 where every score is 0."""
+    best = np.where(found.scores.any(1), found.scores.argmax(1), -1)
+    records = [
+        DETECTION(BOX(*box), len(scores), label, float_pointer(scores), objectness=objectness)
+        for box, scores, objectness, label in zip(*found, best, strict=True)
+    ]
+    return array_pointer(DETECTION, records)
+
+
+def box_of(detection: DETECTION) -> tuple[float, float, float, float]:
+    """The centre x, centre y, width and height."""
+    return detection.bbox.x, detection.bbox.y, detection.bbox.w, detection.bbox.h
+
+
+def scores_of(detection: DETECTION, classes: int) -> Floats:
+    """A view of the first `classes` scores, so changes to it reach the structure."""
+    return np.ctypeslib.as_array(detection.prob, (min(classes, detection.classes),))
+
+
+def scored(detections: Any, names: Sequence[Any], count: int) -> list[Any]:
+    """The name, score and box for every score that is not 0."""
+    return [
+        (names[label], detections[index].prob[label], box_of(detections[index]))
+        for index in range(count)
+        for label in np.flatnonzero(scores_of(detections[index], len(names))).tolist()
+    ]
+
+
+def reorder(detections: Any, order: Sequence[int]) -> None:
+    """Put a C array of DETECTIONs into this order, in place.
+
+    It moves their bytes, since assigning structures would change which memory the array keeps alive.
+    """
+    if len(order):
+        records = np.ctypeslib.as_array(cast(detections, POINTER(c_uint8)), (len(order), sizeof(DETECTION)))
+        records[:] = records[list(order)]

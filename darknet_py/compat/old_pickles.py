@@ -14,12 +14,13 @@ from typing import Any
 from ..base.errors import DarknetError
 
 _OLD_PACKAGES = ("_network", "_graph", "_formats", "_ops", "_sections", "_results", "_media", "_metrics", "_accuracy",
-                 "_convert", "_errors")  # fmt: skip
+                 "_convert", "_errors", "ops")  # fmt: skip
+_OLD_MODULES = ("evaluation.accuracy", "pruning.figures")
 
 # Results and errors keep their fields, so they need only their new homes.
 _MOVED = {
-    "Accuracy": "evaluation.accuracy",
-    "Candidates": "ops.candidates",
+    "Accuracy": "evaluation.scorers",
+    "Candidates": "base.boxes",
     "Classifications": "predict.results",
     "Conversion": "conversion.convert",
     "DarknetError": "base.errors",
@@ -27,6 +28,7 @@ _MOVED = {
     "Detections": "predict.results",
     "Evaluation": "evaluation.average_precision",
     "Frame": "media.pictures",
+    "Pruning": "pruning.prune",
 }
 
 
@@ -35,7 +37,7 @@ class _OldModules:
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         package, _dot, inner = name.partition(".")
-        is_old = package == "darknet_py" and inner.partition(".")[0] in _OLD_PACKAGES
+        is_old = package == "darknet_py" and (inner.partition(".")[0] in _OLD_PACKAGES or inner in _OLD_MODULES)
         return ModuleSpec(name, self, is_package=True) if is_old else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
@@ -85,7 +87,7 @@ def _as_version_1(old: dict[str, Any]) -> dict[str, Any]:
     """Turn the attributes of an old network into version 1 of what `Network.__getstate__` gives."""
     from torch import nn
 
-    from ..network.pickling import TRAINING_OVERRIDES, added_attributes
+    from ..network.network import TRAINING_OVERRIDES, added_attributes
 
     network = nn.Module()
     vars(network).update(old)

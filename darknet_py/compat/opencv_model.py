@@ -7,8 +7,7 @@ import numpy as np
 from cv2 import dnn as opencv  # bound now, as a script may go on to write `cv2.dnn = dnn`
 
 from ..base.errors import DarknetError
-from .opencv_errors import raising_both_kinds
-from .opencv_net import Net, hand_over_to_model
+from .opencv_net import Net, hand_over_to_model, raising_both_kinds
 
 
 class Model:

@@ -1,7 +1,14 @@
-"""cv2.dnn.Net for Darknet files."""
+"""cv2.dnn.Net for Darknet files.
+
+The layers that OpenCV 4 makes of a cfg, by name. Scripts find the outputs by their places in this list.
+
+The errors of the stand-in for cv2.dnn, which scripts catch as cv2.error.
+"""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 from importlib.util import find_spec
 from typing import Any
@@ -11,23 +18,96 @@ import numpy as np
 from cv2 import dnn as opencv  # bound now, as a script may go on to write `cv2.dnn = dnn`
 from numpy.typing import NDArray
 
+from ..base.boxes import non_max_suppression
 from ..base.errors import DarknetError, warn
 from ..base.machine import has_cuda
 from ..base.types import Floats, RecurrentState, Size
 from ..engines.choice import start_engine
 from ..engines.engine import Engine
-from ..engines.options import AUTO, InferenceOptions
+from ..engines.spec import AUTO, InferenceOptions
+from ..media import OpenCvError
 from ..model.graph import Graph
 from ..model.model import Model
-from ..model.opencv_rules import cut_off
 from ..model.weights import require_valid_values
-from ..ops.nms import non_max_suppression
 from ..predict.results import require_finite
-from ..sections.heads.spec import Head
-from ..sections.spec import Node
+from ..sections.heads import Head, cut_off
+from ..sections.spec import Node, Spec
 from .handle import interleaved
-from .opencv_errors import raising_both_kinds
-from .opencv_names import Layer, layer_names, output_names
+
+_RENAMED = {
+    "convolutional": "conv",
+    "maxpool": "pool",
+    "connected": "fullyConnected",
+    "dropout": "identity",
+    "cost": "identity",
+}
+_TYPES = {
+    "": "", "conv": "Convolution", "bn": "BatchNorm", "leaky": "ReLU", "relu": "ReLU", "logistic": "Sigmoid",
+    "pool": "Pooling", "avgpool": "Pooling", "shortcut": "Eltwise", "upsample": "Resize", "yolo": "Region",
+    "detection": "Region", "fullyConnected": "InnerProduct",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Layer:
+    """What scripts ask of a layer: the last one's type, to learn what its rows are, and the network's inputs."""
+
+    name: str
+
+    @property
+    def type(self) -> str:
+        kind = self.name.rpartition("_")[0]
+        return _TYPES.get(kind, kind.capitalize())
+
+    def outputNameToIndex(self, outputName: str) -> int:
+        return -1 if self.name == "_input" and outputName != "data" else 0
+
+
+def layer_names(graph: Graph) -> list[str]:
+    return [name for node in graph.nodes for name in _names_of(node, graph)]
+
+
+def output_names(graph: Graph) -> list[str]:
+    """The names of the heads that give boxes, or else of the last layer."""
+    return [list(_names_of(node, graph))[-1] for node in graph.box_heads or graph.nodes[-1:]]
+
+
+def _names_of(node: Node[Spec], graph: Graph) -> Iterator[str]:
+    """The OpenCV layers that one section becomes. Batch norm and the activation are layers of their own there."""
+    kind, index = node.spec.names[0], node.index
+    if node.spec.predicts == "boxes":
+        yield f"permute_{index}"
+        yield "detection_out" if kind == "region" and len(graph.box_heads) == 1 else f"yolo_{index}"
+    elif node.spec.is_route:
+        if len(node.sources) > 1:
+            yield f"concat_{index}"
+        elif node.shape.channels < node.input_shapes[0].channels:
+            yield f"slice_{index}"
+        else:
+            yield f"identity_{index}"
+    else:
+        yield f"{_RENAMED.get(kind, kind)}_{index}"
+    if node.spec.has_batch_norm:
+        yield f"bn_{index}"
+    if (activation := node.spec.activation_name) != "linear":
+        yield f"{activation}_{index + 1}"
+
+
+class DnnError(DarknetError, OpenCvError):
+    """Both kinds of error. `err` and `msg` are where OpenCV keeps its message."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.err = self.msg = message
+
+
+@contextmanager
+def raising_both_kinds() -> Iterator[None]:
+    try:
+        yield
+    except DarknetError as error:
+        raise DnnError(str(error)).with_traceback(error.__traceback__) from None
+
 
 _REGION_NMS = 0.4
 _KEPT_ENGINES = 4

@@ -9,22 +9,18 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from ..base.errors import DarknetError, is_as_darknet
+from ..base.files import StrPath, as_path, recording_inputs, translating_os_errors
+from ..base.outputs import require_not_input, scratch_folder
 from ..base.types import Size
-from ..export import self_check
-from ..formats.atomic import scratch_folder
-from ..formats.files import StrPath, as_path, translating_os_errors
-from ..formats.inputs import recording_inputs
-from ..formats.outputs import require_not_input
-from ..media.calibration import calibration_inputs
-from ..media.sources import Source
-from ..model.class_names import Names
+from ..media.sources import Source, calibration_inputs
+from ..model.classes import Names
 from ..model.model import Model, open_model
 from ..network.load import build
 from ..network.resolve import ModelArgument, resolve_model
-from .dialects.checkpoint import is_checkpoint
-from .dialects.dialect import translated
-from .dialects.known.own_export import OwnCheckpoint
+from . import program as self_check
+from .dialect import is_checkpoint, translated
 from .job import Check, ConvertOptions, Export
+from .ports import OwnCheckpoint
 from .writers import FORMATS, Format
 
 

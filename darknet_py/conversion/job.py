@@ -9,10 +9,11 @@ import numpy as np
 import torch
 
 from ..base.types import Floats, Size
-from ..export import self_check, traced
-from ..export.program import Program
-from ..model.class_names import Names
+from ..model.classes import Names
 from ..network.network import Network
+from . import program as self_check
+from . import tracing as traced
+from .program import Program
 
 
 @dataclass(frozen=True)

@@ -11,16 +11,17 @@ import numpy as np
 import torch
 
 from ..base.errors import DarknetError, muting
-from ..export import standalone, traced
-from ..export.program import expected_outputs
 from ..formats.weights import Header
 from ..model.model import Model
 from ..model.safetensors import write_safetensors
 from ..model.weights_file import WeightsFile, write_weights
 from ..network.load import build, load
 from ..network.network import Network, layer_arrays
+from . import source_code as standalone
+from . import tracing as traced
 from .job import Check, Export
 from .onnx_writer import to_onnx
+from .program import expected_outputs
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def _to_weights(export: Export) -> float:
 
 
 def _to_c_library(export: Export) -> Check:
-    from .c_library.writer import write_library
+    from .c_library import write_library
 
     fit = export.network.graph.fit(export.letterbox)
     return Check(*write_library(export.path, export.network, export.names(), fit, export.options.target))

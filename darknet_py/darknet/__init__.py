@@ -12,12 +12,17 @@ from collections.abc import Mapping, Sequence
 from ctypes import POINTER, c_char_p, c_float, c_int, pointer
 from typing import Any
 
+from ..base.boxes import non_max_suppression as _nms
 from ..base.errors import DarknetError
 from ..base.errors import checked_fraction as _fraction
-from ..compat import older as _older
-from ..compat import structures as _c
+from ..compat import c_calls as _older
+from ..compat import handle as _c
+from ..compat.c_calls import Box as _Box
 from ..compat.c_calls import CPath as _Path
+from ..compat.c_calls import Found as _Found
 from ..compat.c_calls import (
+    array_to_image,
+    c_array,
     copy_image_from_bytes,
     do_nms_obj,
     do_nms_sort,
@@ -45,13 +50,9 @@ from ..compat.c_calls import (
     rgbgr_image,
     set_gpu,
 )
+from ..compat.handle import BOX, DETECTION, DETNUMPAIR, IMAGE, METADATA
 from ..compat.handle import Handle as _Handle
-from ..compat.older import Box as _Box
-from ..compat.older import Found as _Found
-from ..compat.older import array_to_image, c_array
-from ..compat.structures import BOX, DETECTION, DETNUMPAIR, IMAGE, METADATA
 from ..media import drawing as _drawing
-from ..ops.nms import non_max_suppression as _nms
 from . import pjreddie
 
 __all__ = [

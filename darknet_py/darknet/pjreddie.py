@@ -7,9 +7,10 @@ from ctypes import POINTER, c_char_p, c_float, c_int, pointer
 from typing import Any
 
 from ..compat import c_calls as _calls
-from ..compat import older as _older
-from ..compat import structures as _c
+from ..compat import c_calls as _older
+from ..compat import handle as _c
 from ..compat.c_calls import (
+    c_array,
     do_nms_obj,
     do_nms_sort,
     free_detections,
@@ -27,9 +28,8 @@ from ..compat.c_calls import (
     set_gpu,
 )
 from ..compat.c_calls import predict_image_letterbox as predict_image
+from ..compat.handle import BOX, DETECTION, IMAGE, METADATA
 from ..compat.handle import Handle as _Handle
-from ..compat.older import c_array
-from ..compat.structures import BOX, DETECTION, IMAGE, METADATA
 
 __all__ = [
     "BOX", "DETECTION", "IMAGE", "METADATA", "POINTER", "c_array", "c_char_p", "c_float", "c_int", "classify", "detect",

@@ -15,11 +15,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..base.boxes import shape_iou
 from ..base.errors import DarknetError, Report
+from ..base.files import StrPath
 from ..base.types import Floats, Size
-from ..formats.files import StrPath
-from ..model.sizes import checked_size
-from ..ops.iou import shape_iou
+from ..model.graph import checked_size
 from .dataset import open_dataset
 
 _STARTS = 5

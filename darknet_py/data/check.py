@@ -8,21 +8,19 @@ from pathlib import Path
 from typing import SupportsIndex
 
 from ..base.errors import DarknetError, Report
-from ..formats.data_yaml import YAML_SUFFIXES
-from ..formats.files import as_path, translating_os_errors
+from ..base.file_kinds import DATA_SUFFIXES, SNIFF_BYTES, FileKind, sniff
+from ..base.files import as_path, translating_os_errors
 from ..formats.keys import untrained_keys
-from ..formats.sniff import DATA_SUFFIXES, SNIFF_BYTES, FileKind, sniff
+from ..formats.names import YAML_SUFFIXES
 from ..model.catalogue import bundled_cfgs, find_cfg, find_weights
-from ..model.class_names import Names, check_names, read_given_names
+from ..model.classes import Names, check_names, read_given_names
 from ..model.graph import Graph, read_graph
 from ..model.safetensors import SafetensorsFile
 from ..model.weights import Arrays, require_valid_values
 from ..model.weights_file import WeightsFile
-from .dataset import Split, open_dataset, reader_of
-from .importing.survey import surveys_around
-from .labelled import LabelledPictures
-from .obstacles import warn_of_the_data, warn_of_the_schedule
-from .splits import read_training, read_validation
+from .dataset import LabelledPictures, Split, open_dataset, read_training, read_validation, reader_of
+from .file_index import surveys_around
+from .warnings import warn_of_the_data, warn_of_the_schedule
 
 _BY_SUFFIX = {
     ".cfg": FileKind.CFG,

@@ -1,42 +1,126 @@
-"""Reading a data set's pictures to train on or to score, checked against what the cfg can take."""
+"""A data set's split into train, valid and test: the one that its files state, or else a new one."""
 
-import numpy as np
+import random
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 
-from ..base.types import Floats
-from ..model.graph import Graph
-from .dataset import DatasetReader
-from .labelled import LabelledPictures
+from ..base import limits
+from ..base.errors import DarknetError, Report
+from ..base.file_kinds import DATA_SUFFIXES, FileKind
+from ..base.files import read_text
+from ..formats.data import read_data
+from .file_index import PART_WORDS, Part, Survey
+from .pictures import families
 
-
-def read_training(dataset: DatasetReader, graph: Graph) -> LabelledPictures:
-    """The pictures to train on. Each is decoded now, so that a damaged one shows before the first update."""
-    dataset.check_for_training(graph)
-    if not graph.box_heads:
-        return dataset.read_classes("train", graph.classes, check_pictures=True)
-    head = graph.box_heads[-1].spec
-    train = dataset.read_boxes(
-        "train", graph.classes, check_pictures=True, allow_class_only=head.takes_class_only_labels
-    )
-    if head.map:
-        lines = len(head.map.classes)
-        has_box = train.rows[:, 1:].any(1)
-        for row in np.flatnonzero(has_box & (train.rows[:, 0] >= lines)):
-            picture = train.pictures[int(np.searchsorted(train.ends, row, side="right")) - 1]
-            dataset.report.add(
-                f"its label's class {train.rows[row, 0]:.0f} is past the {lines} lines of the cfg's map", picture
-            )
-    has_class_only_labels = head.takes_class_only_labels and train.is_class_only.any()
-    if dataset.fraction_setting("classification_share") is not None and not has_class_only_labels:
-        message = "classification_share needs a [region] with a tree, and pictures labelled `CLASS 0 0 0 0`"
-        dataset.report.add(message, dataset.path)
-    return train
+_LIST_NAME = re.compile(rf"(.+[-_.])?({'|'.join(PART_WORDS)})(?:\d{{4}}|[-_]?list|[-_]?set)?\.txt")
+_OTHER_TASKS = {"Action", "Layout", "Segmentation"}  # the folders in VOC's ImageSets that are not for detection
 
 
-def read_validation(
-    dataset: DatasetReader, classes: int | None, *, check_pictures: bool
-) -> tuple[LabelledPictures, list[Floats]]:
-    """The pictures to score a detector on, and each one's difficult boxes."""
-    if (split := dataset.scored_split) == "train":
-        dataset.report.warn("it has no valid list, so the training pictures are scored, as in C", dataset.path)
-    valid = dataset.read_boxes(split, classes, check_pictures=check_pictures)
-    return valid, dataset.difficult_boxes(split, valid.pictures, classes)
+@dataclass(frozen=True)
+class Split:
+    """The pictures of each part. `origin` says in a few words where the split is from."""
+
+    parts: dict[Part, list[Path]]
+    origin: str
+
+    @classmethod
+    def stated(cls, parts: Mapping[Part, Iterable[Path]], origin: str) -> "Split | None":
+        """The split, if these parts make one. Of two parts the second is for validation, whatever it is called."""
+        lists = {part: list(dict.fromkeys(pictures)) for part, pictures in parts.items()}
+        train = lists.pop("train", [])
+        # Some sets list training pictures again for validation, which would make the score too good.
+        trained_on = set(train)
+        unseen = [[each for each in lists.get(part, ()) if each not in trained_on] for part in ("valid", "test")]
+        held_out = list(filter(None, unseen))
+        if not (train and held_out):
+            return None
+        named: list[Part] = ["train", "valid", "test"]
+        return cls(dict(zip(named, [train, *held_out], strict=False)), origin)
+
+
+def split_in(survey: Survey, pictures: Sequence[Path], report: Report) -> Split | None:
+    """The split that a folder's lists state, or else the names of its folders."""
+    if lists := _lists(survey):
+        known = set(pictures)
+        listed = {
+            part: [picture for file in files for picture in listed_pictures(file, survey, report) if picture in known]
+            for part, files in lists.items()
+        }
+        names = ", ".join(str(file.relative_to(survey.folder)) for files in lists.values() for file in files)
+        if split := Split.stated(listed, f"as in {names}"):
+            return split
+    for depth in (0, -1):  # valid/train/ holds trains, and train_data/images/val/ holds validation pictures
+        parts = defaultdict(list)
+        for picture in pictures:
+            if spoken := survey.parts_in(picture.parent):
+                parts[spoken[depth]].append(picture)
+        if split := Split.stated(parts, "as its folders are named"):
+            return split
+    return None
+
+
+def listed_pictures(file: Path, survey: Survey, report: Report) -> list[Path]:
+    """The pictures on a list of paths or of bare names. Those that are not there are counted in a warning."""
+    found, missing = [], []
+    for line in read_text(file, FileKind.LIST, limits.LIST_BYTES).lines:
+        if written := line.strip().strip('"'):
+            if picture := survey.picture_for(written, file):
+                found.append(picture)
+            else:
+                missing.append(written)
+    if missing:
+        report.warn(f"{len(missing)} of its pictures are not in {survey.folder}, such as {missing[0][:200]}", file)
+    return found
+
+
+def fresh_split(pictures: Sequence[Path], valid_share: float, seed: int) -> Split:
+    """Hold out a random share. Copies of one picture stay together, or the model would be scored on what it learned."""
+    groups = families(pictures)
+    if len(groups) < 2:  # nothing can be held out, which `check` and `train` then warn of
+        groups = [[picture] for picture in pictures]
+    random.Random(seed).shuffle(groups)
+    wanted, valid = max(round(valid_share * len(pictures)), 1), list[Path]()
+    while len(valid) < wanted and len(groups) > 1:
+        valid += groups.pop(0)
+    together = ", with copies of one picture together" if len(groups) + len(valid) < len(pictures) else ""
+    train = [picture for group in groups for picture in group]
+    return Split({"train": sorted(train), "valid": sorted(valid)}, f"at random with seed {seed}{together}")
+
+
+def _lists(survey: Survey) -> dict[Part, list[Path]]:
+    """Each part's lists, from the shallowest folders that have a split. A .data file's word goes before their names."""
+    texts = [file for file in survey.with_suffix(".txt", ".list") if not survey.is_a_label_file(file)]
+    by_folder: dict[Path, dict[str, dict[str, Path]]] = defaultdict(lambda: defaultdict(dict))
+    for file in texts:
+        if (name := _LIST_NAME.fullmatch(file.name.lower())) and file.parent.name not in _OTHER_TASKS:
+            by_folder[file.parent][name[1] or ""][name[2]] = file
+    roles: dict[Path, Part] = {}
+    splits = {}
+    for folder, by_prefix in by_folder.items():  # such as the cells_ of cells_train.txt. VOC has one for each class
+        sets = {prefix: words for prefix, words in by_prefix.items() if len(words) > 1}
+        if "" in sets or len(sets) == 1:
+            splits[folder] = sets.get("") or sets.popitem()[1]
+    for folder, words in splits.items():
+        if len(folder.parts) == min(len(other.parts) for other in splits):
+            if "train" in words and "trainval" in words:  # VOC's trainval is its train and its val
+                del words["trainval" if "val" in words else "train"]
+            roles |= {file: PART_WORDS[word] for word, file in words.items()}
+    stated = _lists_in_a_data_file(survey, texts)
+    roles = {file: part for file, part in roles.items() if part not in stated.values()} | stated
+    parts: list[Part] = ["train", "valid", "test"]
+    return {part: [file for file in roles if roles[file] == part] for part in parts if part in roles.values()}
+
+
+def _lists_in_a_data_file(survey: Survey, texts: Sequence[Path]) -> dict[Path, Part]:
+    """The lists are found by their names, since the paths to them are often those of another machine."""
+    by_name = {file.name: file for file in reversed(texts)}
+    for path in survey.with_suffix(*DATA_SUFFIXES)[:1]:
+        with suppress(DarknetError):  # .data is a common suffix
+            entries = read_data(path, Report()).entries
+            names = {key: re.split(r"[/\\]", entries[key].value)[-1] for key in reversed(PART_WORDS) if key in entries}
+            return {by_name[name]: PART_WORDS[key] for key, name in names.items() if name in by_name}
+    return {}

@@ -7,19 +7,17 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..base.errors import DarknetError, warn
+from ..base.errors import BrokenEngineError, DarknetError, UnfitDeviceError, UnsuitedError, give_way, warn
 from ..base.extras import explaining_a_slim_install, require
-from ..base.fallback import UnfitDeviceError, give_way
+from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory
 from ..base.machine import log_unused_gpu, may_have_gpu
-from ..base.memory import SMALLER_SIZE, explaining_lack_of_memory
 from ..base.types import Device
 from ..model.model import Model
 from ..model.onnx_file import OnnxFile
 from .engine import Engine
 from .onnx_file import OnnxFileEngine
-from .options import AUTO, InferenceOptions
 from .registry import registered_engines
-from .spec import BrokenEngineError, EngineSpec, UnsuitedError
+from .spec import AUTO, EngineSpec, InferenceOptions
 
 _log = logging.getLogger("darknet_py")
 

@@ -15,15 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from ..base.errors import DarknetError
-from ..base.types import Fit, Floats, Pixels, RecurrentState, Size
+from ..base.boxes import Candidates, Survivors, agnostic_suppression, non_max_suppression
+from ..base.errors import DarknetError, UnsuitedError
+from ..base.types import Fit, Floats, Pixels, RecurrentState, Size, StageTime
 from ..media.resize import fitted, without_letterbox
 from ..model.graph import Graph
-from ..ops.candidates import Candidates, Survivors
-from ..ops.nms import agnostic_suppression, non_max_suppression
-from ..sections.heads.decoding import decoder_for
+from .decoding import decoder_for
 from .registry import registered_engines
-from .spec import UnsuitedError
 
 Resize = Callable[[Pixels, Size, Fit], Floats]
 
@@ -52,17 +50,6 @@ class NmsOptions:
         if self.classes is not None:
             thresholds[np.isin(np.arange(count), self.classes, invert=True)] = np.inf
         return thresholds
-
-
-@dataclass(frozen=True)
-class StageTime:
-    """One row of `bench --per-layer`. A stage is a layer, a part of one, or several that run together."""
-
-    layers: list[int]
-    kernels: list[str]
-    tasks: int  # that threads can share
-    ms: float
-    share_of_peak: float  # its multiplications, as a share of those that the processor could do in that time
 
 
 class Engine:

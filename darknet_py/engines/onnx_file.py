@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..base.boxes import Candidates
 from ..base.errors import DarknetError
 from ..base.extras import quietly_import
 from ..base.types import Floats, RecurrentState
 from ..model.onnx_file import OnnxFile
-from ..ops.candidates import Candidates
-from .builtin.onnxruntime import OnnxRuntime
 from .engine import Engine
-from .options import AUTO, InferenceOptions
-from .runtime.engine import open_session
+from .runtime_engine import open_session
+from .runtimes import OnnxRuntime
+from .spec import AUTO, InferenceOptions
 
 
 class OnnxFileEngine(Engine):

@@ -1,21 +1,46 @@
-"""What an engine declares about itself. `auto`, `bench`, the help and the tests know an engine only by this."""
+"""What an engine declares about itself. `auto`, `bench`, the help and the tests know an engine only by this.
 
+What a user can choose about running a model. It travels as one object from the public functions to the engine.
+"""
+
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from ..base.errors import DarknetError
+from ..base.errors import DarknetError, UnsuitedError, is_as_darknet
+from ..base.types import PRECISIONS, Device
 from ..model.model import Model
-from .options import InferenceOptions
+
+if TYPE_CHECKING:
+    from ..media.sources import Source
+
+AUTO = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class InferenceOptions:
+    """All but the last are the arguments of `Detector` with the same names."""
+
+    engine: str = AUTO
+    precision: str = "fp32"
+    device: Device | None = None
+    letterbox: bool | None = None
+    calibrate: "Source | None" = None
+    pixels: str = "auto"
+    is_size_fixed: bool = True  # false if the engine is one of many, for a size each, and must be quick to start
+
+    def __post_init__(self) -> None:
+        if self.precision not in list(PRECISIONS):
+            raise DarknetError(f"there is no precision {self.precision!r}; use {', '.join(PRECISIONS)}")
+        if self.precision != "int8" and self.calibrate is not None:
+            raise DarknetError("--calibrate is for --precision int8")
+
+    @property
+    def as_darknet(self) -> bool:
+        return is_as_darknet(self.pixels)
+
 
 if TYPE_CHECKING:
     from .engine import Engine, Resize
-
-
-class UnsuitedError(DarknetError):
-    """This engine cannot run this network, though another may. `auto` logs it and tries the next."""
-
-
-class BrokenEngineError(UnsuitedError):
-    """This engine should run here and does not. `auto` warns of that, and tries the next."""
 
 
 class EngineSpec:

@@ -1,18 +1,109 @@
-"""COCO's twelve figures, which its own tool, pycocotools, works out."""
+"""COCO's twelve figures, which its own tool, pycocotools, works out.
+
+The ids by which COCO's files know each picture and each class.
+
+Detections in the files that COCO's and Pascal VOC's own scoring tools read, as C's `detector valid` writes them.
+"""
 
 import io
-from contextlib import redirect_stdout
-from typing import Any
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path, PurePosixPath
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..base.errors import DarknetError
+from ..base.errors import DarknetError, warn
+from ..base.outputs import atomic, report_path
 from ..base.types import Size
-from ..formats.coco import CocoFile
-from ..predict.results import frame_of
-from .coco_ids import CocoIds
+from ..data.coco import CocoFile, Id
+from ..predict.results import Detections, frame_of
+from ..predict.rows import json_list
 from .scorers import Scored
+
+_COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})  # of its 80 classes
+
+
+@dataclass(frozen=True)
+class CocoIds:
+    """`images` is by a picture's path, and `categories` by the network's class.
+
+    Where a method takes `mapped`, that has the network's class for each class of the labels, if they differ.
+    """
+
+    images: dict[str, Id]
+    categories: dict[int, Id]
+
+    @classmethod
+    def made_up(cls, pictures: Iterable[object], names: Sequence[str], mapped: Sequence[int] | None) -> Self:
+        """The ids that C gives: COCO's own for its 80 classes, and otherwise the labels' numbers."""
+        classes = mapped or range(len(names))
+        is_coco = len(classes) == len(_COCO_IDS) and (names[classes[0]], names[classes[-1]]) == ("person", "toothbrush")
+        categories: Sequence[Id] = _COCO_IDS if is_coco else range(len(classes))
+        return cls(_image_ids(map(str, pictures)), dict(zip(classes, categories, strict=True)))
+
+    @classmethod
+    def of(cls, file: CocoFile, pictures: Iterable[str], names: Sequence[str], mapped: Sequence[int] | None) -> Self:
+        """The ids that a file of annotations has for these pictures and classes."""
+        classes = mapped or range(len(names))
+        categories = _categories_in(file, [names[number] for number in classes])
+        return cls(_images_in(file, pictures), dict(zip(classes, categories, strict=True)))
+
+
+def _image_ids(pictures: Iterable[str]) -> dict[str, Id]:
+    """The number that a picture's name ends in, or else its name. Pictures that would share one get new numbers."""
+    ids: dict[str, Id] = {}
+    for picture in pictures:
+        digits = re.search(r"[0-9]{1,18}$", stem := Path(picture).stem)
+        ids[picture] = int(digits[0]) if digits else stem
+    counts = Counter(ids.values())
+    if shared := [picture for picture, each in ids.items() if counts[each] > 1]:
+        first = 1 + max((each for each in ids.values() if isinstance(each, int) and counts[each] == 1), default=0)
+        ids |= zip(shared, count(first))
+        warn(
+            f"{len(shared)} pictures would share an image_id, so in the list's order they are numbered from {first}; "
+            "--annotations takes the ids from a COCO file"
+        )
+    return ids
+
+
+def _images_in(file: CocoFile, pictures: Iterable[str]) -> dict[str, Id]:
+    """A picture is the image with its name or, of several, the one whose folders it also has."""
+    by_stem = defaultdict(list)
+    for key, image in file.images.items():
+        path = PurePosixPath(image.picture.replace("\\", "/"))
+        by_stem[path.stem].append((key, path.parts))
+    ids: dict[str, Id] = {}
+    for picture in pictures:
+        found = by_stem[(own := Path(picture).absolute()).stem]
+        if len(found) > 1:
+            found = [(key, parts) for key, parts in found if own.parts[-len(parts) :] == parts]
+        if len(found) != 1:
+            raise DarknetError(f"{file.path}: no one image in it is {picture}; give the annotations of the scored list")
+        ids[picture] = found[0][0]
+    if len(set(ids.values())) < len(ids):
+        raise DarknetError(f"{file.path}: several of the pictures have the name of one image in it")
+    return ids
+
+
+def _categories_in(file: CocoFile, names: Sequence[str]) -> list[Id]:
+    """By name. Darknet spells six of COCO's names in its own way, so two lists that mostly agree are taken in order."""
+    by_name = {name.casefold(): key for key, name in file.categories.items()}
+    found, in_order = [by_name.get(name.casefold()) for name in names], list(file.categories)
+    if None not in found:
+        return [key for key in found if key is not None]
+    if len(found) == len(in_order) and all(key in (None, other) for key, other in zip(found, in_order, strict=True)):
+        if found.count(None) > len(found) / 2:
+            warn(f"{file.path}: its categories have other names than the classes, so they are matched by their order")
+        return in_order
+    raise DarknetError(f"{file.path}: it has no category {names[found.index(None)]!r}; make the class names agree")
+
 
 FIGURES = ("AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl")
 
@@ -93,3 +184,50 @@ class CocoScorer:
 
 def _entry(image: int, category: int, box: list[float], **more: float) -> Entry:
     return {"image_id": image, "category_id": category, "bbox": box, "area": box[2] * box[3], **more}
+
+
+AddPicture = Callable[[Detections], None]
+
+
+@contextmanager
+def writing_coco(path: Path, ids: CocoIds) -> Iterator[AddPicture]:
+    """Gives a function that adds a picture to a JSON list of COCO results (print_cocos).
+
+    A `bbox` is left, top, width and height in pixels, clipped to the picture.
+    """
+    categories = ids.categories
+
+    def add_picture(found: Detections) -> None:
+        found = found[np.isin(found.class_id, list(categories))].clipped()
+        image_id = json.dumps(ids.images[str(found.source)])
+        for (left, top, right, bottom), label, score in zip(found.xyxy, found.class_id, found.score, strict=True):
+            box = f"[{left:f}, {top:f}, {right - left:f}, {bottom - top:f}]"
+            add_entry(f'{{"image_id":{image_id}, "category_id":{categories[label]}, "bbox":{box}, "score":{score:f}}}')
+
+    with json_list(path) as add_entry:
+        yield add_picture
+
+
+@contextmanager
+def writing_voc(folder: Path, prefix: str, names: Sequence[str]) -> Iterator[AddPicture]:
+    """Gives a function that adds a picture to a file for each class (print_detector_detections).
+
+    A line is the picture's name, the score, and left, top, right and bottom in pixels that count from 1.
+    """
+    safe_names = [re.sub(r"[/\\\0]", "_", name) for name in names]
+
+    def add_picture(found: Detections) -> None:
+        picture = Path(str(found.source)).name.partition(".")[0]
+        starts, ends = np.hsplit(found.xyxy + 1, 2)
+        rows = np.column_stack([found.score, starts.clip(min=1), ends.clip(max=frame_of(found).size)])
+        for label in np.unique(found.class_id):
+            with paths[safe_names[label]].open("a", encoding="utf-8", errors="surrogateescape") as file:
+                for row in rows[found.class_id == label]:
+                    print(picture, *(f"{value:f}" for value in row), file=file)
+
+    with ExitStack() as stack:
+        targets = {name: report_path(folder / f"{prefix}{name}.txt", [], "-out") for name in set(safe_names)}
+        paths = {name: stack.enter_context(atomic(target)) for name, target in targets.items()}
+        for path in paths.values():
+            path.touch()
+        yield add_picture

@@ -7,25 +7,20 @@ from pathlib import Path
 
 from ..base.errors import DarknetError, Report, checked_fraction
 from ..base.extras import require
+from ..base.files import StrPath, as_path, recording_inputs
+from ..base.outputs import report_path
 from ..base.types import Device, Size
+from ..data.coco import CocoFile, read_coco
 from ..data.dataset import open_dataset
-from ..engines.options import InferenceOptions
-from ..formats.coco import CocoFile, read_coco
-from ..formats.files import StrPath, as_path
-from ..formats.inputs import recording_inputs
-from ..formats.outputs import report_path
+from ..engines.spec import InferenceOptions
 from ..media.sources import Source
 from ..network.resolve import ModelArgument, resolve_model
 from ..predict.pipeline import ClassificationPipeline
 from ..reports.page import page_path
-from .accuracy import Accuracy
 from .average_precision import Evaluation
-from .coco import CocoScorer
-from .coco_ids import CocoIds
-from .mistakes import Mistakes
-from .report import write_report
-from .result_files import writing_coco
-from .scorers import ClassificationScorer, DetectionScorer, OnPicture
+from .coco import CocoIds, CocoScorer, writing_coco
+from .report import Mistakes, write_report
+from .scorers import Accuracy, ClassificationScorer, DetectionScorer, OnPicture
 
 _IOU_STEP = 0.05
 

@@ -1,20 +1,141 @@
-"""The page that `map --report` writes."""
+"""The page that `map --report` writes.
 
+Precision, recall and F1 as the threshold changes.
+
+What a detector gets wrong at one threshold: which classes it confuses, and in which pictures.
+"""
+
+import heapq
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..base.plotting import as_label
-from ..base.shell import command_line
-from ..reports.charts import chart
+from ..base.boxes import iou
+from ..base.errors import command_line
+from ..base.types import Floats, Indices
+from ..predict.results import relative_boxes
+from ..reports.charts import as_label, chart
 from ..reports.figures import Boxes, Figure, figure_of
 from ..reports.page import write_page
 from .average_precision import Evaluation, Ranking
-from .curves import RECALLS, THRESHOLDS, Curves
-from .mistakes import BACKGROUND, Judged, Mistakes
+from .scorers import Scored
+
+THRESHOLDS = np.arange(1, 100) / 100
+RECALLS = np.linspace(0, 1, 101)
+
+
+class Curves:
+    """`f1` has a value for each of THRESHOLDS, and `precisions` the best precision at each of RECALLS or beyond."""
+
+    def __init__(self, ranking: Ranking) -> None:
+        scores, is_tp, self.truths = ranking
+        hits = np.append(0, is_tp.cumsum())  # among the first 0, 1, 2, ... detections
+        kept = np.searchsorted(-scores, -THRESHOLDS.astype(np.float32))  # those that score above each threshold
+        self.f1 = 2 * hits[kept] / np.maximum(kept + self.truths, 1)
+        ties = np.flatnonzero(self.f1 == self.f1.max())
+        best = ties[len(ties) // 2]  # the middle of a plateau leaves room on both sides
+        self.threshold, self.best_f1 = float(THRESHOLDS[best]), float(self.f1[best])
+        self.best_precision = hits[kept[best]] / max(kept[best], 1)
+        self.best_recall = hits[kept[best]] / max(self.truths, 1)
+        envelope = np.maximum.accumulate((hits[1:] / np.arange(1, len(hits)))[::-1])[::-1]
+        self.precisions = np.append(envelope, 0)[np.searchsorted(hits[1:] / max(self.truths, 1), RECALLS)]
+
+    @classmethod
+    def of_all(cls, rankings: Sequence[Ranking]) -> "Curves":
+        """Those of all classes taken as one."""
+        scores, is_tp = (np.concatenate([ranking[part] for ranking in rankings]) for part in (0, 1))
+        order = np.argsort(-scores, kind="stable")
+        return cls(Ranking(scores[order], is_tp[order], sum(ranking.truths for ranking in rankings)))
+
+
+BACKGROUND = -1
+_WORST_KEPT = 24
+
+
+@dataclass(frozen=True, order=True)
+class Judged:
+    """One picture's mistakes. The boxes are (n, 5) rows of a class and a relative box."""
+
+    badness: float
+    picture: str = field(compare=False)
+    right: Floats = field(compare=False)  # detections
+    wrong: Floats = field(compare=False)
+    wrong_scores: Floats = field(compare=False)
+    missed: Floats = field(compare=False)  # labels
+    difficult: Floats = field(compare=False)
+
+
+class Mistakes:
+    """Collects one picture after another, and keeps only the counts and the worst pictures."""
+
+    def __init__(self, thresh: float, iou_thresh: float) -> None:
+        self._thresh, self._iou_thresh = np.float32(thresh), np.float32(iou_thresh)
+        self.pictures = 0
+        self.confusions = Counter[tuple[int, int]]()  # by the label's class and then the detection's
+        self._worst: list[Judged] = []
+
+    @property
+    def worst(self) -> list[Judged]:
+        return sorted(self._worst, reverse=True)
+
+    def add(self, scored: Scored) -> None:
+        order = np.argsort(-scored.found.score, kind="stable")[: (scored.found.score > self._thresh).sum()]
+        rows = np.column_stack([scored.labels, relative_boxes(scored.found)]).astype(np.float32)[order]
+        scores, truth = scored.found.score[order], scored.truth
+        is_excused = self._touches_own_class(rows, scored.difficult) & ~self._touches_own_class(rows, truth)
+        rows, scores = rows[~is_excused], scores[~is_excused]
+        matches = self._match(rows, truth)
+        said, labelled = rows[:, 0].astype(int), np.append(truth[:, 0], BACKGROUND).astype(int)[matches]
+        is_right = said == labelled
+        is_wrong = ~is_right
+        self.confusions.update(zip(labelled.tolist(), said.tolist(), strict=True))
+        unseen = np.setdiff1d(range(len(truth)), matches)
+        self.confusions.update((int(truth[index, 0]), BACKGROUND) for index in unseen)
+        missed = truth[~np.isin(range(len(truth)), matches[is_right])]
+        self.pictures += 1
+        # The share of mistakes counts too, or the fullest pictures would always be the worst.
+        if mistakes := len(missed) + 2 * float(scores[is_wrong].sum()):
+            badness = mistakes * mistakes / (mistakes + is_right.sum())
+            judged = Judged(
+                badness, scored.picture, rows[is_right], rows[is_wrong], scores[is_wrong], missed, scored.difficult
+            )
+            (heapq.heappush if len(self._worst) < _WORST_KEPT else heapq.heappushpop)(self._worst, judged)
+
+    def _match(self, rows: Floats, truth: Floats) -> Indices:
+        """The label that each detection takes, or -1. The best choose first: in their own class, and then in others.
+
+        In its own class a detection gets no second choice, so the right ones are the true positives of AP.
+        """
+        overlaps = self._overlapping(rows, truth)
+        is_same_class = _same_class(rows, truth)
+        matches, is_free = np.full(len(rows), -1), np.ones(len(truth), bool)
+        if not len(truth):
+            return matches
+        is_first_choice = np.arange(len(truth)) == (overlaps * is_same_class).argmax(1, keepdims=True)
+        for candidates in (overlaps * (is_same_class & is_first_choice), overlaps * ~is_same_class):
+            for index in np.flatnonzero((matches < 0) & candidates.any(1)):
+                if (choices := candidates[index] * is_free).any():
+                    matches[index] = choices.argmax()
+                    is_free[matches[index]] = False
+        return matches
+
+    def _touches_own_class(self, rows: Floats, others: Floats) -> NDArray[np.bool_]:
+        return np.any(self._overlapping(rows, others) * _same_class(rows, others), axis=1)
+
+    def _overlapping(self, rows: Floats, others: Floats) -> Floats:
+        """The IoU of each pair, or 0 where it is not above the threshold."""
+        overlaps = iou(rows[:, None, 1:], others[:, 1:])
+        return np.where(overlaps > self._iou_thresh, overlaps, 0)
+
+
+def _same_class(rows: Floats, others: Floats) -> NDArray[np.bool_]:
+    return np.equal(rows[:, :1], others[:, 0])
+
 
 _MOST_CLASSES, _MOST_IN_MATRIX, _MOST_COLOURS = 300, 90, 10
 _PIXELS = 200_000  # of each picture

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Self
 
 from ..base.errors import DarknetError, Report
-from .files import Text, locate, read_text
-from .sniff import FileKind
+from ..base.file_kinds import FileKind
+from ..base.files import Text, locate, read_text
 
 _COMMENT = re.compile(r"[#;].*")
 

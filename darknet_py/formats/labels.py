@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from ..base.errors import Report
+from ..base.file_kinds import FileKind
+from ..base.files import Text, read_text
 from ..base.types import Floats
-from .files import Text, read_text
-from .sniff import FileKind
 
 _LARGEST_SIDE = 1.5  # a box may overhang its picture; a larger number is taken for pixels
 _OVERHANG = 0.02  # of the picture: rounding and a careless hand stay within this

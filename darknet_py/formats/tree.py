@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Self
 
 from ..base import limits
-from .files import Text
+from ..base.files import Text
 
 
 @dataclass(frozen=True)

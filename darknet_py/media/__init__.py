@@ -1,7 +1,6 @@
 """Pictures and video. Only this package imports OpenCV."""
 
-from ..base.errors import DarknetError
-from ..base.shell import install_command
+from ..base.errors import DarknetError, install_command
 
 try:
     import cv2

@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 from ..base import limits
 from ..base.errors import DarknetError
 from ..base.extras import explaining_a_slim_install
+from ..base.file_kinds import CONVERT_THEM, SNIFF_BYTES, UNREAD_SUFFIXES, FileKind, require_kind
+from ..base.files import translating_os_errors
 from ..base.types import Pixels
-from ..formats.files import translating_os_errors
-from ..formats.sniff import CONVERT_THEM, SNIFF_BYTES, UNREAD_SUFFIXES, FileKind, require_kind
 from . import blank
 
 _IN_MEMORY = Path("the picture's bytes")  # what messages call a file that has no name

@@ -1,9 +1,18 @@
-"""Draws boxes and their labels on a picture."""
+"""Draws boxes and their labels on a picture.
+
+Cutting out and blurring the parts of a picture that boxes cover.
+
+Showing pictures on the screen, where there is one.
+"""
 
 import colorsys
+import os
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache, lru_cache
+from typing import Self
 
 import cv2
 import numpy as np
@@ -11,7 +20,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from ..base.errors import warn
-from ..base.types import Pixels
+from ..base.types import Floats, Pixels
 
 Colour = tuple[int, int, int]
 
@@ -134,3 +143,56 @@ def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
     font = ImageFont.truetype(file, size) if file else ImageFont.load_default(size)
     assert isinstance(font, ImageFont.FreeTypeFont)
     return font
+
+
+_BLURRED_CELLS = 6  # along a box's longer side, which is too few to show a face or a number plate
+
+
+def regions(image: Pixels, xyxy: Floats) -> list[Pixels]:
+    """For each box, a view of every pixel that it touches. A box outside the picture gets the nearest pixel."""
+    size = np.array(image.shape[1::-1])
+    starts = np.floor(xyxy[:, :2]).clip(0, size - 1).astype(int)
+    ends = np.ceil(xyxy[:, 2:]).clip(starts + 1, size).astype(int)
+    return [image[top:bottom, left:right] for (left, top), (right, bottom) in zip(starts, ends, strict=True)]
+
+
+def blurred(image: Pixels, xyxy: Floats) -> Pixels:
+    """A copy in which each box is reduced to a few averages. A Gaussian blur would keep detail that can be restored."""
+    image = image.copy()
+    for region in regions(image, xyxy):
+        height, width = region.shape[:2]
+        cell = max(width / _BLURRED_CELLS, height / _BLURRED_CELLS, 4)
+        cells = max(round(width / cell), 1), max(round(height / cell), 1)
+        region[:] = cv2.resize(cv2.resize(region, cells, interpolation=cv2.INTER_AREA), (width, height))
+    return image
+
+
+_ESCAPE = 27
+
+
+@dataclass(frozen=True)
+class Window:
+    title: str
+
+    @classmethod
+    def open(cls, title: str) -> Self | None:
+        """A new window, or None if there is no display or OpenCV was built without windows."""
+        if sys.platform == "linux" and not os.environ.get("DISPLAY"):  # Qt would abort the process
+            return None
+        try:
+            cv2.namedWindow(title, cv2.WINDOW_NORMAL)
+        except cv2.error:  # the headless build
+            return None
+        return cls(title)
+
+    def show_until_a_key(self, image: Pixels) -> None:
+        """Show a picture, and wait until a key is pressed or the window is closed."""
+        cv2.imshow(self.title, image)
+        while cv2.waitKey(100) < 0 and cv2.getWindowProperty(self.title, cv2.WND_PROP_VISIBLE):
+            pass  # short waits, since Python handles Ctrl-C only between them
+        cv2.destroyAllWindows()
+
+    def show_frame(self, image: Pixels) -> bool:
+        """Show one frame without waiting, and return whether Escape was pressed."""
+        cv2.imshow(self.title, image)
+        return cv2.waitKey(1) == _ESCAPE

@@ -12,10 +12,10 @@ import PIL.Image
 from numpy.typing import NDArray
 
 from ..base.errors import DarknetError, warn
-from ..base.memory import explaining_lack_of_memory
+from ..base.files import StrPath, as_path
+from ..base.limits import explaining_lack_of_memory
+from ..base.outputs import atomic
 from ..base.types import Pixels
-from ..formats.atomic import atomic
-from ..formats.files import StrPath, as_path
 from .decoding import PictureFile, from_array, from_pil
 from .decoding import with_channels as with_channels
 

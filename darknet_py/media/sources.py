@@ -3,14 +3,21 @@
 A source is a picture, folder, glob, .txt list, video, camera index or stream URL, or an iterable of those. `expand`
 opens it up into items, each of which is one picture, video, camera or stream. `frames_of` does that and decodes
 them.
+
+Reading and decoding on other threads, while the network works on earlier frames.
+
+Reads the user's pictures as inputs for int8 calibration, which measures the range of each layer's values.
 """
 
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,16 +26,53 @@ import PIL.Image
 
 from ..base.errors import DarknetError, Report, warn
 from ..base.extras import explaining_a_slim_install
-from ..formats.files import StrPath, as_path
-from ..formats.folders import files_matching, files_under, is_special, natural_order, suffix_of, with_suffixes
-from ..formats.lists import URL, as_url, read_list
-from ..formats.sniff import PICTURE_SUFFIXES, VIDEO_SUFFIXES
+from ..base.file_kinds import PICTURE_SUFFIXES, VIDEO_SUFFIXES
+from ..base.files import (
+    StrPath,
+    as_path,
+    files_matching,
+    files_under,
+    is_special,
+    natural_order,
+    suffix_of,
+    with_suffixes,
+)
+from ..base.machine import allowed_cpus
+from ..base.types import Fit, Floats
+from ..formats.data import URL, as_url, read_list
+from ..sections.spec import Shape
 from .decoding import PictureFile, count_frames
 from .pictures import Frame, Picture, Reading, as_frame, frame_of_file
-from .reading_ahead import done_ahead
-from .video.playback import EVERY_FRAME, Live, Playback
+from .playback import EVERY_FRAME, Live, Playback
+from .resize import fitted
 
 T = TypeVar("T")
+
+
+def done_ahead(jobs: Iterator[Callable[[], T]], count: int) -> Iterator[T]:
+    """The jobs' results in order, with up to `count` of them in the making.
+
+    One thread takes the jobs from the iterator, which is where a video is decoded. Several others do them.
+    """
+    process, taker, workers = os.getpid(), ThreadPoolExecutor(1), ThreadPoolExecutor(min(count, allowed_cpus()))
+
+    def start_next() -> Future[T] | None:
+        job = next(jobs, None)
+        return None if job is None else workers.submit(job)
+
+    try:
+        coming = deque(taker.submit(start_next) for _ in range(count))
+        while started := coming.popleft().result():
+            result = started.result()
+            coming.append(taker.submit(start_next))
+            yield result
+            if os.getpid() != process:  # the threads did not come along
+                raise DarknetError("a stream cannot go on in a forked process; start a new one there")
+    finally:
+        for pool in (taker, workers):
+            pool.shutdown(cancel_futures=True)
+
+
 Source = Picture | int | Live | Iterable["Source"]
 Item = Picture | Live  # with any path as a Path
 Named = str | Live  # an item as a long run keeps it: a file's path as a string, which takes less memory
@@ -136,8 +180,8 @@ def _read_video(item: Path | Live, reading: Reading, playback: Playback) -> Iter
     if isinstance(item, Path) and not is_video(item):
         return _read_pages(item, reading, playback.every)
     with explaining_a_slim_install():
-        from .video.files import read_file
-        from .video.live import read_live
+        from .live import read_live
+        from .video import read_file
     return read_live(item, reading, playback) if isinstance(item, Live) else read_file(item, reading, playback.every)
 
 
@@ -162,7 +206,7 @@ def frame_count(path: Path) -> int:
     """About how many frames a file has, or 0 if it does not say."""
     if not is_video(path):
         return _pages_in(path)
-    from .video.files import stated_frames
+    from .video import stated_frames
 
     return stated_frames(path)
 
@@ -220,3 +264,14 @@ def _items_in_list(path: Path) -> Iterator[Named]:
     for problem in report.problems:  # the missing picture has its own error, which need not stop the others
         warn(str(problem))
     return (Live(item) if URL.match(item) else item for item in listed)
+
+
+_MAX_PICTURES = 200
+
+
+def calibration_inputs(source: Source, shape: Shape, fit: Fit, as_darknet: bool) -> list[Floats]:
+    """The first pictures of `source`, each fitted to the network: RGB in [0, 1], as (1, H, W, C)."""
+    frames = islice(frames_of(source, Reading(shape.channels, as_darknet), None), _MAX_PICTURES)
+    if inputs := [fitted(frame.pixels, (shape.width, shape.height), fit)[None] for frame in frames]:
+        return inputs
+    raise DarknetError("there are no pictures to calibrate int8 on")

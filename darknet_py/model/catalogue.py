@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ..base.errors import DarknetError
-from ..base.shell import command_line
-from ..formats.files import StrPath, as_path, translating_os_errors
-from ..formats.snapshot import Snapshot
+from ..base.errors import DarknetError, command_line
+from ..base.files import Snapshot, StrPath, as_path, translating_os_errors
 
 _PJREDDIE = "https://data.pjreddie.com/files"
 _PJREDDIE_BEFORE = "https://pjreddie.com/media/files"  # reported to lead to the home page (pjreddie/darknet#2655)

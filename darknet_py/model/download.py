@@ -9,7 +9,7 @@ from pathlib import Path
 import requests
 
 from ..base.errors import DarknetError, warn
-from ..formats.files import translating_os_errors
+from ..base.files import translating_os_errors
 from ..formats.keys import suggest
 from .catalogue import PUBLISHED, Published, hashes_of
 from .weights_file import WeightsFile

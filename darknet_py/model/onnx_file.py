@@ -8,13 +8,11 @@ from typing import Any
 from ..base import limits
 from ..base.errors import DarknetError
 from ..base.extras import quietly_import, require
+from ..base.file_kinds import FileKind
+from ..base.files import Snapshot, Text
 from ..base.types import Size
 from ..formats.cfg import CfgSource
-from ..formats.files import Text
-from ..formats.snapshot import Snapshot
-from ..formats.sniff import FileKind
-from .graph import Graph, open_graph
-from .sizes import checked_size
+from .graph import Graph, checked_size, open_graph
 from .weights import Arrays, Weights
 
 METADATA_VERSION = 1

@@ -16,10 +16,9 @@ import numpy as np
 
 from ..base.errors import DarknetError
 from ..base.extras import quietly_import, require
+from ..base.file_kinds import FileKind
+from ..base.files import Snapshot, Text
 from ..formats.cfg import CfgSource
-from ..formats.files import Text
-from ..formats.snapshot import Snapshot
-from ..formats.sniff import FileKind
 from ..formats.weights import Header
 from .graph import Graph
 from .weights import Arrays, Weights

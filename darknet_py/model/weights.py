@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from ..base.errors import DarknetError, warn
+from ..base.files import Snapshot
 from ..base.types import Device, Floats
-from ..formats.snapshot import Snapshot
 from ..formats.weights import BATCH_NORM_EPSILON, Header
 from ..sections.spec import Node, Spec
 from .catalogue import Published, identify

@@ -8,8 +8,8 @@ from itertools import accumulate
 from pathlib import Path
 
 from ..base.errors import DarknetError, warn
-from ..formats.snapshot import Snapshot
-from ..formats.sniff import SNIFF_BYTES, FileKind
+from ..base.file_kinds import SNIFF_BYTES, FileKind
+from ..base.files import Snapshot
 from ..formats.weights import FLOAT_BYTES, Header
 from ..sections.spec import Node, Spec
 from .graph import Graph, prediction_layers

@@ -6,8 +6,9 @@ from operator import attrgetter
 import torch
 from torch import Tensor, nn
 
+from ..layers.layer import Layer
+from ..layers.registry import build_layers
 from ..model.graph import Graph
-from ..sections.layer import Layer, build_layers
 
 _HOOKS = [name for name in vars(nn.Module()) if name.endswith("_hooks")]
 _SET_WHILE_RUNNING = {"progress", "_compiled_call_impl"}

@@ -1,18 +1,17 @@
 """Choosing the device to compute on, and making sure that torch can use it in this process."""
 
+import functools
 import os
 import platform
 import subprocess
 import threading
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
 
 import torch
 
-from ..base.errors import DarknetError
-from ..base.fallback import UnfitDeviceError
+from ..base.errors import DarknetError, UnfitDeviceError
 from ..base.machine import TORCH_WHEELS, advice_on_cuda, is_executable_memory_denied, log_unused_gpu
-from ..base.ranks import local_rank
+from ..base.process_group import local_rank
 from ..base.types import Device
 
 # The last release that has a wheel for CUDA 12.6 is 2.14 (pytorch#190385).
@@ -74,7 +73,7 @@ def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".")
 
 
-@cache
+@functools.cache
 def _nvidia_driver() -> str:
     """Its version, which torch does not tell."""
     command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]

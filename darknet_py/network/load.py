@@ -7,19 +7,18 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ..base.errors import warn
-from ..base.fallback import UnfitDeviceError, give_way
+from ..base.errors import UnfitDeviceError, give_way, warn
+from ..base.files import StrPath
 from ..base.types import Device, Size
-from ..formats.files import StrPath
 from ..formats.weights import Header, Param
 from ..model.graph import Graph
 from ..model.model import Model, open_model
 from ..model.weights import Arrays, Weights, require_valid_values
 from ..sections.spec import Node, Spec
+from .device_check import prove_network
 from .devices import pick_device
 from .in_memory import NetworkWeights
 from .network import Network
-from .proof import prove_network
 
 
 def load(

@@ -1,8 +1,13 @@
-"""A graph as a torch module. `run` is the forward pass, and `Network` adds decoding, the loss and saving."""
+"""A graph as a torch module. `run` is the forward pass, and `Network` adds decoding, the loss and saving.
+
+A network as plain data: its cfg and its tensors. Pickles hold this, so that they name none of our private modules.
+
+The data is a dict of strings, numbers and tensors, which is all that `torch.load(weights_only=True)` accepts.
+"""
 
 import copy
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import lru_cache
 from itertools import groupby
 from numbers import Integral
@@ -13,26 +18,64 @@ from typing import Any, Self, cast
 import torch
 from torch import Tensor, nn
 
-from ..base.errors import DarknetError, warn
+from ..base.errors import DarknetError, Report, warn
+from ..base.files import StrPath, Text, as_path
+from ..base.outputs import atomic
 from ..base.types import RecurrentState, Size
-from ..formats.atomic import atomic
-from ..formats.files import StrPath, as_path
+from ..formats.cfg import CfgSource
 from ..formats.weights import Header
-from ..model.graph import Graph, Step
-from ..model.sizes import checked_size
+from ..layers.backends import computing_in, safely_laid_out
+from ..layers.head import AnyHead, HeadLayer, inject
+from ..layers.layer import Layer
+from ..layers.registry import build_layers
+from ..layers.truth import Truth, class_targets
+from ..model.graph import Graph, Step, checked_size, read_graph
 from ..model.weights import Arrays, require_valid_values
 from ..model.weights_file import write_weights
-from ..ops.inject import inject
-from ..ops.layout import safely_laid_out
-from ..ops.precision import computing_in
-from ..sections.heads.module import AnyHead, HeadLayer
-from ..sections.heads.spec import Head
-from ..sections.heads.truth import Truth, class_targets
-from ..sections.layer import Layer, build_layers
+from ..sections.heads import Head
 from ..sections.spec import Spec, TrainingProgress
-from . import pickling
 from .alterations import find_alteration, layer_tensors, move_constants
 from .devices import adapt_torch_to_process
+
+PICKLE_VERSION = 1
+
+# `train` takes these keys of [net] as options, so a trained network may hold other values than its cfg's text.
+TRAINING_OVERRIDES = ("batch", "subdivisions", "max_batches")
+
+
+def describe_files(graph: Graph, header: Header, origin: Path | None) -> dict[str, Any]:
+    """Everything but the tensors: the cfg with the files that it names, the input size and the weights' header."""
+    return {
+        "version": PICKLE_VERSION,
+        "cfg_name": graph.source.name,
+        "cfg": str(graph.source.text),
+        "files": {name: str(text) for name, text in graph.source.linked.items()},
+        "size": graph.size,
+        "net": {key: getattr(graph.net, key) for key in TRAINING_OVERRIDES},
+        "header": asdict(header),
+        "origin": origin and str(origin),
+    }
+
+
+def reopen_files(state: Mapping[str, Any]) -> tuple[Graph, Header, Path | None]:
+    """Rebuild what `describe_files` described. The cfg's warnings are not repeated."""
+    if state["version"] > PICKLE_VERSION:
+        raise DarknetError(f"this network was pickled in format {state['version']} by a later darknet-py; upgrade")
+    linked = {name: Text.of(text) for name, text in state["files"].items()}
+    report = Report()
+    graph = read_graph(CfgSource(state["cfg_name"], Text.of(state["cfg"]), None, linked), report)
+    report.raise_if_stopping("loading")
+    assert graph is not None
+    graph = replace(graph.resized(state["size"]), net=replace(graph.net, **state["net"]))
+    return graph, Header(**state["header"]), state["origin"] and Path(state["origin"])
+
+
+def added_attributes(module: nn.Module, own: set[str]) -> dict[str, Any]:
+    """The attributes that a program has added to a module, such as `net.names`. `own` names those that it did not."""
+    everything = vars(module) | module._modules | module._parameters | module._buffers
+    usual = own | vars(nn.Module()).keys() | {"_compiled_call_impl"}
+    return {name: value for name, value in everything.items() if name not in usual}
+
 
 _OWN_ATTRIBUTES = {"graph", "header", "origin", "mini_batch_index", "layers", "_steps", "_outputs"}
 
@@ -134,18 +177,18 @@ class Network(nn.Module):
         """A network pickles as its cfg and its tensors, whatever the layout of this package."""
         if alteration := find_alteration(self, self.graph, self.layers):
             warn(f"{alteration}, so it is pickled as torch modules, which another release of darknet-py may not open")
-            return {"version": pickling.PICKLE_VERSION, "module": super().__getstate__()}  # type: ignore[no-untyped-call]
-        return pickling.describe_files(self.graph, self.header, self.origin) | {
+            return {"version": PICKLE_VERSION, "module": super().__getstate__()}  # type: ignore[no-untyped-call]
+        return describe_files(self.graph, self.header, self.origin) | {
             "tensors": layer_tensors(self.graph, self.layers),
             "training": [module.training for module in (self, *self.layers)],
-            "attributes": pickling.added_attributes(self, _OWN_ATTRIBUTES),
+            "attributes": added_attributes(self, _OWN_ATTRIBUTES),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "module" in state:
             super().__setstate__(state["module"])  # type: ignore[no-untyped-call]
             return
-        graph, header, origin = pickling.reopen_files(state)
+        graph, header, origin = reopen_files(state)
         Network.__init__(self, graph, state["tensors"], header, origin)
         move_constants(self)
         for module, is_training in zip((self, *self.layers), state["training"], strict=True):

@@ -4,8 +4,8 @@ import os
 from typing import TYPE_CHECKING, Union
 
 from ..base.errors import DarknetError, warn
+from ..base.files import StrPath
 from ..base.types import Size
-from ..formats.files import StrPath
 from ..model.model import Model, open_trained_model
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ def resolve_model(model: ModelArgument, weights: StrPath | None, size: Size | No
     """Make a Model whose weights are a file or a network. Anything else raises, so random weights are never run."""
     if isinstance(model, str | os.PathLike):
         return open_trained_model(model, weights, size)
-    from ..sections.layer import Layer
+    from ..layers.layer import Layer
     from .alterations import has_forward_hooks
     from .in_memory import NetworkWeights, unwrapped
 

@@ -13,13 +13,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..base.errors import DarknetError, DarknetWarning, is_as_darknet
-from ..base.fallback import UnfitDeviceError, give_way
-from ..base.types import Device, Floats
-from ..engines.engine import StageTime
-from ..engines.options import AUTO, InferenceOptions
+from ..base.errors import DarknetError, DarknetWarning, UnfitDeviceError, give_way, is_as_darknet
+from ..base.files import StrPath
+from ..base.types import Device, Floats, StageTime
 from ..engines.registry import registered_engines
-from ..formats.files import StrPath
+from ..engines.spec import AUTO, InferenceOptions
 from ..media.pictures import Frame, as_frame, seeded_picture
 from ..media.resize import fitted
 from ..media.sources import Source

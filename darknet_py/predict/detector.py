@@ -1,24 +1,85 @@
-"""The public `Detector`, which finds the objects in a picture."""
+"""The public `Detector`, which finds the objects in a picture.
 
+The public `Classifier`, which says what a whole picture shows.
+
+What `Detector` and `Classifier` share. They are thin: the work is in pipeline.py, which is not public.
+"""
+
+import copy
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Generic, Self
 
-from ..base.errors import checked_fraction
+from ..base.errors import checked_fraction, warn
+from ..base.files import StrPath
 from ..base.types import Device, Size
-from ..engines.options import InferenceOptions
-from ..formats.files import StrPath
+from ..engines.spec import InferenceOptions
 from ..media.pictures import Picture
+from ..media.playback import Playback
 from ..media.sources import OnError, Source
-from ..media.video.playback import Playback
-from ..model.class_choice import ClassKey
-from ..model.class_names import Names
+from ..model.classes import ClassKey, Names
 from ..network.resolve import ModelArgument, resolve_model
 from .options import DetectionOptions, Tile
-from .pipeline import DetectionPipeline
-from .predictor import Predictor
-from .results import Detections
+from .pipeline import ClassificationPipeline, DetectionPipeline, Pipeline, Result
+from .results import Classifications, Detections
 from .tracking import tracked
+
+_FIXED_OPTIONS = {
+    "weights",
+    "device",
+    "precision",
+    "letterbox",
+    "calibrate",
+    "hier",
+    "classes",
+    "class_thresh",
+    "agnostic_nms",
+    "tile",
+    "overlap",
+}
+
+
+class Predictor(Generic[Result]):
+    """The public face of a pipeline: call it on one picture, or use `stream` for many."""
+
+    def __init__(self, pipeline: Pipeline[Result]) -> None:
+        self._pipeline = pipeline
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in _FIXED_OPTIONS and type(self).__module__.startswith(__package__):  # a subclass may have its own
+            warn(f"setting {name} has no effect; make a new {type(self).__name__} with {name}=...")
+        super().__setattr__(name, value)
+
+    def __copy__(self) -> Self:
+        """The copy shares the engine, and has its own thresholds."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _pipeline=copy.copy(self._pipeline))
+        return other
+
+    @property
+    def size(self) -> Size:
+        """The width and the height of the network's input."""
+        return self._pipeline.graph.size
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._pipeline.names)
+
+    @property
+    def engine(self) -> str:
+        """The engine in use, which is never "auto"."""
+        return self._pipeline.engine.name
+
+    def __call__(self, image: Picture) -> Result:
+        """The result for a path, a file's bytes, a PIL image, or a uint8 array that is grey, BGR or BGRA."""
+        return self._pipeline(image)
+
+    def stream(self, source: Source, batch: int | None = None, *, on_error: OnError | None = None) -> Iterator[Result]:
+        """A result for each picture or frame of `source`, lazily and in order.
+
+        An unreadable item raises, unless `on_error` is there to be handed the error.
+        """
+        return self._pipeline.stream(source, batch, on_error)
 
 
 class Detector(Predictor[Detections]):
@@ -126,3 +187,29 @@ class Detector(Predictor[Detections]):
     @nms.setter
     def nms(self, value: float) -> None:
         self._pipeline.nms_options = replace(self._pipeline.nms_options, nms=checked_fraction("nms", value))
+
+
+class Classifier(Predictor[Classifications]):
+    """Ranks the classes of a picture as C's `classifier predict` does. It is used like a Detector.
+
+    Pictures are centre-cropped, unless `letterbox` asks for the way of pjreddie's Darknet.
+    """
+
+    def __init__(
+        self,
+        model: ModelArgument,
+        weights: StrPath | None = None,
+        *,
+        names: Names | None = None,
+        device: Device | None = None,
+        size: Size | None = None,
+        engine: str = "auto",
+        precision: str = "fp32",
+        letterbox: bool | None = None,
+        calibrate: Source | None = None,
+        pixels: str = "auto",
+    ) -> None:
+        inference = InferenceOptions(
+            engine=engine, precision=precision, device=device, letterbox=letterbox, calibrate=calibrate, pixels=pixels
+        )
+        super().__init__(ClassificationPipeline(resolve_model(model, weights, size).frozen(), names, inference))

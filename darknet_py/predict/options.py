@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from ..base.errors import DarknetError, checked_fraction
 from ..base.types import Size
-from ..model.class_choice import ClassKey, class_numbers
+from ..model.classes import ClassKey, class_numbers
 
 Tile = Size | int | Literal["auto"]
 

@@ -8,17 +8,16 @@ from functools import cached_property, partial
 from typing import Any, Generic, Self, TypeVar
 
 from ..base.errors import DarknetError, checked_fraction, warn
-from ..base.memory import SMALLER_SIZE, LackOfMemoryError, explaining_lack_of_memory
+from ..base.files import StrPath
+from ..base.limits import SMALLER_SIZE, LackOfMemoryError, explaining_lack_of_memory
 from ..base.types import RecurrentState
 from ..engines.choice import start_engine
 from ..engines.engine import Engine, NmsOptions
-from ..engines.options import InferenceOptions
-from ..formats.files import StrPath
+from ..engines.spec import InferenceOptions
 from ..media.pictures import CHANNEL_COUNTS, Frame, Picture, Reading, as_frame
+from ..media.playback import EVERY_FRAME, Playback
 from ..media.sources import OnError, Source, frames_of, frames_of_pictures, is_at_hand
-from ..media.video.playback import EVERY_FRAME, Playback
-from ..model.class_choice import ClassKey, class_numbers
-from ..model.class_names import Names
+from ..model.classes import ClassKey, Names, class_numbers
 from ..model.model import Model
 from .options import DetectionOptions
 from .results import Classifications, Detections, classifications_from, detections_from

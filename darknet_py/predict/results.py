@@ -11,16 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..base import limits
+from ..base.boxes import Candidates, Survivors
 from ..base.errors import DarknetError, Report, warn
 from ..base.extras import require
+from ..base.files import StrPath, as_path
+from ..base.outputs import require_not_input
 from ..base.types import Floats, Pixels
-from ..formats.files import StrPath, as_path
-from ..formats.outputs import require_not_input
-from ..media.drawing import draw_boxes
+from ..media.drawing import draw_boxes, regions
 from ..media.pictures import Frame, Picture, as_frame, averaged_down, encoded, write_picture
-from ..media.regions import regions
-from ..model.class_names import Names, read_given_names
-from ..ops.candidates import Candidates, Survivors
+from ..model.classes import Names, read_given_names
 
 RowSelector = int | slice | Sequence[int] | NDArray[Any]
 

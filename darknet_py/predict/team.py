@@ -14,11 +14,11 @@ from datetime import timedelta
 from itertools import islice
 from typing import Any, TypeVar
 
-from ..base import ranks
+from ..base import process_group as ranks
 from ..base.errors import DarknetError
 from ..base.types import Device
-from ..engines.options import AUTO
 from ..engines.registry import registered_engines
+from ..engines.spec import AUTO
 
 T = TypeVar("T")
 

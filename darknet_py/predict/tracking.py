@@ -12,7 +12,7 @@ import numpy as np
 from ..base.errors import warn
 from ..base.extras import require
 from ..media.pictures import Frame
-from ..media.video.playback import USUAL_RATE
+from ..media.playback import USUAL_RATE
 from .results import Detections, frame_of, with_track_ids
 
 _PATIENCE_SECONDS, _PATIENCE_FRAMES = 1, 3  # a lost object keeps its id for the longer of these

@@ -1,33 +1,196 @@
-"""`prune`: from the user's files and options to a smaller cfg and weights."""
+"""`prune`: from the user's files and options to a smaller cfg and weights.
+
+Keeping only some of a detector's classes. Each has outputs of its own, so the others' scores do not change.
+
+What `prune` measures before and after, and prints.
+
+The files that `prune` writes, and the command that fine-tunes them.
+"""
 
 import logging
 import math
 import os
+import statistics
+import time
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from numbers import Real
+from pathlib import Path
+from typing import Self
 
 import torch
 
-from ..base.errors import DarknetError, Report, warn
-from ..base.memory import SMALLER_SIZE, explaining_lack_of_memory
-from ..data.dataset import DatasetReader
-from ..data.unlabelled import open_pictures
-from ..formats.files import StrPath
-from ..formats.inputs import recording_inputs
-from ..model.class_choice import ClassKey, class_numbers, typed_class_numbers
-from ..model.class_names import Names, are_numbers
+from ..base.errors import DarknetError, Report, command_line, warn
+from ..base.files import StrPath, as_path, recording_inputs, translating_os_errors
+from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory
+from ..base.outputs import require_not_input, scratch_folder
+from ..data.dataset import DatasetReader, open_pictures
+from ..engines.choice import start_engine
+from ..engines.spec import InferenceOptions
+from ..media.pictures import seeded_picture
+from ..model import changed_classes as base_anchors
+from ..model.changed_classes import old_rows
+from ..model.classes import ClassKey, Names, are_numbers, class_numbers, typed_class_numbers
+from ..model.graph import prediction_layers
 from ..model.model import Model
+from ..network.device_check import seeded_input
 from ..network.in_memory import NetworkWeights
 from ..network.load import build
-from ..network.network import Network
+from ..network.network import Network, decode, head_layers
 from ..network.resolve import ModelArgument, resolve_model
 from ..training.teacher import can_teach
 from .channels import pruned_by_loss, slimmed
-from .classes import with_only_classes
-from .examples import Examples, has_labels
-from .figures import Pruning, forward_ms
-from .labels import for_classes
-from .outputs import Outputs
+from .examples import Examples, for_classes, has_labels
+from .groups import arrays_of, edited_graph, rebuilt
+
+
+def with_only_classes(network: Network, classes: Sequence[int]) -> Network:
+    """A new network for these classes, which it numbers in this order."""
+    graph, layers = network.graph, arrays_of(network)
+    feeders = {head.index: layer for head, layer in prediction_layers(graph)}
+    edits: dict[int, dict[str, object]] = {}
+    for head in graph.heads:
+        if head.spec.predicts == "classes" or head.spec.word_tree or getattr(head.spec, "softmax", False):
+            raise DarknetError(
+                f"{head} has a softmax or a tree, in which each class's score depends on the others, so none can be "
+                "removed; `detect --classes` leaves them out of the results"
+            )
+        if (feeder := feeders.get(head.index)) is None or not feeder.spec.width_key or getattr(head.spec, "map", None):
+            raise DarknetError(f"{head} has a map, or no layer of its own that predicts its classes")
+        rows = old_rows(head.spec, graph.classes, classes)
+        layers[feeder.index] = {name: array[rows] for name, array in layers[feeder.index].items()}
+        counters = getattr(head.spec, "counters_per_class", ())
+        edits[feeder.section.line] = {feeder.spec.width_key: len(rows)}
+        edits[head.section.line] = {
+            "classes": len(classes),
+            "counters_per_class": ",".join(str(counters[number]) for number in classes)
+            if len(counters) == graph.classes
+            else None,
+            base_anchors.KEY: None,
+        }
+    try:
+        smaller = rebuilt(edited_graph(graph, edits), layers)
+        is_same = torch.allclose(_scores(smaller), _scores(network)[..., list(classes)], atol=1e-4)
+    except (DarknetError, RuntimeError):  # the layers no longer fit each other, or their weights
+        is_same = False
+    if not is_same:
+        raise DarknetError(
+            f"{graph.file}: a layer that feeds a head has groups or other readers, so its classes must stay"
+        )
+    return smaller
+
+
+@torch.no_grad()
+def _scores(network: Network) -> torch.Tensor:
+    return decode(head_layers(network), network(seeded_input(network.graph, 1)), network.size)[1]
+
+
+_LEAST_SECONDS, _LEAST_RUNS = 0.3, 3
+
+
+@dataclass(frozen=True)
+class Pruning:
+    """What `prune` wrote. Each figure is a pair, for before and after. `score` needs labelled data."""
+
+    files: tuple[Path, ...]
+    layers: tuple[int, ...]
+    parameters: tuple[int, ...]
+    bflops: tuple[float, ...]
+    ms: tuple[float, ...]
+    score: tuple[float, ...] | None
+    _score_name: str
+    _advice: str
+
+    def __str__(self) -> str:
+        rows = [
+            ("", "{}", ("before", "after")),
+            ("layers", "{}", self.layers),
+            ("parameters", "{:,}", self.parameters),
+            ("BFLOPs", "{:.3f}", self.bflops),
+            ("ms on this CPU", "{:.2f}", self.ms),
+            (self._score_name, "{:.2%}", self.score),
+        ]
+        table = [
+            f"{name:14}" + "".join(f"{form.format(each):>13}" for each in pair) for name, form, pair in rows if pair
+        ]
+        return "\n".join(filter(None, [*table, f"wrote {', '.join(map(str, self.files))}", self._advice]))
+
+
+def forward_ms(models: Sequence[Model]) -> tuple[float, ...]:
+    """The median time of each model's forward pass on the CPU. They take turns, so that other work slows all alike."""
+    graph = models[0].graph
+    engines = [start_engine(model, InferenceOptions(device="cpu")) for model in models]
+    picture = seeded_picture(graph.size, graph.input_shape.channels, 0)
+    inputs = [engine.prepare([picture], "stretch") for engine in engines]
+    times: list[list[float]] = [[] for _ in models]
+    while len(times[0]) < _LEAST_RUNS or sum(times[0]) < _LEAST_SECONDS:
+        for engine, x, own in zip(engines, inputs, times, strict=True):
+            engine.forward(x)  # which wakes its threads and fills the cache
+            started = time.perf_counter()
+            engine.forward(x)
+            own.append(time.perf_counter() - started)
+    return tuple(1000 * statistics.median(own) for own in times)
+
+
+_SUFFIXES = (".cfg", ".weights", ".names")
+# docs/pruning.md has the figures for this recipe.
+_RECIPE = (
+    "--epochs 30 --batch 8 --subdivisions 1 --lr 0.003 --set adam=1 --set decay=0 --set policy=sgdr --set burn_in=20"
+)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    cfg: Path
+    weights: Path
+    names: Path
+
+    @classmethod
+    def of(cls, out: StrPath, inputs: Sequence[object], force: bool) -> Self:
+        """The stem may have dots of its own, as in tiny-0.3, and may be given with one of the suffixes."""
+        stem = as_path(out)
+        if not stem.name or stem.is_dir() or os.fspath(out).endswith(("/", os.sep)):
+            raise DarknetError(f"{stem} is a folder; give --out a name for the files, such as {stem / 'small'}")
+        stem = stem.with_suffix("") if stem.suffix in _SUFFIXES else stem
+        paths = [stem.with_name(stem.name + suffix) for suffix in _SUFFIXES]
+        for path in paths:
+            require_not_input(path, inputs, "--out")
+            if path.exists() and not force:
+                raise DarknetError(f"{path} exists; use --force to replace it")
+        return cls(*paths)
+
+    def write(self, network: Network, names: Sequence[str] | None) -> tuple[Path, ...]:
+        """Nothing is moved into place before all is written. A tree or map file comes along with the cfg."""
+        folder = self.cfg.parent
+        with translating_os_errors(self.cfg, "write"), scratch_folder(folder) as scratch:
+            network.graph.write_cfg(scratch / self.cfg.name)
+            network.save_weights(scratch / self.weights.name)
+            if names:
+                (scratch / self.names.name).write_bytes("".join(f"{name}\n" for name in names).encode())
+            else:
+                self.names.unlink(missing_ok=True)  # it was the replaced model's, and would be taken for this one's
+            for written in sorted(scratch.iterdir()):
+                written.replace(folder / written.name)
+        return (self.cfg, self.weights, self.names) if names else (self.cfg, self.weights)
+
+    def advice(self, data: StrPath | None, has_labels: bool, teacher: Sequence[StrPath]) -> str:
+        """Fine-tune on `data` if its labels fit, or else from the `teacher`, which is a model's files or is empty."""
+        options: list[object] = [*_RECIPE.split()]
+        if has_labels:
+            how = "Fine-tune it with"
+        elif teacher:
+            how, data = "The whole model can teach it, on pictures like those that it will see", data or "PICTURES"
+            options += [
+                "--no-labels",
+                "--teacher",
+                teacher[0],
+                *(["--teacher-weights", teacher[1]] if teacher[1:] else []),
+            ]
+        else:
+            how, data = "Fine-tune it on a data set with just its classes, in its order", "DATA"
+        line = command_line("darknet-py", "train", data, self.cfg, self.weights, *options)
+        return f"it has lost accuracy. {how}:\n{line}"
+
 
 _log = logging.getLogger("darknet_py")
 

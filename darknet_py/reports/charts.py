@@ -1,11 +1,33 @@
-"""Charts as pictures inside a page."""
+"""Charts as pictures inside a page.
+
+What the charts have in common. They use Matplotlib's `Figure` alone, so they touch no global state.
+"""
 
 import io
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from ..base.plotting import ignoring_missing_glyphs
 from .page import data_uri
+
+_LONGEST_LABEL = 24
+
+
+def as_label(name: str) -> str:
+    """A user's name for Matplotlib, in which `$` would start a formula and a leading `_` hide a legend's line."""
+    short = name if len(name) <= _LONGEST_LABEL else f"{name[: _LONGEST_LABEL - 1]}…"
+    printable = "".join(letter if letter.isprintable() else "?" for letter in short)
+    return (" " if name.startswith("_") else "") + printable.replace("$", r"\$")
+
+
+@contextmanager
+def ignoring_missing_glyphs() -> Iterator[None]:
+    """Matplotlib warns of each letter of a name that its font lacks."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from .. import __version__
 from ..base.errors import DarknetError
-from ..formats.atomic import atomic
-from ..formats.files import StrPath, as_path
-from ..formats.outputs import report_path
+from ..base.files import StrPath, as_path
+from ..base.outputs import atomic, report_path
 
 
 def page_path(given: StrPath, *other_outputs: StrPath | None) -> Path:

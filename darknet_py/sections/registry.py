@@ -1,11 +1,9 @@
 """Finding the section that a name in brackets stands for."""
 
-from functools import cache
-
-from ..base.discovery import by_name, subclasses_in
 from ..base.errors import Report
 from ..formats.cfg import Section
 from ..formats.keys import read_keys, suggest
+from . import convolutional, elementwise, heads, merging, recurrent, resampling
 from .spec import Spec
 
 _FORKS = {
@@ -26,17 +24,48 @@ _DIALECTS = {
 }
 
 
-@cache
-def registered() -> dict[str, type[Spec]]:
-    """Every section under each of its names in lower case, found by importing each folder's spec.py."""
-    specs = subclasses_in(str(__package__), Spec, inner="spec")
-    return by_name(specs, lambda spec: [name.lower() for name in vars(spec).get("names", ())])
+SECTIONS: tuple[type[Spec], ...] = (
+    convolutional.Convolutional,
+    convolutional.Connected,
+    convolutional.Local,
+    elementwise.Activation,
+    elementwise.Dropout,
+    elementwise.Empty,
+    elementwise.Cost,
+    elementwise.Contrastive,
+    elementwise.Batchnorm,
+    elementwise.Lrn,
+    heads.Yolo,
+    heads.GaussianYolo,
+    heads.Region,
+    heads.Detection,
+    heads.Softmax,
+    merging.Route,
+    merging.Shortcut,
+    merging.Sam,
+    merging.ScaleChannels,
+    merging.Implicit,
+    recurrent.Rnn,
+    recurrent.Gru,
+    recurrent.Lstm,
+    recurrent.Crnn,
+    recurrent.ConvLstm,
+    recurrent.History,
+    resampling.Maxpool,
+    resampling.LocalAvgpool,
+    resampling.Avgpool,
+    resampling.Upsample,
+    resampling.Reorg,
+    resampling.Reorg3d,
+    resampling.Crop,
+)
+_BY_NAME = {name.lower(): spec for spec in SECTIONS for name in spec.names}
 
 
 def read_spec(section: Section, index: int, report: Report) -> Spec | None:
     """Read the section of layer `index` into its Spec. If that fails, the reason is reported and None is returned."""
     name = section.name.lower()
-    spec = registered().get(name)
+    spec = _BY_NAME.get(name)
     if spec is None:
         report.add(f"[{section.name}] {_why_unknown(name)}", section.file, section.line)
         return None
@@ -62,4 +91,4 @@ def _why_unknown(name: str) -> str:
                 else "run this model there"
             )
             return f"belongs to {fork}, not to AlexeyAB's Darknet; {way}"
-    return f"is not a section of AlexeyAB's Darknet{suggest(name, registered()) or '; use the fork that has it'}"
+    return f"is not a section of AlexeyAB's Darknet{suggest(name, _BY_NAME) or '; use the fork that has it'}"

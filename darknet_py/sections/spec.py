@@ -1,18 +1,71 @@
-"""What every section states about itself, without torch."""
+"""What every section states about itself, without torch.
+
+How a section's channels relate, which is all that `prune` needs to know of it.
+
+How a section's params are updated, where that is more than SGD with momentum. The trainer reads this.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ..base.errors import Stops
-from ..base.types import Floats
+from ..base.types import Floats, Indices
 from ..formats.cfg import Section
 from ..formats.keys import Refused, Synonym, TrainingOnly
 from ..formats.tree import Tree
 from ..formats.weights import Param
-from .channels import Channels, Kept, Ties
-from .update_rule import UpdateRule
+
+Channels = Indices  # a number for each channel of one layer's output, which no other layer's channel has
+
+
+@dataclass(frozen=True)
+class Ties:
+    """The rules for removing channels around one layer. Any channel that no rule names can go by itself."""
+
+    together: Sequence[tuple[Channels, Channels]] = ()  # channel i of the one goes only with channel i of the other
+    equal_parts: Sequence[tuple[Channels, int]] = ()  # cut into so many parts, each must lose as many as the others
+    mixes: bool = False  # each output is computed from many inputs, so the work is the product of the two counts
+    shares_with: int | None = None  # a layer whose weights it uses, so that neither may lose an input or an output
+
+
+def one_to_one(output: Channels, *inputs: Channels) -> Ties:
+    """For a layer whose channel i is computed from channel i of each input, if that has one."""
+    return Ties(together=[(output[: len(x)], x[: len(output)]) for x in inputs])
+
+
+class Kept(NamedTuple):
+    """Which of a layer's channels stay, as masks. `input` is the first, and `input_means` its channels' mean values."""
+
+    output: NDArray[np.bool_]
+    input: NDArray[np.bool_]
+    input_means: Floats
+
+
+@dataclass(frozen=True)
+class Deformation:
+    """Filters of `size` x `size` that are tied as deformed copies of each other. `angle` is in degrees, for sway."""
+
+    kind: Literal["rotate", "sway", "stretch", "stretch_sway"]
+    size: int
+    angle: float
+
+
+@dataclass(frozen=True)
+class UpdateRule:
+    """The extras in a section's update. C builds several keys of [net] into convolutions alone, so each is opt-in."""
+
+    takes_adam: bool = False  # adam=1
+    takes_ema: bool = False  # ema_alpha
+    fixes_nan: bool = False  # try_fix_nan=1
+    centralises_gradients: bool = False  # each filter's step loses its mean, which is gradient centralisation
+    step_limit: float | None = None  # the bound on a step, summed over the batch
+    deformation: Deformation | None = None
+
 
 # C computes the other activations in some sections only, and gives zeros elsewhere (activate).
 Activation = Literal[

@@ -9,17 +9,15 @@ from typing import Any
 import numpy as np
 
 from ..base.errors import DarknetError, Problem, Report, muting
-from ..base.plotting import as_label
 from ..data.check import CheckedData
-from ..data.coverage import anchors_in_pixels
-from ..data.labelled import LabelledPictures
+from ..data.dataset import LabelledPictures
+from ..data.warnings import anchors_in_pixels
 from ..media.pictures import as_rgb, with_channels
-from ..reports.charts import chart
+from ..reports.charts import as_label, chart
 from ..reports.figures import Boxes, Figure, figure_of
 from ..reports.page import write_page
-from ..sections.heads.spec import AnchorHead
-from .augmentation.classification import ClassificationSamples
-from .augmentation.detection import DetectionSamples
+from ..sections.heads import AnchorHead
+from .augmentation import ClassificationSamples, DetectionSamples
 
 _MOST_PROBLEMS, _MOST_CLASSES, _MOST_POINTS, _MOST_COLOURS = 300, 300, 10_000, 10
 _SAMPLES, _PICTURES_OF_A_PROBLEM, _PICTURES_OF_ALL = 9, 3, 45

@@ -16,11 +16,11 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..base import ranks
+from ..base import process_group as ranks
 from ..base.errors import DarknetError, warn
 from ..base.types import Device
+from ..layers.layer import BATCH_NORM_MOMENTUM
 from ..network.devices import device_of_this_rank, first_line, pick_device
-from ..sections.layer import BATCH_NORM_MOMENTUM
 from ..sections.net import NetOptions
 
 _TIMEOUT = timedelta(hours=2)  # the others wait while the main process scores the validation set

@@ -10,26 +10,23 @@ from pathlib import Path
 import torch
 
 from ..base.errors import DarknetError, StopTraining, warn
-from ..base.memory import LackOfMemoryError, explaining_lack_of_memory
-from ..formats.files import sha256_of
+from ..base.files import sha256_of
+from ..base.limits import LackOfMemoryError, explaining_lack_of_memory
+from ..layers.backends import DTYPES
 from ..model.model import Model
 from ..model.weights_file import WeightsFile
 from ..network.in_memory import NetworkWeights
 from ..network.network import Network
-from ..ops.precision import DTYPES
 from ..predict.results import NetworkOverflowError
-from .checkpoints import Checkpoints
+from .checkpoints import Checkpoints, Counters
 from .distributed import ProcessGroup
 from .loader import MiniBatch, MiniBatches
-from .logger import TrainingLogger
-from .options import TrainingOptions
-from .progress import LOSS_PARTS, Update
+from .logs import TrainingLogger
+from .options import LOSS_PARTS, TrainingOptions, Update
 from .schedule import learning_rate
 from .signals import deferring_signals
-from .state import Counters
-from .statistics import refreshed
 from .task import Task
-from .update import Updater
+from .update import Updater, refreshed
 
 TO_SAVE_MEMORY = "raise --subdivisions, or use a smaller size"
 _MIN_UPDATES_BETWEEN_SCORES = 100

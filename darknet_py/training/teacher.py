@@ -9,15 +9,15 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from ..base.boxes import iou
 from ..base.errors import DarknetError, warn
 from ..base.types import Device, Floats
-from ..engines.options import InferenceOptions
+from ..engines.spec import InferenceOptions
 from ..media.pictures import as_frame, as_rgb
-from ..model.class_names import Names
+from ..model.classes import Names
 from ..model.graph import Graph
 from ..model.model import Model
 from ..network.resolve import resolve_model
-from ..ops.iou import iou
 from ..predict.options import DetectionOptions
 from ..predict.pipeline import DetectionPipeline
 from ..predict.results import Detections

@@ -12,45 +12,35 @@ from typing import Any, Literal, TypeVar, cast
 
 import torch
 
-from ..base import ranks
-from ..base.errors import DarknetError, Report, muting
-from ..base.fallback import UnfitDeviceError, give_way
+from ..base import process_group as ranks
+from ..base.errors import DarknetError, Report, UnfitDeviceError, give_way, muting
+from ..base.files import StrPath, as_path, recording_inputs
+from ..base.limits import explaining_lack_of_memory, require_memory
 from ..base.machine import allowed_cpus
-from ..base.memory import explaining_lack_of_memory, require_memory
 from ..base.types import Device, Size
 from ..data.check import check_trainable
-from ..data.dataset import DatasetReader, open_dataset
-from ..data.obstacles import warn_of_the_schedule
-from ..data.unlabelled import PictureFolder, open_pictures
-from ..formats.files import StrPath, as_path
-from ..formats.inputs import recording_inputs
-from ..model.class_names import Names
+from ..data.dataset import DatasetReader, PictureFolder, open_dataset, open_pictures
+from ..data.warnings import warn_of_the_schedule
+from ..layers.backends import require_precision
+from ..model.classes import Names
 from ..model.graph import Graph
 from ..model.model import Model, open_model
 from ..network.in_memory import unwrapped
 from ..network.network import Network
 from ..network.resolve import ModelArgument, resolve_model
-from ..ops.precision import require_precision
-from .chart import checked_chart
-from .checkpoints import Checkpoints
-from .continuing import flags_of, say_how_it_continues, setup_of
+from .checkpoints import Checkpoints, Counters, TrainingState, read_state
+from .device_check import prove_training
 from .distributed import ProcessGroup, process_group
-from .initial_network import starting_network
-from .loader import MiniBatches
-from .logger import TrainingLogger
+from .loader import MiniBatches, load, refuse_to_train_while_starting, require_workers_to_start
+from .logs import TrainingLogger, checked_chart, writing_tensorboard
 from .loop import TO_SAVE_MEMORY, TrainingLoop
-from .options import NetKeys, TrainingOptions
-from .progress import Update
-from .proof import prove_training
-from .recipe import with_options
-from .resuming import resumed
+from .options import NetKeys, TrainingOptions, Update
+from .recipe import starting_network, with_options
+from .resuming import flags_of, resumed, say_how_it_continues, setup_of
 from .schedule import RandomStream, SizeSchedule, random_for
-from .state import Counters, TrainingState, read_state
 from .task import read_task
 from .teacher import open_teacher
-from .tensorboard import writing_tensorboard
 from .update import Updater
-from .workers import load, refuse_to_train_while_starting, require_workers_to_start
 
 _MAX_WORKERS = 12
 _Function = TypeVar("_Function", bound=Callable[..., Any])

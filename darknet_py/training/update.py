@@ -1,7 +1,20 @@
-"""One update: forward and backward over the mini-batches of a batch, and then the optimiser (train_network)."""
+"""One update: forward and backward over the mini-batches of a batch, and then the optimiser (train_network).
 
+Self-adversarial training, from YOLOv4: a mini-batch is first changed so as to hide its objects from the network.
+
+The network then trains on the changed pictures with their true labels.
+
+Refreshing batch norm's running statistics, which are stale after a short run.
+
+Each mini-batch moves them by only 1%. After 130 mini-batches, over a quarter of each is still what the run started
+with: another data set's values, or zeros. The rest trails behind weights that change fast. Training does not notice,
+since it normalises with each mini-batch's own statistics, but detection does. Measuring them again with the weights as
+they are now can take a model from useless to good.
+"""
+
+import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from itertools import islice
 from typing import cast
@@ -11,17 +24,90 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..base.errors import DarknetError
-from ..network.network import Network, summed_loss
-from ..ops.layout import layout_for
-from ..ops.precision import DTYPES, computing_in
-from ..ops.tuning import tuning_cudnn
-from .adversary import attacked
+from ..layers.backends import DTYPES, computing_in, layout_for, safely_laid_out, tuning_cudnn
+from ..network.network import Network, head_layers, summed_loss
+from .checkpoints import Counters, TrainingState
 from .distributed import ProcessGroup, with_shared_gradients
-from .loader import MiniBatch
+from .loader import MiniBatch, MiniBatches
 from .optimizer import Optimizer
 from .schedule import RandomStream, SizeSchedule, learning_rate, random_for
-from .state import Counters, TrainingState
-from .statistics import set_statistics, statistics_of
+
+
+def attacked(network: Network, x: Tensor, rate: float) -> Tensor:
+    """Move the input `x`, (N, C, H, W) in [0, 1], one step toward showing no objects (train_network_datum_gpu).
+
+    This is gradient descent on the pixels in place of the weights. It takes one pass with no labels, in which batch
+    norm uses its running statistics. A delta is the negative of a gradient, so it is added.
+    """
+    x = x.detach().requires_grad_()
+    size = (x.shape[3], x.shape[2])
+    try:
+        outputs = network.eval()(x)
+    finally:
+        network.train()
+    with torch.no_grad():
+        pairs = zip(head_layers(network), outputs, strict=True)
+        deltas = [safely_laid_out(head.adversarial_delta(output, size, network.seen)) for head, output in pairs]
+    [delta] = torch.autograd.grad(outputs, x, deltas)
+    return (x.detach() + rate * delta.nan_to_num(0, 0, 0)).clamp(0, 1)
+
+
+YOUNG_UNDER = 500  # mini-batches, after which less than 1% is left of the start
+_PICTURES = 256
+
+
+def statistics_of(network: Network) -> dict[str, Tensor]:
+    """The running means and variances themselves, under names such as "3.mean"."""
+    return {
+        f"{node.index}.{param.name}": layer.get_buffer(param.name)
+        for node, layer in zip(network.graph.nodes, network.layers, strict=True)
+        for param in node.params
+        if param.is_statistic
+    }
+
+
+def set_statistics(network: Network, values: Mapping[str, Tensor]) -> None:
+    """Copy in what `statistics_of` gave. One that is missing keeps its value."""
+    for name, tensor in statistics_of(network).items():
+        if name in values:
+            if values[name].shape != tensor.shape:
+                raise DarknetError("the .state file does not fit this cfg; delete it to go on from the weights alone")
+            tensor.copy_(values[name])
+
+
+@torch.no_grad()
+def refreshed(
+    network: Network, mini_batches: MiniBatches, pictures: int, age: int, layout: torch.memory_format
+) -> Network:
+    """A copy whose statistics are the plain mean over some mini-batches, or the network itself if it needs none.
+
+    `pictures` is the size of the training set, and `age` the mini-batches that the run has trained on. Frozen layers
+    stay in eval mode, and so keep theirs.
+    """
+    graph = network.graph
+    learns = any(param.is_statistic for node in graph.nodes[graph.frozen_layer_count :] for param in node.params)
+    if not (learns and 0 < age < YOUNG_UNDER):
+        return network
+    fresh = copy.deepcopy(network).train()
+    device = next(fresh.buffers()).device
+    numbers = range(min(math.ceil(min(pictures, _PICTURES) / graph.net.mini_batch), age))
+    inputs = (mini_batches.at_the_cfgs_size(number).input(device) for number in numbers)
+    measure_statistics(fresh, (x.contiguous(memory_format=layout) for x in inputs))
+    return fresh
+
+
+@torch.no_grad()
+def measure_statistics(network: Network, inputs: Iterable[Tensor]) -> None:
+    """Give each layer that is in training mode the plain mean of its statistics over these inputs."""
+    network.mini_batch_index = 0
+    for number, x in enumerate(inputs):
+        for layer in network.layers:
+            layer.momentum = 1 / (number + 1)
+        torch.manual_seed(number)  # for dropout. Each of a run's own mini-batches seeds it again
+        network(x)
+    for layer in network.layers:
+        del layer.momentum
+
 
 _FIRST_FP16_SCALE = 1024.0
 _FP16_GROWTH_EVERY = 2000

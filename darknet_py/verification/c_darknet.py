@@ -14,8 +14,8 @@ from typing import Self
 import numpy as np
 
 from ..base.errors import DarknetError
+from ..base.files import translating_os_errors
 from ..base.types import Fit, Pixels
-from ..formats.files import translating_os_errors
 from ..media.pictures import as_rgb, write_picture
 from ..media.resize import fitted
 from ..model.graph import Graph

@@ -12,11 +12,11 @@ from torch import Tensor
 from ..base.types import Fit
 from ..formats.cfg import Section
 from ..formats.weights import BATCH_NORM_EPSILON
-from ..sections.convolutional.module import Convolutional
-from ..sections.layer import Layer
-from ..sections.pooling.module import Maxpool
-from ..sections.region.module import Region
-from ..sections.shortcut.module import Shortcut
+from ..layers.convolutional import Convolutional
+from ..layers.layer import Layer
+from ..layers.merging import Shortcut
+from ..layers.region import Region
+from ..layers.resampling import Maxpool
 
 _AVX_LANES = 8
 _PJREDDIES_ACTIVATIONS = "linear leaky logistic relu elu selu tanh loggy relie ramp plse hardtan lhtan stair"

@@ -10,9 +10,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ..base.outputs import atomic, reading_archive
 from ..base.types import Floats, Pixels
-from ..formats.archive import reading_archive
-from ..formats.atomic import atomic
 
 RECORDING_VERSION = 1
 INPUT = -1  # the input's place among the layers

@@ -5,8 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ..model.graph import Graph
-from .comparison import LAYER_TOLERANCE, Comparison
-from .matching import Match
+from .comparison import LAYER_TOLERANCE, Comparison, Match
 from .recording import INPUT
 
 

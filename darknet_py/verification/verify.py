@@ -11,12 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..base.errors import DarknetError, warn
+from ..base.files import StrPath, as_path, recording_inputs, sha256_of
+from ..base.outputs import atomic, report_path
 from ..base.types import Device, Fit, Pixels, Size
-from ..engines.options import InferenceOptions
-from ..formats.atomic import atomic
-from ..formats.files import StrPath, as_path, sha256_of
-from ..formats.inputs import recording_inputs
-from ..formats.outputs import report_path
+from ..engines.spec import InferenceOptions
 from ..media.pictures import Reading, seeded_picture
 from ..media.sources import Source, expand, frames_of
 from ..network.load import build
@@ -25,8 +23,7 @@ from ..network.resolve import ModelArgument, resolve_model
 from ..predict.pipeline import DetectionPipeline, Pipeline, unnamed_pipeline
 from ..predict.results import survivors_of
 from .c_darknet import TOP, CDarknet
-from .comparison import compare, comparison_thresh, explain, match_results, ranked_rows
-from .matching import Results
+from .comparison import Results, compare, comparison_thresh, explain, match_results, ranked_rows
 from .recording import Observation, read_recording, write_recording
 from .report import PictureReport, Verification, as_json
 

@@ -61,7 +61,7 @@ def opencv(_: str, cfg: str, weights: str, bgr: Any) -> Job:
 
 def our_forward(_: str, cfg: str, weights: str, bgr: Any) -> Job:
     from darknet_py.engines.choice import start_engine  # the public interface has no stages
-    from darknet_py.engines.options import InferenceOptions
+    from darknet_py.engines.spec import InferenceOptions
     from darknet_py.model.model import open_model
 
     engine = start_engine(open_model(cfg, weights), InferenceOptions(device="cpu"))

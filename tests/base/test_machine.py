@@ -9,8 +9,8 @@ import pytest
 import torch
 from support import DEMO, python, write
 
+from darknet_py.base.limits import LackOfMemoryError, require_memory
 from darknet_py.base.machine import allowed_cpus
-from darknet_py.base.memory import LackOfMemoryError, require_memory
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from darknet_py.base import shell
+from darknet_py.base import errors as shell
 
 
 @pytest.mark.parametrize(

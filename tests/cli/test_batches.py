@@ -10,7 +10,7 @@ from draw_shapes import write_data_set
 from support import DEMO, STORED, json_lines, start, torchrun, write, write_pictures
 from videos import read_by_opencv, write_video
 
-from darknet_py.formats.locks import locked
+from darknet_py.base.outputs import locked
 
 ROWS = "--jsonl", "a.jsonl", "--csv", "a.csv"
 

@@ -14,9 +14,9 @@ from videos import network_camera
 import darknet_py as dn
 from darknet_py.base.addresses import shown_address, without_secrets
 from darknet_py.base.errors import Problem, warn
+from darknet_py.media import playback
 from darknet_py.media.pictures import Reading
 from darknet_py.media.sources import frames_of
-from darknet_py.media.video import playback
 
 URL = "rtsp://me:hunter2@door/live?pwd=hunter2"
 

@@ -12,8 +12,8 @@ import pytest
 from support import DEMO, NO_SKIPPING, ROOT, SPECS, STORED, long_but, noise, shared, tolerates_warnings, trained, write
 
 import darknet_py as dn
-from darknet_py.conversion.c_library.trial import LoadedLibrary
-from darknet_py.engines.builtin.native.targets import host_target
+from darknet_py.conversion.c_library import LoadedLibrary
+from darknet_py.native.targets import host_target
 
 CLASSIFIER = "[net]\nwidth=16\nheight=12\nchannels=3\n[conv]\nfilters=5\nsize=3\nactivation=leaky\n[avgpool]\n[softmax]"
 COMPILERS = {"host": ["cc"], "aarch64": ["aarch64-linux-gnu-gcc"]}

@@ -23,8 +23,8 @@ from support import (
 )
 
 import darknet_py as dn
-from darknet_py.engines.builtin.openvino import OpenVino
 from darknet_py.engines.registry import registered_engines
+from darknet_py.engines.runtimes import OpenVino
 
 
 @pytest.mark.parametrize("engine", USUAL_ENGINES)

@@ -7,7 +7,7 @@ import pytest
 from support import write
 
 from darknet_py import DarknetError
-from darknet_py.formats.coco import read_coco
+from darknet_py.data.coco import read_coco
 
 
 def test_an_accent_is_one_name_however_it_is_stored():

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support import write
 
-from darknet_py.formats.spreadsheet import read_numbers
+from darknet_py.training.logs import read_numbers
 
 
 @pytest.mark.parametrize("row", ['"2,000","1,234.5",2.125', "2.000;1.234,5;2,125", "2\xa0000;1 234,5;2,125"])

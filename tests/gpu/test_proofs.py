@@ -10,7 +10,8 @@ import torch
 from support import DEMO, assert_same, write
 
 import darknet_py as dn
-from darknet_py.network import devices, proof
+from darknet_py.network import device_check as proof
+from darknet_py.network import devices
 
 
 def wrong(*names, factor=1.5):

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from support import python
 
-from darknet_py.ops.precision import computing_in
+from darknet_py.layers.backends import computing_in
 
 CUDA = torch.device("cuda")
 SCRIPT = """
 import torch
-from darknet_py.ops.precision import computing_in
+from darknet_py.layers.backends import computing_in
 backends, cudnn = torch.backends, torch.backends.cudnn
 
 def behaviour():

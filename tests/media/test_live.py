@@ -11,10 +11,11 @@ from support import noise
 from videos import network_camera, serving, write_video
 
 import darknet_py as dn
+from darknet_py.media import live
+from darknet_py.media import live as backlog
 from darknet_py.media.pictures import Reading
+from darknet_py.media.playback import Playback
 from darknet_py.media.sources import frames_of
-from darknet_py.media.video import backlog, live
-from darknet_py.media.video.playback import Playback
 
 
 def watch(source, on_error=None, **playback):

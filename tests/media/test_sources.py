@@ -10,7 +10,7 @@ import pytest
 from support import noise, write
 
 import darknet_py as dn
-from darknet_py.formats.folders import files_matching, files_under
+from darknet_py.base.files import files_matching, files_under
 from darknet_py.media.pictures import Reading, as_frame
 from darknet_py.media.sources import frames_of
 
@@ -90,7 +90,7 @@ def test_a_batch_of_pictures_is_decoded_on_several_threads_and_comes_in_order(mo
     for name in names:
         cv2.imwrite(name, noise())
     write(Path(names[2]), "no picture")
-    monkeypatch.setattr("darknet_py.media.reading_ahead.allowed_cpus", lambda: 2)
+    monkeypatch.setattr("darknet_py.media.sources.allowed_cpus", lambda: 2)
     monkeypatch.setattr("darknet_py.media.sources.as_frame", meet_another_thread)
     assert [frame.source for frame in frames_of(names, Reading(3), errors.append, ahead=4)] == names[:2] + names[3:]
     assert [str(error)[:5] for error in errors] == [names[2]]

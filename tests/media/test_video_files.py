@@ -118,7 +118,7 @@ def test_a_saved_video_keeps_the_sound_in_step(name, codec, model, cli):
 
 
 def test_opencv_is_loaded_before_pyav_or_imshow_would_hang():
-    code = "import sys, darknet_py.media.video.files; print([name for name in sys.modules if name in ('av', 'cv2')])"
+    code = "import sys, darknet_py.media.video; print([name for name in sys.modules if name in ('av', 'cv2')])"
     assert python(code).stdout == "['cv2', 'av']\n"
 
 

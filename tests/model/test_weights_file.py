@@ -9,7 +9,8 @@ from support import DEMO, DETECTOR, DETECTOR_FLOATS, fault, weights_bytes, write
 
 import darknet_py as dn
 from darknet_py import dnn
-from darknet_py.formats import cache, snapshot
+from darknet_py.base import cache
+from darknet_py.base import files as snapshot
 
 
 @pytest.mark.parametrize("engine", USUAL_ENGINES)

@@ -14,7 +14,7 @@ from support import ROOT, SHARED, long_but, shared, tolerates_warnings
 import darknet_py as dn
 from darknet_py.base.errors import Report
 from darknet_py.engines.choice import start_engine
-from darknet_py.engines.options import InferenceOptions
+from darknet_py.engines.spec import InferenceOptions
 from darknet_py.formats.weights import Header
 from darknet_py.model.graph import open_graph, read_graph
 from darknet_py.network.resolve import resolve_model

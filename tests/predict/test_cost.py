@@ -12,7 +12,7 @@ from engine_names import USUAL_ENGINES
 from support import long_but, noise, python, weights_bytes, write
 
 import darknet_py as dn
-from darknet_py.base import memory
+from darknet_py.base import limits as memory
 
 
 def passing_everything(classes, side):

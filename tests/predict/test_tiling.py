@@ -10,8 +10,8 @@ from draw_shapes import NAMES, draw
 from support import DEMO, assert_same, noise, shared, trained
 
 import darknet_py as dn
+from darknet_py.base.boxes import iou
 from darknet_py.media.pictures import as_frame
-from darknet_py.ops.iou import iou
 from darknet_py.predict.tiling import Tiling
 
 

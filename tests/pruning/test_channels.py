@@ -9,11 +9,8 @@ import torch
 from support import ROOT, SPECS, example_cfg, long_but, shared, tolerates_warnings, write
 
 import darknet_py as dn
-from darknet_py.pruning.channels import slimmed
-from darknet_py.pruning.choosing import choose
-from darknet_py.pruning.groups import WHOLE, find_groups
-from darknet_py.pruning.ranking import by_loss, by_scale, channel_means
-from darknet_py.pruning.removing import without_groups
+from darknet_py.pruning.channels import by_loss, by_scale, channel_means, choose, slimmed
+from darknet_py.pruning.groups import WHOLE, find_groups, without_groups
 from darknet_py.training.loader import MiniBatch
 
 pytestmark = tolerates_warnings

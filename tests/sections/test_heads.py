@@ -6,9 +6,9 @@ import torch
 from support import recorded, recording, tolerates_warnings
 
 import darknet_py as dn
+from darknet_py.base.boxes import non_max_suppression
+from darknet_py.engines.decoding import decoder_for
 from darknet_py.media.resize import without_letterbox
-from darknet_py.ops.nms import non_max_suppression
-from darknet_py.sections.heads.decoding import decoder_for
 
 HEADS = recorded("heads")
 

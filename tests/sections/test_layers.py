@@ -8,10 +8,10 @@ import torch
 from support import RECORDINGS, ROOT, SPECS, example_cfg, recorded, recording, tolerates_warnings, write
 
 import darknet_py as dn
-from darknet_py.engines.builtin.pytorch.host import TorchEngine
-from darknet_py.engines.options import InferenceOptions
+from darknet_py.engines.pytorch import TorchEngine
+from darknet_py.engines.spec import InferenceOptions
+from darknet_py.layers.backends import computing_in
 from darknet_py.media.resize import fitted
-from darknet_py.ops.precision import computing_in
 
 LAYERS = recorded("layers")
 

@@ -5,17 +5,14 @@ import math
 import pytest
 import torch
 
-from darknet_py.ops.boxes import overlap_delta
-from darknet_py.sections.heads.grid import Grid
-from darknet_py.sections.heads.pairs import Pairs
-from darknet_py.sections.heads.predictions import Predictions
-from darknet_py.sections.heads.truth import Truth
-from darknet_py.sections.region import loss as region
-from darknet_py.sections.region.spec import Region
-from darknet_py.sections.yolo import loss as yolo
-from darknet_py.sections.yolo.adversarial import adversarial_delta
-from darknet_py.sections.yolo.assignment import assign
-from darknet_py.sections.yolo.spec import Yolo
+from darknet_py.layers import region
+from darknet_py.layers import yolo_loss as yolo
+from darknet_py.layers.box_losses import overlap_delta
+from darknet_py.layers.head import Grid, Predictions
+from darknet_py.layers.truth import Pairs, Truth
+from darknet_py.layers.yolo_loss import assign
+from darknet_py.layers.yolo_variants import adversarial_delta
+from darknet_py.sections.heads import Region, Yolo
 
 CENTRES = [(0.25, 0.25), (0.75, 0.25), (0.25, 0.75), (0.75, 0.75)]
 

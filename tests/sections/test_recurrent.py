@@ -9,7 +9,7 @@ import torch
 from support import noise, recorded, recording, tolerates_warnings, weights_bytes, write
 
 import darknet_py as dn
-from darknet_py.export.traced import onnx_runner
+from darknet_py.conversion.tracing import onnx_runner
 
 
 @tolerates_warnings

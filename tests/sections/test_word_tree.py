@@ -10,12 +10,12 @@ from engine_names import USUAL_ENGINES
 from support import noise, shared, weights_bytes, write
 
 import darknet_py as dn
-from darknet_py.data.labelled import LabelledPictures
-from darknet_py.formats.files import Text
+from darknet_py.base.files import Text
+from darknet_py.data.dataset import LabelledPictures
 from darknet_py.formats.tree import Tree
+from darknet_py.layers.softmax import WordTree
 from darknet_py.model.graph import open_graph
-from darknet_py.ops.word_tree import WordTree
-from darknet_py.training.augmentation.detection import DetectionSamples
+from darknet_py.training.augmentation import DetectionSamples
 
 TREE = "animal -1\nthing -1\ncat 0\ndog 0\n"
 NAMES = ["animal", "thing", "cat", "dog"]

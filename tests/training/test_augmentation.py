@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 import pytest
 
-from darknet_py.data.labelled import LabelledPictures
+from darknet_py.data.dataset import LabelledPictures
 from darknet_py.model.graph import open_graph
-from darknet_py.training.augmentation.detection import DetectionSamples
+from darknet_py.training.augmentation import DetectionSamples
 
 SIZE = np.array([160, 128])
 AUGMENTATIONS = {

@@ -13,7 +13,7 @@ import darknet_py as dn
 from darknet_py.base.errors import Report
 from darknet_py.data.dataset import open_dataset
 from darknet_py.model.graph import open_graph
-from darknet_py.training.augmentation.classification import ClassificationSamples
+from darknet_py.training.augmentation import ClassificationSamples
 
 COLOURS = {"red": (0, 0, 255), "green": (0, 255, 0), "blue": (255, 0, 0)}
 

@@ -9,12 +9,11 @@ import torch
 from support import DEMO, example_cfg, write
 
 import darknet_py as dn
-from darknet_py.sections.registry import registered
-from darknet_py.training.adversary import attacked
+from darknet_py.sections.registry import SECTIONS
 from darknet_py.training.distributed import ProcessGroup
 from darknet_py.training.loader import MiniBatch
 from darknet_py.training.optimizer import Optimizer
-from darknet_py.training.update import Updater
+from darknet_py.training.update import Updater, attacked
 
 LEARNERS = ["convolutional", "connected", "local", "batchnorm", "implicit", "shortcut", "sam", "scale_channels"]
 
@@ -84,7 +83,7 @@ def test_attacks_start_after_burn_in_on_half_of_the_mini_batches():
 
 @pytest.mark.parametrize("name", LEARNERS)
 def test_every_parameter_learns(name, tmp_path, device):
-    net = dn.load(example_cfg(registered()[name], tmp_path), device=device).train()
+    net = dn.load(example_cfg(next(spec for spec in SECTIONS if name in spec.names), tmp_path), device=device).train()
     before = [tensor.detach().clone() for tensor in net.parameters()]
     [y] = net(torch.rand(3, 4, 8, 12, device=device))
     y.backward(torch.randn_like(y))

@@ -11,8 +11,8 @@ from support import write
 
 import darknet_py as dn
 from darknet_py.network.network import summed_loss
-from darknet_py.training.logger import TrainingLogger
-from darknet_py.training.progress import Update
+from darknet_py.training.logs import TrainingLogger
+from darknet_py.training.options import Update
 from darknet_py.training.update import Updater
 
 HEADER = "iteration,max_batches,loss,average_loss,rate,seconds,seen,score"

@@ -15,8 +15,8 @@ from draw_shapes import NAMES, draw
 from support import ROOT, long_but, skip_if_a_gpu_emulates, start, tolerates_warnings, write
 
 import darknet_py as dn
-from darknet_py.formats.files import sha256_of
-from darknet_py.training.state import read_state
+from darknet_py.base.files import sha256_of
+from darknet_py.training.checkpoints import read_state
 
 BUSY = "mosaic=1\nhue=0.1\nadam=1\nema_alpha=0.9\nresize_step=8\n"
 DETECTORS = [path.stem for path in sorted((ROOT / "cfg").glob("yolov*.cfg"))]

@@ -7,11 +7,11 @@ from support import RECORDINGS, recorded, recording, write
 
 import darknet_py as dn
 from darknet_py.model.graph import open_graph
+from darknet_py.training.checkpoints import Counters
 from darknet_py.training.distributed import ProcessGroup
 from darknet_py.training.loader import MiniBatch
 from darknet_py.training.optimizer import Optimizer
 from darknet_py.training.schedule import SizeSchedule, learning_rate
-from darknet_py.training.state import Counters
 from darknet_py.training.update import Updater
 
 

@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import darknet_py as dn
-from darknet_py.training import workers
+from darknet_py.training import loader as workers
 from darknet_py.training.loader import MiniBatch
 
 

@@ -10,7 +10,7 @@ import torch
 from support import DEMO, NO_SKIPPING, ROOT, shared, tolerates_warnings, trained, write
 
 import darknet_py as dn
-from darknet_py.verification.matching import Results, match
+from darknet_py.verification.comparison import Results, match
 
 pytestmark = tolerates_warnings
 

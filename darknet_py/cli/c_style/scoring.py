@@ -4,22 +4,19 @@ import click
 
 from ...base.errors import DarknetError, Report
 from ...base.limits import COUNT
+from ...base.outputs import atomic, report_path
 from ...data.anchors import find_anchors
 from ...data.dataset import open_dataset
-from ...engines.options import InferenceOptions
-from ...evaluation.average_precision import Evaluation
-from ...evaluation.coco_ids import CocoIds
+from ...engines.spec import InferenceOptions
+from ...evaluation.average_precision import Evaluation, running_recall
+from ...evaluation.coco import CocoIds, writing_coco, writing_voc
 from ...evaluation.evaluate import evaluate
-from ...evaluation.recall import running_recall
-from ...evaluation.result_files import writing_coco, writing_voc
-from ...formats.atomic import atomic
-from ...formats.outputs import report_path
 from ...model.model import open_trained_model
 from ...predict.options import DetectionOptions
 from ...predict.pipeline import DetectionPipeline
 from ...predict.results import in_c_order
 from .. import console
-from .flags import Arguments
+from .commands import Arguments
 
 _VALID_THRESH, _VALID_NMS = 0.001, 0.6
 

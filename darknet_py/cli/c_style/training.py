@@ -11,15 +11,14 @@ import click
 
 from ...base.errors import DarknetError, Report, warn
 from ...base.machine import keep_freed_memory
-from ...base.ranks import rank
+from ...base.outputs import atomic
+from ...base.process_group import rank
 from ...conversion.convert import convert
 from ...data.dataset import open_dataset
-from ...formats.atomic import atomic
-from ...training.options import TrainingOptions
-from ...training.progress import Update
+from ...training.options import TrainingOptions, Update
 from ...training.train import train_with
 from .. import console
-from .flags import Arguments
+from .commands import Arguments
 
 _CHART = Path("chart.png")
 

@@ -1,0 +1,141 @@
+"""Writing the object file and its header, and checking the result against the network.
+
+Calling an object file from Python, as a C program would. The self-check of `convert` does that.
+"""
+
+import ctypes
+import sys
+from ctypes import CFUNCTYPE, c_float, c_int, c_void_p
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..base.errors import DarknetError, UnsuitedError
+from ..base.machine import allowed_threads
+from ..base.types import Fit, Floats, Pixels
+from ..media.pictures import CHANNEL_COUNTS, seeded_picture
+from ..media.resize import fitted, without_letterbox
+from ..native.c_library.header import Failure, c_name, header_text
+from ..native.c_library.linking import write_object
+from ..native.plan import target_machine
+from ..native.self_test import self_tested
+from ..native.targets import TARGETS, Target, host_target, host_targets
+from ..network.in_memory import NetworkWeights
+from ..network.network import Network, decode, head_layers
+
+DETECTION = np.dtype([("xyxy", "f4", 4), ("score", "f4"), ("class_id", "i4")])
+
+
+class LoadedLibrary:
+    """The very file, loaded into this process. Each call opens and closes a handle of its own."""
+
+    def __init__(self, path: Path, name: str, target: Target) -> None:
+        self._loader, self._name = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(target)), name
+        self._loader.add_object_file(llvm.ObjectFileRef.from_path(str(path)))
+        self._loader.finalize_object()
+
+    def detect(self, picture: Pixels, thresh: float, nms: float, capacity: int) -> NDArray[np.void]:
+        found = np.zeros(capacity, DETECTION)
+        arguments = c_float(thresh), c_float(nms), c_void_p(found.ctypes.data), c_int(capacity)
+        return found[: self._run("detect", picture, *arguments)]
+
+    def classify(self, picture: Pixels, classes: int) -> Floats:
+        probabilities = np.zeros(classes, np.float32)
+        self._run("classify", picture, c_void_p(probabilities.ctypes.data))
+        return probabilities
+
+    def _run(self, verb: str, picture: Pixels, *others: Any) -> int:
+        if not (handle := c_void_p(self._call("open", c_void_p, c_int(2)))):
+            raise DarknetError("the library cannot be opened here, perhaps for lack of memory")
+        picture = np.ascontiguousarray(picture)
+        sizes = map(c_int, (picture.shape[1], len(picture), picture[0].nbytes))
+        status = self._call(verb, c_int, handle, c_void_p(picture.ctypes.data), *sizes, *others)
+        self._call("close", None, handle)
+        if status < 0:
+            raise DarknetError(
+                f"the library fails on a trial picture: {Failure(status).name.lower().replace('_', ' ')}"
+            )
+        return int(status)
+
+    def _call(self, verb: str, result: Any, *arguments: "ctypes._SimpleCData[Any]") -> Any:
+        address = self._loader.get_function_address(f"{self._name}_{verb}")
+        return CFUNCTYPE(result, *map(type, arguments))(address)(*arguments)
+
+
+HOST = "host"
+_USUAL_THREADS = 4  # on a machine that we know nothing of
+_COMPARED = 100  # of the best detections
+_INSTRUCTIONS = {"avx2": "AVX2", "avx512": "AVX-512", "aarch64": "NEON"}
+
+
+def write_library(path: Path, network: Network, names: list[str], fit: Fit, target_name: str) -> tuple[float, str]:
+    """Gives the largest difference from the network, and what was run to find it.
+
+    Code for another processor cannot run here. Then the same library is built for this one too, and that is checked.
+    """
+    graph, weights, target = network.graph, NetworkWeights(network), _target(target_name)
+    _require_possible(network)
+    name, own = c_name(path.stem), target if target in host_targets() else host_target()
+    threads = allowed_threads() if target_name == HOST else _USUAL_THREADS
+    trial = path if own == target else path.with_name(f"{path.name}.trial")
+    try:
+        with self_tested(own):
+            for place, each in {path: target, trial: own}.items():
+                write_object(place, name, graph, weights.checked_layers(graph), names, fit, each, threads)
+    except UnsuitedError as error:
+        raise DarknetError(f"a C library is made of the native engine's code, and {error}") from None
+    difference = _difference(LoadedLibrary(trial, name, own), network, fit)
+    path.with_suffix(".h").write_text(header_text(name, graph, _INSTRUCTIONS[target.name]), newline="\n")
+    if trial == path:
+        return difference, "the library"
+    trial.unlink()
+    return difference, f"the same library for {own.name}, as this machine cannot run {target.name}"
+
+
+def _target(name: str) -> Target:
+    if name != HOST and name not in TARGETS:
+        raise DarknetError(f"there is no target {name!r}; use {', '.join([HOST, *TARGETS])}")
+    return host_target() if name == HOST else TARGETS[name]
+
+
+def _require_possible(network: Network) -> None:
+    graph = network.graph
+    if sys.platform != "linux":
+        raise DarknetError("a C library is for Linux, and must be made there so that it can be checked")
+    if not graph.heads or graph.input_shape.channels not in CHANNEL_COUNTS:
+        raise DarknetError(f"a C library takes pictures and gives boxes or classes, which {graph.file} does not")
+    if alteration := NetworkWeights(network).alteration:
+        raise DarknetError(f"a C library runs only what a cfg describes, and {alteration}")
+    graph.require("decoding", "detection")
+
+
+@torch.no_grad()
+def _difference(library: LoadedLibrary, network: Network, fit: Fit) -> float:
+    """On a picture of another size and shape than the input, so that the resize is checked too."""
+    graph = network.graph
+    size = graph.size[0] * 5 // 4 + 3, graph.size[1] + 5
+    picture = seeded_picture(size, graph.input_shape.channels, 0)
+    x = torch.from_numpy(fitted(picture, graph.size, fit)).permute(2, 0, 1)[None]
+    expected = [part[0].numpy() for part in decode(head_layers(network), network(x), graph.size, as_c=True)]
+    if not all(np.isfinite(part).all() for part in expected):
+        raise DarknetError("the network overflows: its weights are damaged, barely trained, or for another cfg")
+    if not graph.box_heads:
+        return float(np.abs(library.classify(picture, graph.classes) - expected[0]).max())
+
+    boxes, scores, objectness = expected
+    boxes = without_letterbox(boxes, size, graph.size) if fit == "letterbox" else boxes
+    corners = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
+    scores = scores * (objectness > 0) if graph.needs_objectness else scores
+    best = -np.sort(-scores, axis=None)[:_COMPARED].clip(max=0)
+    # A tree's scores do not include the objectness, which must pass the threshold too.
+    found = library.detect(picture, 0 if graph.word_tree else min(best[-1] / 2, 1), 0, len(best))
+    differences = [np.abs(np.pad(found["score"], (0, len(best) - len(found))) - best) / best.clip(min=1)]
+    for (*xyxy,), score, label in found:  # near ties may come in another order, so each is sought among all boxes
+        misses = np.column_stack([corners - np.divide(xyxy, size * 2), scores[:, label] - score])
+        units = np.abs(np.column_stack([corners, scores[:, label]])).clip(min=1)
+        differences.append(np.abs(misses / units).max(1).min(keepdims=True))
+    return float(np.concatenate(differences).max())

@@ -1,0 +1,145 @@
+"""The files under a data set's folder, and which picture a path from another machine stands for."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from ..base.errors import DarknetError, Report
+from ..base.file_kinds import PICTURE_SUFFIXES
+from ..base.files import files_under, suffix_of, with_suffixes
+from ..formats.labels import find_labels, read_labels
+
+Part = Literal["train", "valid", "test"]
+
+PART_WORDS: dict[str, Part] = {
+    **dict.fromkeys(["train", "training", "trainval"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "valid"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+_MASK_FOLDERS = {"SegmentationClass", "SegmentationObject"}  # VOC's, whose pictures have the names of the real ones
+
+
+class Survey:
+    """Every path in it is absolute. Projects that `init` wrote inside the folder are no part of it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = Path(os.path.abspath(folder))
+
+    @cached_property
+    def files(self) -> list[Path]:
+        """The shallowest first."""
+        files = sorted(map(Path, files_under(self.folder)), key=lambda file: (len(file.parts), file))
+        projects = {file.parent for file in files if file.name.endswith("-custom.cfg")} - {self.folder}
+        copies = tuple(
+            os.path.join(each, "") for each in projects if (each / "obj.data").exists() and (each / "pictures").is_dir()
+        )
+        return [
+            file
+            for file in files
+            if not (file.parent.name in _MASK_FOLDERS or str(file).startswith(copies) or self._is_a_result(file))
+        ]
+
+    def _is_a_result(self, file: Path) -> bool:
+        """Ultralytics leaves its charts and sample pictures in folders such as runs/detect/train."""
+        return bool(
+            re.search(r"(^|/)runs/(detect|segment|obb|pose|train|val)/", file.relative_to(self.folder).as_posix())
+        )
+
+    @cached_property
+    def pictures(self) -> list[Path]:
+        return list(map(Path, with_suffixes(map(str, self.files), PICTURE_SUFFIXES, self.folder)))
+
+    def with_suffix(self, *suffixes: str) -> list[Path]:
+        return [file for file in self.files if suffix_of(file) in suffixes]
+
+    def belongs_to_a_picture(self, file: Path) -> bool:
+        """Whether a picture has the file's name, as a.jpg has that of its annotation, a.xml."""
+        return file.stem.casefold() in self._by_stem
+
+    def is_a_label_file(self, file: Path) -> bool:
+        """As test.txt is for a test.jpg beside it."""
+        return any(find_labels(picture) == file for picture in self._by_stem.get(file.stem.casefold(), ()))
+
+    def warn_of_orphan_labels(self, report: Report) -> None:
+        """Count the .txt files that have boxes, and that are no picture's label file."""
+        orphans = [file for file in self.with_suffix(".txt") if not self.is_a_label_file(file) and has_boxes(file)]
+        if orphans:
+            report.warn(
+                f"{len(orphans)} label files with boxes match no picture, such as {orphans[0]}. A label file has its "
+                "picture's name, and lies beside it or in a labels/ folder",
+                self.folder,
+            )
+
+    def parts_in(self, path: Path) -> list[Part]:
+        """The parts that the names in a path speak of, such as train2017 and obj_valid_data, outermost first."""
+        return parts_named(path.relative_to(self.folder).parts if path.is_relative_to(self.folder) else [])
+
+    def picture_for(self, written: str, near: Path) -> Path | None:
+        """The picture that the file `near` means by `written`, which may be a bare name with no suffix.
+
+        Of several with that name, it is the one whose path ends most like `written`, and then the nearest to the file.
+        One that lies in another part's folder is not taken, since train/ and valid/ may each have a 001.jpg.
+        """
+        path = PurePosixPath(written.replace("\\", "/"))
+        stem = path.stem if suffix_of(path.name) in PICTURE_SUFFIXES else path.name
+        found = self._by_stem.get(stem.casefold(), [])
+        wanted = (parts_named(path.parts[-3:-1]) or self.parts_in(near))[-1:]
+        if wanted and wanted[0] in self._parts:
+            found = [each for each in found if self.parts_in(each.parent)[-1:] in (wanted, [])]
+
+        def likeness(picture: Path) -> tuple[int, bool, int]:
+            folders = _shared(picture.parent.parts[::-1], path.parent.parts[::-1])
+            return folders, picture.name == path.name, _shared(picture.parts, near.parts)
+
+        ranked = sorted(found, key=likeness, reverse=True)
+        if len(ranked) > 1 and likeness(ranked[0]) == likeness(ranked[1]):
+            raise DarknetError(f"{near}: {written} could be {ranked[0]} or {ranked[1]}; move one of them away")
+        return ranked[0] if ranked else None
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[Path]]:
+        index = defaultdict(list)
+        for picture in self.pictures:
+            index[picture.stem.casefold()].append(picture)
+        return dict(index)
+
+    @cached_property
+    def _parts(self) -> set[Part]:
+        return {part for folder in {picture.parent for picture in self.pictures} for part in self.parts_in(folder)[-1:]}
+
+
+def surveys_around(pictures: Iterable[Path], *others: Path) -> list[Survey]:
+    """The innermost folders that hold these pictures together with their label files, and the `others`.
+
+    One that lies inside another is left out.
+    """
+    pairs = {(picture.parent, (find_labels(picture) or picture).parent) for picture in pictures}
+    folders = {Path(os.path.commonpath([os.path.abspath(each) for each in pair])) for pair in pairs} | set(others)
+    return [Survey(folder) for folder in sorted(folders) if folders.isdisjoint(folder.parents)]
+
+
+def has_boxes(file: Path) -> bool:
+    """Whether a text file has a line of labels, unlike a list, a file of names or a README."""
+    try:
+        return len(read_labels(file, None, Report(), as_box=lambda numbers: numbers[:4])) > 0
+    except DarknetError:
+        return False
+
+
+def parts_named(names: Iterable[str]) -> list[Part]:
+    """The part that each of these names speaks of, for those that speak of just one."""
+    spoken = (
+        {PART_WORDS[word] for word in map(str.lower, re.findall("[A-Z]?[a-z]+|[A-Z]+", name)) if word in PART_WORDS}
+        for name in names
+    )
+    return [parts.pop() for parts in spoken if len(parts) == 1]
+
+
+def _shared(first: Sequence[str], second: Sequence[str]) -> int:
+    """How many names two paths have in common from their start."""
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))))

@@ -1,1 +1,0 @@
-"""A module for each form of data set that `init` takes. `form.Form` says what one must provide."""

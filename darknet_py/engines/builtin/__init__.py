@@ -1,1 +1,0 @@
-"""The engines themselves: a file or a folder for each."""

@@ -1,1 +1,0 @@
-"""The kernels: each file writes the loops of one kind of operation. kernel.py says what they have in common."""

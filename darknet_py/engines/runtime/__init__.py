@@ -1,1 +1,0 @@
-"""What the engines that hand an ONNX export to another runtime share."""

@@ -1,1 +1,0 @@
-"""A network in the forms that other runtimes take. The engines and `conversion` both build on this."""

@@ -1,0 +1,1 @@
+"""The torch module of each section, and the losses of the heads."""

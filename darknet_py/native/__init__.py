@@ -1,0 +1,1 @@
+"""The compiler that turns a network into machine code for a CPU."""

@@ -1,0 +1,1 @@
+"""A whole detector as an object file, for programs in C."""

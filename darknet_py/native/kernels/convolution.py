@@ -1,0 +1,291 @@
+"""What the three kinds of convolution share: their geometry, their last step, and a tile of sums in registers.
+
+Convolution by its definition, for any window, stride, dilation and groups. It serves [connected] and [local] too.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ...base.types import Floats
+from ...sections.spec import Shape
+from ..ir import Code, Index, Int, Pointer, Vector
+from ..targets import Target
+from .kernel import ACTIVATIONS, LINE, Arguments, Border, Kernel, ceil_div
+
+LONGEST_UNROLLED = 9  # steps of a sum. A loop this short would cost more than it saves in code
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolution(Kernel):
+    """Pairs are (y, x). `pack` takes the weights as (filters, channels of a group, y, x), and then the biases."""
+
+    target: Target
+    source: Shape
+    window: tuple[int, int]
+    strides: tuple[int, int] = (1, 1)
+    padding: int = 0
+    dilation: int = 1
+    activation: str = "linear"
+    shortcut: str | None = None  # the activation of a [shortcut] that then adds the second input
+
+    @property
+    def border(self) -> Border:
+        reach = [
+            (outputs - 1) * stride + (size - 1) * self.dilation + 1 - self.padding - inputs
+            for outputs, inputs, stride, size in zip(
+                self.shape.grid, self.source.grid, self.strides, self.window, strict=True
+            )
+        ]
+        return Border(self.padding, self.padding, max(reach[0], 0), max(reach[1], 0))
+
+    def reads_own_row(self, input_number: int) -> bool:
+        return input_number == 1 or (self.window[0], self.strides[0], self.padding) == (1, 1, 0)
+
+    def tap(self, given: Arguments, y: Int, x: Int, tap_y: Int, tap_x: Int, channel: Int) -> Pointer:
+        """Where output pixel (y, x) reads the input, for one place in its window."""
+        row = y * self.strides[0] + tap_y * self.dilation - self.padding
+        return given.inputs[0].at(row, x * self.strides[1] + tap_x * self.dilation - self.padding, channel)
+
+    def finish(self, value: Vector, output: Pointer, residual: Pointer) -> None:
+        """Activate a finished sum, add the shortcut if there is one, and store it."""
+        value = ACTIVATIONS[self.activation](value)
+        if self.shortcut:
+            value = ACTIVATIONS[self.shortcut](value + residual.load(value.lanes))
+        output.store(value)
+
+    def finish_run(self, given: Arguments, values: Sequence[Sequence[Vector]], y: Int, x: Int, channel: Int) -> None:
+        """`values` has the vectors of neighbouring channels, for each of a run of neighbouring pixels."""
+        output, residual = given.output, given.inputs[-1]
+        first_output, first_residual = output.at(y, x, channel), residual.at(y, x, channel)
+        for pixel, vectors in enumerate(values):
+            offset = 0
+            for value in vectors:
+                self.finish(
+                    value,
+                    first_output + (pixel * output.strides.pixel + offset),
+                    first_residual + (pixel * residual.strides.pixel + offset),
+                )
+                offset += value.lanes
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A block of outputs whose sums stay in registers: so many pixels by so many vectors of filters."""
+
+    pixels: int
+    vectors: int
+
+    @property
+    def cycles(self) -> float:
+        """For one step of the sums, on a core that multiplies twice and loads twice in a cycle, with a latency of 4."""
+        return max(self.pixels * self.vectors / 2, (self.pixels + 2 * self.vectors) / 2, 4) + 0.5
+
+
+def tiles_for(target: Target, pixels: int, vectors: int, most_sums: int = 32) -> list[Tile]:
+    """For each number of vectors, the longest tile that fits in the registers and covers the pixels in equal runs."""
+    tiles = []
+    for count in range(1, min(vectors, 8 if pixels < 4 else 4) + 1):
+        if longest := min((target.registers - count - 1) // count, most_sums // count, 16):
+            tiles.append(Tile(ceil_div(pixels, ceil_div(pixels, longest)), count))
+    return tiles
+
+
+def multiply(
+    code: Code,
+    sums: list[Vector],
+    depth: int,
+    *,
+    inputs: Pointer,
+    pixel_stride: int,
+    weights: Pointer,
+    weight_stride: int,
+    vectors: int,
+    ahead: Pointer | None = None,
+    lines_ahead: int = 0,
+) -> None:
+    """The inner loop of a matrix product: sums[pixel, vector] += inputs[pixel, k] * weights[k, vector], over k.
+
+    `sums` is flat, with `vectors` for each pixel. Each step also prefetches `lines_ahead` more lines from `ahead`.
+    """
+    lanes = sums[0].lanes
+    for k in range(depth) if depth <= LONGEST_UNROLLED else code.loop(depth, sums):
+        step_inputs, step_weights = inputs + k, weights + k * weight_stride
+        loaded = [(step_weights + vector * lanes).load(lanes) for vector in range(vectors)]
+        if ahead is not None:
+            coming = ahead + k * (lines_ahead * LINE)
+            for line in range(lines_ahead):
+                (coming + line * LINE).prefetch()
+        for pixel in range(len(sums) // vectors):
+            value = (step_inputs + pixel * pixel_stride).broadcast(lanes)
+            for vector, weight in enumerate(loaded):
+                sums[pixel * vectors + vector] += value * weight
+
+
+_CACHED_WEIGHTS = 80_000  # the floats of weights that a task may use, so that they stay in the second-level cache
+
+
+@dataclass(frozen=True, kw_only=True)
+class Direct(Convolution):
+    """The filters of a group are cut into blocks as wide as a tile. A task is one row of the output, for some blocks.
+
+    Tasks go through all the rows before they move on to the next blocks, so the weights are fetched from memory once.
+    """
+
+    groups: int = 1
+    is_local: bool = False  # each pixel has weights of its own, and `pack` takes them with the pixels as a first axis
+
+    @cached_property
+    def tile(self) -> Tile:
+        vectors, width = ceil_div(self._filters, self._lanes), 1 if self.is_local else self.shape.width
+
+        def cycles(tile: Tile) -> float:
+            whole, rest = divmod(vectors, tile.vectors)
+            return ceil_div(width, tile.pixels) * (
+                whole * tile.cycles + (Tile(tile.pixels, rest).cycles if rest else 0)
+            )
+
+        # Short sums are unrolled together with their activation, which needs registers too.
+        most_sums = self.target.registers // 2 if self._depth <= LONGEST_UNROLLED else self.target.registers
+        return min(tiles_for(self.target, width, vectors, most_sums), key=cycles)
+
+    @property
+    def tasks(self) -> int:
+        return self._parts * self.shape.height
+
+    @property
+    def works_by_rows(self) -> bool:
+        return self._parts == 1
+
+    @property
+    def weight_floats(self) -> int:
+        return self._positions * self._blocks * self._block_floats
+
+    @property
+    def multiplications(self) -> int:
+        return self.shape.size * self._depth
+
+    @property
+    def cycles(self) -> float:
+        """An estimate of the time on one core, to choose between kernels by."""
+        return self.shape.height * self._runs * self._blocks * self._depth * self.tile.cycles
+
+    def write(self, code: Code, given: Arguments) -> None:
+        part, y = given.task // self.shape.height, given.task % self.shape.height
+        whole, rest = divmod(self._filters, self._block_width)
+        for slot in code.loop(self._blocks_in_a_task):
+            for block in code.when_below(part * self._blocks_in_a_task + slot, self._blocks):
+                group, number = block // self._blocks_in_a_group, block % self._blocks_in_a_group
+                for inside in code.when_below(number, whole):
+                    self._write_row(code, given, y, block, group, inside * self._block_width, self._block_width)
+                for _ in code.when_below(number * -1 + whole, 1) if rest else ():  # the last block is narrower
+                    self._write_row(code, given, y, block, group, whole * self._block_width, rest)
+
+    def _write_row(
+        self, code: Code, given: Arguments, y: Index, block: Index, group: Index, first_filter: Int, filters: int
+    ) -> None:
+        """One row of the output, for one block of filters. The last run of pixels overlaps the one before it."""
+        pixels, lanes, vectors = self.tile.pixels, self._lanes, ceil_div(filters, self._lanes)
+        channels, pixel_stride = self.source.channels // self.groups, given.inputs[0].strides.pixel
+        # Where the taps of a row lie side by side in memory, they are one longer sum.
+        is_row_dense = pixel_stride == channels and self.dilation == 1
+        taps_x, depth = (1, self.window[1] * channels) if is_row_dense else (self.window[1], channels)
+        for run in code.loop(self._runs):
+            x = (run * pixels).at_most(self.shape.width - pixels)
+            position = y * self.shape.width + x if self.is_local else 0
+            biases = given.weights + (position * self._blocks + block) * self._block_floats
+            sums = [(biases + vector * lanes).load(lanes) for vector in range(vectors)] * pixels
+            for tap_y in code.loop(self.window[0], sums):
+                for tap_x in code.loop(taps_x, sums):
+                    done = (tap_y * taps_x + tap_x) * depth
+                    # Each run fetches its share of the weights that the next tasks will need.
+                    share = ((y * self._runs + run) * self._depth + done) * (self._lines_ahead * LINE)
+                    ahead = biases + self._blocks_in_a_task * self._block_floats + share.at_most(self._block_floats)
+                    multiply(
+                        code,
+                        sums,
+                        depth,
+                        inputs=self.tap(given, y, x, tap_y, tap_x, group * channels),
+                        pixel_stride=pixel_stride * self.strides[1],
+                        weights=biases + (done + 1) * self._block_width,
+                        weight_stride=self._block_width,
+                        vectors=vectors,
+                        ahead=ahead if self._lines_ahead else None,
+                        lines_ahead=self._lines_ahead,
+                    )
+            widths = [min(lanes, filters - vector * lanes) for vector in range(vectors)]
+            values = [
+                [sums[pixel * vectors + vector].shuffled(range(width)) for vector, width in enumerate(widths)]
+                for pixel in range(pixels)
+            ]
+            self.finish_run(given, values, y, x, group * self._filters + first_filter)
+
+    def pack(self, packed: Floats, *values: Floats) -> None:
+        """A block holds its biases, and then its weights by tap and channel. Filters past the last stay 0."""
+        weights, biases = values
+        weights = weights.reshape(self._positions * self.groups, self._filters, -1, self.window[0] * self.window[1])
+        biases = biases.reshape(len(weights), self._filters)
+        blocks = packed.reshape(len(weights), self._blocks_in_a_group, 1 + self._depth, self._block_width)
+        for number, first in enumerate(range(0, self._filters, self._block_width)):
+            own = weights[:, first : first + self._block_width]
+            blocks[:, number, 0, : own.shape[1]] = biases[:, first : first + self._block_width]
+            by_tap = blocks[:, number, 1:].reshape(len(weights), own.shape[3], own.shape[2], self._block_width)
+            np.copyto(by_tap[..., : own.shape[1]], own.transpose(0, 3, 2, 1))
+
+    @property
+    def _filters(self) -> int:
+        """In one group."""
+        return self.shape.channels // self.groups
+
+    @property
+    def _lanes(self) -> int:
+        """Thin layers take narrower vectors."""
+        return min(self.target.lanes, 1 << (self._filters - 1).bit_length())
+
+    @property
+    def _depth(self) -> int:
+        """The terms in the sum for one output."""
+        return self.window[0] * self.window[1] * self.source.channels // self.groups
+
+    @property
+    def _runs(self) -> int:
+        return ceil_div(self.shape.width, self.tile.pixels)
+
+    @property
+    def _positions(self) -> int:
+        return self.shape.height * self.shape.width if self.is_local else 1
+
+    @property
+    def _block_width(self) -> int:
+        return self.tile.vectors * self._lanes
+
+    @property
+    def _block_floats(self) -> int:
+        return (1 + self._depth) * self._block_width
+
+    @property
+    def _blocks_in_a_group(self) -> int:
+        return ceil_div(self._filters, self._block_width)
+
+    @property
+    def _blocks(self) -> int:
+        return self.groups * self._blocks_in_a_group
+
+    @property
+    def _parts(self) -> int:
+        """How many tasks share a row."""
+        return ceil_div(self._blocks, self._blocks_in_a_task)
+
+    @property
+    def _blocks_in_a_task(self) -> int:
+        most = max(_CACHED_WEIGHTS // self._block_floats, 1)
+        return ceil_div(self._blocks, ceil_div(self._blocks, most))
+
+    @property
+    def _lines_ahead(self) -> int:
+        """The lines to prefetch at each step. Weights that fit in one task come to the cache once, with no help."""
+        if self._parts == 1 or self.shape.grid == (1, 1) or self.is_local:
+            return 0
+        return ceil_div(self._block_width, LINE * self.shape.height * self._runs)

@@ -1,0 +1,179 @@
+"""Writing detections as labels that a person goes on to correct. A label that is there already is never replaced."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any, ClassVar, Self
+from xml.etree import ElementTree
+
+from ..base import limits
+from ..base.errors import DarknetError, Report
+from ..base.file_kinds import FileKind
+from ..base.files import read_text, translating_os_errors
+from ..base.outputs import atomic
+from ..formats.names import read_names
+from .rows import Row
+
+_NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+class Prelabels(ExitStack):
+    """A folder of labels with its `obj.names`. `part` tells the files of one shard from those of another."""
+
+    suffix: ClassVar[str | None] = None  # of each picture's own file. None if there is one file for them all
+
+    def __init__(self, folder: Path, names: Sequence[str], part: str = "") -> None:
+        super().__init__()
+        self.folder, self._names, self._part = folder, list(names), part
+        self.written = self.kept = 0
+
+    def __enter__(self) -> Self:
+        path = self.folder / "obj.names"
+        if not path.exists():
+            _write(path, "".join(f"{name}\n" for name in self._names))
+        elif read_names(path, Report()) != self._names:
+            raise DarknetError(f"{path} has other classes than this model; choose another --save-labels")
+        return self
+
+    def add(self, picture: Path, row: Row) -> None:
+        """Label a picture, whose path is relative to the folder of the pictures."""
+        path = self.folder / picture.with_suffix(self.suffix or "")
+        if os.path.lexists(path):
+            self.kept += 1
+        else:
+            _write(path, self._text(picture, row))
+            self.written += 1
+
+    def _text(self, picture: Path, row: Row) -> str:
+        raise NotImplementedError
+
+
+class YoloLabels(Prelabels):
+    """A line for each box: its class, and its centre and size relative to the picture."""
+
+    suffix = ".txt"
+
+    def _text(self, picture: Path, row: Row) -> str:
+        width, height = row["width"], row["height"]
+        return "".join(
+            f"{found['class_id']} {(x1 + x2) / 2 / width:f} {(y1 + y2) / 2 / height:f} "
+            f"{(x2 - x1) / width:f} {(y2 - y1) / height:f}\n"
+            for (x1, y1, x2, y2), found in _boxes(row)
+        )
+
+
+class VocLabels(Prelabels):
+    """Pascal VOC's XML, with corners that count from 0, as CVAT and `read_voc` take them."""
+
+    suffix = ".xml"
+
+    def _text(self, picture: Path, row: Row) -> str:
+        root = _element(None, "annotation", folder=picture.parent.name, filename=picture.name)
+        _element(root, "size", width=row["width"], height=row["height"], depth=3)
+        for (x1, y1, x2, y2), found in _boxes(row):
+            left, top, right, bottom = round(x1), round(y1), round(x2), round(y2)
+            if left < right and top < bottom:
+                inner = _element(root, "object", name=found["name"], pose="Unspecified", truncated=0, difficult=0)
+                _element(inner, "bndbox", xmin=left, ymin=top, xmax=right, ymax=bottom)
+        ElementTree.indent(root)
+        return ElementTree.tostring(root, encoding="unicode") + "\n"
+
+
+class CocoLabels(Prelabels):
+    """One `annotations.json`, which is written at the end. New pictures are added to one that is there."""
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        self._path = self.folder / f"annotations{self._part}.json"
+        empty: dict[str, Any] = {"info": {}, "licenses": [], "categories": [], "images": [], "annotations": []}
+        try:
+            self._old = empty | (self._read() if self._path.exists() else {})
+            self._known = {hash(image["file_name"]) for image in self._old["images"]}
+            self._last_id = {key: max((int(each["id"]) for each in self._old[key]), default=0) for key in _LISTS}
+            self._category_ids = self._categories()
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+            cause = f"an entry has no {error}" if isinstance(error, KeyError) else error
+            raise DarknetError(f"{self._path} is not a COCO file ({cause}); choose another --save-labels") from None
+        # The new entries wait on the disk, so that memory does not grow with the run.
+        with translating_os_errors(self.folder, "write"):
+            self._new = {key: self.enter_context(tempfile.TemporaryFile("w+", dir=self.folder)) for key in _LISTS}  # noqa: SIM115
+        self.push(lambda kind, *_: None if kind else self._save())
+        return self
+
+    def add(self, picture: Path, row: Row) -> None:
+        if (key := hash(picture.as_posix())) in self._known:
+            self.kept += 1
+            return
+        self._known.add(key)  # a picture may be among the sources twice
+        image = self._add("images", file_name=picture.as_posix(), width=row["width"], height=row["height"])
+        for (x1, y1, x2, y2), found in _boxes(row):
+            box = [round(value, 2) for value in (x1, y1, x2 - x1, y2 - y1)]
+            category, area = self._category_ids[found["class_id"]], round(box[2] * box[3], 2)
+            track = {"attributes": {"track_id": found["track_id"]}} if found.get("track_id", -1) >= 0 else {}  # CVAT's
+            self._add("annotations", image_id=image, category_id=category, bbox=box, area=area, iscrowd=0, **track)
+        self.written += 1
+
+    def _read(self) -> Any:
+        return json.loads(str(read_text(self._path, FileKind.LABELS, limits.LIST_BYTES)))
+
+    def _categories(self) -> list[int]:
+        """The id of each class: its number plus 1, or else what the file that is there calls it."""
+        categories = self._old["categories"]
+        ids = {category["name"]: int(category["id"]) for category in categories}
+        missing = [name for name in self._names if name not in ids]
+        for number, name in enumerate(missing, start=max(ids.values(), default=0) + 1):
+            categories.append({"id": number, "name": name})
+            ids.setdefault(name, number)
+        return [ids[name] for name in self._names]
+
+    def _add(self, key: str, **entry: object) -> int:
+        self._last_id[key] += 1
+        with translating_os_errors(self._path, "write"):
+            self._new[key].write(f",\n{json.dumps({'id': self._last_id[key]} | entry)}")
+        return self._last_id[key]
+
+    def _save(self) -> None:
+        if self.written or not self._path.exists():
+            with atomic(self._path) as scratch, scratch.open("w") as file:
+                file.write(json.dumps({key: value for key, value in self._old.items() if key not in _LISTS})[:-1])
+                for key in _LISTS:
+                    _write_list(file, key, self._old[key], self._new[key])
+                file.write("}\n")
+
+
+_LISTS = ("images", "annotations")
+LABEL_FORMATS: dict[str, type[Prelabels]] = {"yolo": YoloLabels, "voc": VocLabels, "coco": CocoLabels}
+
+
+def _boxes(row: Row) -> Iterator[tuple[tuple[float, ...], dict[str, Any]]]:
+    """Each box's corners once, with its best class. A row has a box again for each further class, best first."""
+    best: dict[tuple[float, ...], dict[str, Any]] = {}
+    for found in row["objects"]:
+        if found["x1"] < found["x2"] and found["y1"] < found["y2"]:
+            best.setdefault((found["x1"], found["y1"], found["x2"], found["y2"]), found)
+    return iter(best.items())
+
+
+def _element(parent: ElementTree.Element | None, tag: str, **children: object) -> ElementTree.Element:
+    element = ElementTree.Element(tag) if parent is None else ElementTree.SubElement(parent, tag)
+    for name, value in children.items():
+        ElementTree.SubElement(element, name).text = _NOT_IN_XML.sub("\ufffd", str(value))
+    return element
+
+
+def _write_list(file: IO[str], key: str, old: list[Any], new: IO[str]) -> None:
+    """Each of the `new` entries starts with a comma, which the first of a list must not have."""
+    file.write(f',\n"{key}": [' + ",".join(f"\n{json.dumps(entry)}" for entry in old))
+    new.seek(0 if old else 1)
+    shutil.copyfileobj(new, file)
+    file.write("\n]")
+
+
+def _write(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="\n")

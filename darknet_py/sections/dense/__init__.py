@@ -1,1 +1,0 @@
-"""[connected] and [local]: layers with weights for each position, which tie a network to one input size."""

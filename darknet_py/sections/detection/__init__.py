@@ -1,1 +1,0 @@
-"""[detection], the head of YOLOv1. module.py decodes boxes, and loss.py gives the deltas."""

@@ -1,1 +1,0 @@
-"""[activation], [dropout], [empty], [cost] and [contrastive]: layers that keep each value in its place."""

@@ -1,1 +1,0 @@
-"""[implicit]: learned values that do not depend on the picture, which YOLOR calls implicit knowledge."""

@@ -1,1 +1,0 @@
-"""[batchnorm] and [lrn]: normalisation as a layer of its own."""

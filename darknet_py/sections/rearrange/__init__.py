@@ -1,1 +1,0 @@
-"""[upsample], [reorg], [reorg3d] and [crop]: layers that move pixels and have no weights."""

@@ -1,1 +1,0 @@
-"""[shortcut]: the sum that closes a residual block."""

@@ -1,1 +1,0 @@
-"""[softmax]: the head of a classifier."""

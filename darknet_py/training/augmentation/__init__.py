@@ -1,1 +1,0 @@
-"""Augmented training samples, as C Darknet's OpenCV build makes them."""

@@ -14,7 +14,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from numbers import Real
 from typing import Literal
 
 from .addresses import without_secrets
@@ -85,20 +84,6 @@ def option(keyword: str, value: object = None) -> str:
         return keyword if value is None else f"{keyword}={value!r}"
     flag = "--" + keyword.replace("_", "-")
     return flag if value is None or value is True else f"{flag} {value}"
-
-
-def is_as_darknet(pixels: object) -> bool:
-    """Read the option `pixels`: whether even a picture that C Darknet leaves nearly blank is to be read as in C."""
-    if pixels not in ("auto", "darknet"):
-        raise DarknetError(f"pixels must be auto or darknet, not {pixels!r}")
-    return pixels == "darknet"
-
-
-def checked_fraction(name: str, value: float) -> float:
-    """Return the value of the option `name` as a float, or raise if it is not from 0 to 1."""
-    if not (isinstance(value, Real) and 0 <= value <= 1):
-        raise DarknetError(f"{name} must be a number from 0 to 1, not {value!r}")
-    return float(value)
 
 
 @dataclass(frozen=True)
@@ -185,23 +170,11 @@ class UnfitDeviceError(DarknetError):
     """The device does not compute, or not rightly."""
 
 
-def give_way(error: UnfitDeviceError, is_named: bool = False, precision: str = "fp32") -> None:
-    """Raise the error, or warn that the CPU takes over. That computes in fp32, as it would only emulate the others."""
-    if is_named:
-        raise error
-    warn(f"the CPU is used{'' if precision == 'fp32' else ', in fp32'}, since {error}")
-
-
 def command_line(*words: object) -> str:
     """The words, quoted for this system's shell."""
     if sys.platform == "win32":  # cmd.exe knows only double quotes, which no path there can hold
         return " ".join(word if re.fullmatch(r"[\w.:/\\+-]+", word) else f'"{word}"' for word in map(str, words))
     return shlex.join(map(str, words))
-
-
-def install_command(*arguments: str) -> str:
-    """The command that installs packages for the Python that is running."""
-    return command_line(sys.executable, "-m", "pip", "install", *arguments)
 
 
 class UnsuitedError(DarknetError):

@@ -9,7 +9,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from .errors import DarknetError, install_command
+from .errors import DarknetError, command_line
 
 EXTRAS = {
     "onnx": ("onnx", "onnxscript", "onnxruntime"),
@@ -27,6 +27,11 @@ _LEFT_OUT_WHEN_SLIM = {
     "pillow_heif": "pillow-heif",
     "yaml": "pyyaml",
 }
+
+
+def install_command(*arguments: str) -> str:
+    """The command that installs packages for the Python that is running."""
+    return command_line(sys.executable, "-m", "pip", "install", *arguments)
 
 
 def require(extra: str, purpose: str) -> None:

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import inf
+from numbers import Real
 from pathlib import Path
 
 import proclimits
@@ -42,6 +43,20 @@ _FAILED_ALLOCATION = re.compile(
 
 class LackOfMemoryError(DarknetError, MemoryError):
     """The job is within the limits, but too large for this machine."""
+
+
+def checked_fraction(name: str, value: float) -> float:
+    """Return the value of the option `name` as a float, or raise if it is not from 0 to 1."""
+    if not (isinstance(value, Real) and 0 <= value <= 1):
+        raise DarknetError(f"{name} must be a number from 0 to 1, not {value!r}")
+    return float(value)
+
+
+def is_as_darknet(pixels: object) -> bool:
+    """Read the option `pixels`: whether even a picture that C Darknet leaves nearly blank is to be read as in C."""
+    if pixels not in ("auto", "darknet"):
+        raise DarknetError(f"pixels must be auto or darknet, not {pixels!r}")
+    return pixels == "darknet"
 
 
 def require_memory(needed: int, job: str, advice: str) -> None:

@@ -23,6 +23,8 @@ from typing import Generic, TypeVar
 
 import proclimits
 
+from .errors import UnfitDeviceError, warn
+
 TORCH_WHEELS = "https://pytorch.org/get-started/locally/"
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # malloc.h
@@ -73,6 +75,13 @@ def may_have_gpu() -> bool:
 def has_cuda() -> bool:
     """Whether torch can use CUDA. It is imported only if the machine may have a GPU."""
     return may_have_gpu() and import_module("torch").cuda.is_available()
+
+
+def fall_back_to_cpu(error: UnfitDeviceError, is_named: bool = False, precision: str = "fp32") -> None:
+    """Raise the error, or warn that the CPU takes over. That computes in fp32, as it would only emulate the others."""
+    if is_named:
+        raise error
+    warn(f"the CPU is used{'' if precision == 'fp32' else ', in fp32'}, since {error}")
 
 
 def advice_on_cuda() -> str | None:

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..base.boxes import Candidates
-from ..base.errors import DarknetError, checked_fraction
+from ..base.errors import DarknetError
 from ..base.files import StrPath
+from ..base.limits import checked_fraction
 from ..base.types import Fit, Floats, RecurrentState, Size
 from ..engines.choice import start_engine
 from ..engines.spec import InferenceOptions

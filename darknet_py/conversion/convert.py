@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from ..base.errors import DarknetError, is_as_darknet
+from ..base.errors import DarknetError
 from ..base.files import StrPath, as_path, recording_inputs, translating_os_errors
+from ..base.limits import is_as_darknet
 from ..base.outputs import require_not_input, scratch_folder
 from ..base.types import Size
 from ..media.sources import Source, calibration_inputs

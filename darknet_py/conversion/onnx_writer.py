@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from ..base.boxes import iou, non_max_suppression
-from ..base.errors import DarknetError, checked_fraction, warn
+from ..base.errors import DarknetError, warn
 from ..base.extras import quietly_import, require
+from ..base.limits import checked_fraction
 from ..base.types import Floats, Indices
 from ..sections.heads import cut_off
 from . import program as self_check

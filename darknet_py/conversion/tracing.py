@@ -19,8 +19,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..base.errors import DarknetError, install_command
-from ..base.extras import quietly_import
+from ..base.errors import DarknetError
+from ..base.extras import install_command, quietly_import
 from ..base.machine import allowed_threads
 from ..model.graph import Graph
 from ..model.onnx_file import METADATA_VERSION

@@ -14,7 +14,7 @@ from typing import Any
 
 from ..base.boxes import non_max_suppression as _nms
 from ..base.errors import DarknetError
-from ..base.errors import checked_fraction as _fraction
+from ..base.limits import checked_fraction as _fraction
 from ..compat import c_calls as _older
 from ..compat import handle as _c
 from ..compat.c_calls import Box as _Box

@@ -20,9 +20,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ..base.errors import DarknetError, Report, command_line, is_as_darknet
+from ..base.errors import DarknetError, Report, command_line
 from ..base.file_kinds import PICTURE_SUFFIXES, FileKind
 from ..base.files import StrPath, as_path, files_under, kind_of, suffix_of, with_suffixes
+from ..base.limits import is_as_darknet
 from ..base.types import Floats, Size
 from ..formats.data import read_data
 from ..formats.labels import MisreadByC, c_label_path, find_labels, read_labels, report_other_conventions

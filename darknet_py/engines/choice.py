@@ -7,10 +7,10 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..base.errors import BrokenEngineError, DarknetError, UnfitDeviceError, UnsuitedError, give_way, warn
+from ..base.errors import BrokenEngineError, DarknetError, UnfitDeviceError, UnsuitedError, warn
 from ..base.extras import explaining_a_slim_install, require
 from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory
-from ..base.machine import log_unused_gpu, may_have_gpu
+from ..base.machine import fall_back_to_cpu, log_unused_gpu, may_have_gpu
 from ..base.types import Device
 from ..model.model import Model
 from ..model.onnx_file import OnnxFile
@@ -34,7 +34,7 @@ def start_engine(model: Model, options: InferenceOptions) -> Engine:
     try:
         return _start(model, options)
     except UnfitDeviceError as error:
-        give_way(error, options.device is not None, options.precision)
+        fall_back_to_cpu(error, options.device is not None, options.precision)
     return _start(model, replace(options, device="cpu", precision="fp32"))
 
 

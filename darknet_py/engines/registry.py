@@ -23,7 +23,8 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ..base.errors import BrokenEngineError, DarknetError, UnsuitedError, install_command
+from ..base.errors import BrokenEngineError, DarknetError, UnsuitedError
+from ..base.extras import install_command
 from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory
 from ..model.model import Model
 from .runtimes import OnnxRuntime, OpenVino

@@ -6,7 +6,8 @@ What a user can choose about running a model. It travels as one object from the 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from ..base.errors import DarknetError, UnsuitedError, is_as_darknet
+from ..base.errors import DarknetError, UnsuitedError
+from ..base.limits import is_as_darknet
 from ..base.types import PRECISIONS, Device
 from ..model.model import Model
 

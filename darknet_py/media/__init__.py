@@ -1,6 +1,7 @@
 """Pictures and video. Only this package imports OpenCV."""
 
-from ..base.errors import DarknetError, install_command
+from ..base.errors import DarknetError
+from ..base.extras import install_command
 
 try:
     import cv2

@@ -7,8 +7,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ..base.errors import UnfitDeviceError, give_way, warn
+from ..base.errors import UnfitDeviceError, warn
 from ..base.files import StrPath
+from ..base.machine import fall_back_to_cpu
 from ..base.types import Device, Size
 from ..formats.weights import Header, Param
 from ..model.graph import Graph
@@ -47,7 +48,7 @@ def load(
     try:
         prove_network(opened, network, chosen := pick_device(device))
     except UnfitDeviceError as error:
-        give_way(error, is_named=device is not None)
+        fall_back_to_cpu(error, is_named=device is not None)
         return network
     return network.to(chosen)
 

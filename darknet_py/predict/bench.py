@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..base.errors import DarknetError, DarknetWarning, UnfitDeviceError, give_way, is_as_darknet
+from ..base.errors import DarknetError, DarknetWarning, UnfitDeviceError
 from ..base.files import StrPath
+from ..base.limits import is_as_darknet
+from ..base.machine import fall_back_to_cpu
 from ..base.types import Device, Floats, StageTime
 from ..engines.registry import registered_engines
 from ..engines.spec import AUTO, InferenceOptions
@@ -83,7 +85,7 @@ def bench(model: Model, options: BenchOptions) -> list[Timing]:
     try:
         device = pick_device(options.device)
     except UnfitDeviceError as unfit:
-        give_way(unfit, options.device is not None)
+        fall_back_to_cpu(unfit, options.device is not None)
         device = torch.device("cpu")
     frame = _frame(model, options)
     model = _with_weights(model)

@@ -10,8 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Generic, Self
 
-from ..base.errors import checked_fraction, warn
+from ..base.errors import warn
 from ..base.files import StrPath
+from ..base.limits import checked_fraction
 from ..base.types import Device, Size
 from ..engines.spec import InferenceOptions
 from ..media.pictures import Picture

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..base.errors import DarknetError, checked_fraction
+from ..base.errors import DarknetError
+from ..base.limits import checked_fraction
 from ..base.types import Size
 from ..model.classes import ClassKey, class_numbers
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Generic, Self, TypeVar
 
-from ..base.errors import DarknetError, checked_fraction, warn
+from ..base.errors import DarknetError, warn
 from ..base.files import StrPath
-from ..base.limits import SMALLER_SIZE, LackOfMemoryError, explaining_lack_of_memory
+from ..base.limits import SMALLER_SIZE, LackOfMemoryError, checked_fraction, explaining_lack_of_memory
 from ..base.types import RecurrentState
 from ..engines.choice import start_engine
 from ..engines.engine import Engine, NmsOptions

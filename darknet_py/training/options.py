@@ -9,9 +9,10 @@ from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, Literal, Self
 
-from ..base.errors import DarknetError, checked_fraction, is_as_darknet
+from ..base.errors import DarknetError
 from ..base.extras import require
 from ..base.files import StrPath
+from ..base.limits import checked_fraction, is_as_darknet
 from ..base.types import Device, Size
 from ..layers.backends import DTYPES
 from ..model.classes import Names

@@ -14,8 +14,9 @@ import torch
 from torch import Tensor
 from torch.utils import data as torch_data
 
-from ..base.errors import DarknetError, Report, is_as_darknet
+from ..base.errors import DarknetError, Report
 from ..base.files import StrPath
+from ..base.limits import is_as_darknet
 from ..data.dataset import DatasetReader, LabelledPictures, open_dataset, read_training
 from ..data.warnings import warn_of_the_data
 from ..engines.spec import InferenceOptions

@@ -13,10 +13,10 @@ from typing import Any, Literal, TypeVar, cast
 import torch
 
 from ..base import process_group as ranks
-from ..base.errors import DarknetError, Report, UnfitDeviceError, give_way, muting
+from ..base.errors import DarknetError, Report, UnfitDeviceError, muting
 from ..base.files import StrPath, as_path, recording_inputs
 from ..base.limits import explaining_lack_of_memory, require_memory
-from ..base.machine import allowed_cpus
+from ..base.machine import allowed_cpus, fall_back_to_cpu
 from ..base.types import Device, Size
 from ..data.check import check_trainable
 from ..data.dataset import DatasetReader, PictureFolder, open_dataset, open_pictures
@@ -187,7 +187,7 @@ def _proven_group(graph: Graph, options: TrainingOptions) -> Iterator[tuple[Proc
             require_precision(options.precision, group.device)
             prove_training(graph, group.device, options.precision)
         except UnfitDeviceError as error:
-            give_way(error, options.device is not None or ranks.world_size() > 1, options.precision)
+            fall_back_to_cpu(error, options.device is not None or ranks.world_size() > 1, options.precision)
             group, options = ProcessGroup(torch.device("cpu")), replace(options, precision="fp32")
         yield group, options
 

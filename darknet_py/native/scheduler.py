@@ -102,21 +102,21 @@ report:
   br label %wait
 
 wait:
-  %spins = phi i64 [0, %report], [%next_spins, %spin], [%spins, %fall_back_to_cpu]
+  %spins = phi i64 [0, %report], [%next_spins, %spin], [%spins, %give_way]
   %all_done = load atomic i64, i64* %done_at acquire, align 8
   %is_over = icmp sge i64 %all_done, %tasks
   br i1 %is_over, label %tell, label %idle
 
 idle:
   %is_long = icmp sge i64 %spins, {spins}
-  br i1 %is_long, label %fall_back_to_cpu, label %spin
+  br i1 %is_long, label %give_way, label %spin
 
 spin:
   {pause}
   %next_spins = add i64 %spins, 1
   br label %wait
 
-fall_back_to_cpu:
+give_way:
   call void %yield()
   br label %wait
 

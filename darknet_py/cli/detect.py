@@ -107,18 +107,18 @@ def detect(
         raise click.UsageError("--save-crops needs a folder of its own, or the next run would crop the crops")
     if request.track and list(sources) == sorted(sources):  # as a shell expands *.jpg, with frame10 before frame2
         sources = tuple(sorted(sources, key=natural_order))
-    from ..predict.team import joining_a_team
+    from ..base.process_group import sharing_pictures
     from .detecting import run_detect
     from .items import Items
 
-    with joining_a_team() as team:
-        given["device"] = team.device(given["device"], given["engine"])
+    with sharing_pictures() as group:
+        given["device"] = options.device_of_this_process(group, given["device"], given["engine"])
         given |= {"classes": given["classes"] or None, "class_thresh": dict(given["class_thresh"])}
-        with muting(not team.is_first):
+        with muting(not group.is_main):
             items = Items(sources, [cfg, weights, names], [request.folder, request.save_crops], request.save_labels)
             model = open_trained_model(cfg, weights, size)
-        detection = DetectionOptions(**options_of(DetectionOptions), hints_at_tiles=team.is_first)
-        run_detect(team, items, model, names, InferenceOptions(**options_of(InferenceOptions)), detection, request)
+        detection = DetectionOptions(**options_of(DetectionOptions), hints_at_tiles=group.is_main)
+        run_detect(group, items, model, names, InferenceOptions(**options_of(InferenceOptions)), detection, request)
 
 
 _DEMO = Path(__file__).parent.parent / "_demo"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..base.errors import DarknetError, muting
 from ..base.extras import require
+from ..base.process_group import ProcessGroup
 from ..engines.spec import InferenceOptions
 from ..media.pictures import Frame
 from ..media.playback import Playback
@@ -19,7 +20,6 @@ from ..predict.options import DetectionOptions
 from ..predict.pipeline import DetectionPipeline
 from ..predict.results import Detections, frame_of
 from ..predict.rows import Journal, Row, Settings
-from ..predict.team import Team
 from ..predict.tracking import tracked
 from . import console
 from .items import Items
@@ -47,7 +47,7 @@ class _Report(NamedTuple):
 
 
 def run_detect(
-    team: Team,
+    group: ProcessGroup,
     items: Items,
     model: Model,
     names: str | None,
@@ -55,23 +55,23 @@ def run_detect(
     detection: DetectionOptions,
     request: Request,
 ) -> None:
-    _require_possible(request, items, team)
-    with muting(not team.is_first):
+    _require_possible(request, items, group)
+    with muting(not group.is_main):
         detector = DetectionPipeline(model, names, inference, replace(detection, classes=None))
     chosen = None if detection.classes is None else typed_class_numbers(map(str, detection.classes), detector.names)
     blurs = typed_class_numbers(request.blur, detector.names) if request.blur else ()
     detector, blurring = _with_blurring(detector, chosen, blurs)
     reported = [number for number in chosen or range(len(detector.names)) if is_shown(detector.names[number])]
-    if team.is_first:
+    if group.is_main:
         console.note(_FITS[detector.fit].format(*detector.graph.size))
 
     with Job(items, request.json_file, writes_files=request.writes_files) as job:
         if not items.all:
             return  # a mistyped source must not empty the last run's files
-        summary = job.enter(Summary(is_said=team.is_first))
+        summary = job.enter(Summary(is_said=group.is_main))
         left, journal, outputs = Remainder(items.shard(*request.shard) if request.shard else items.all), None, None
         saver = Saver(items, request, reported, blurring)
-        if team.is_first:
+        if group.is_main:
             journal = _open_journal(
                 job, request, lambda: settings_of(model, detector, inference, detection, request, items)
             )
@@ -80,7 +80,7 @@ def run_detect(
                 console.note(f"resuming: {total - len(left.items)} of {console.counted(total, 'source')} are done")
             saver.require_writable(left.items)
             outputs = RowOutputs(job, request, detector.names, journal)
-        left = team.gather(left if team.is_first else Remainder([]))[0]
+        left = group.all_gather(left if group.is_main else Remainder([]))[0]
 
         summary.start_the_clock()
         reports = _reports(job, detector, job.enter(saver), left, request)
@@ -107,14 +107,14 @@ def _with_blurring(
     return detector.with_options(classes=chosen), Blurring(blurs, lambda found: finder.predict([frame_of(found)])[0])
 
 
-def _require_possible(request: Request, items: Items, team: Team) -> None:
+def _require_possible(request: Request, items: Items, group: ProcessGroup) -> None:
     if request.track:
         require("track", "--track")
-    if items.live and (request.resume or team.size > 1):
+    if items.live and (request.resume or group.world_size > 1):
         raise DarknetError(f"{items.live[0]} has no end, so it can be neither resumed nor shared out by torchrun")
     if request.reconnect and items.live and items.live[0] is not items.all[-1]:
         raise DarknetError(f"with --reconnect, {items.live[0]} never ends, so the next source needs a run of its own")
-    if request.track and (request.shard or team.size > 1) and not all(map(is_video, items.files)):
+    if request.track and (request.shard or group.world_size > 1) and not all(map(is_video, items.files)):
         raise DarknetError("--track needs all of a run of pictures, so they cannot be shared out; videos can")
     if request.save_crops:
         items.require_distinct_stems("--save-crops")
@@ -139,20 +139,20 @@ def _reports(
 ) -> Iterator[_Report]:
     """The report for each picture or frame that has no row yet, from whichever process has it."""
 
-    last_frames = job.team.share(left.last_frames)
+    last_frames = job.group.share(left.last_frames)
 
     def is_new(frame: Frame) -> bool:
         return frame.number is None or frame.item >= len(last_frames) or frame.number > last_frames[frame.item]
 
     frames = job.frames(
-        detector, job.team.share(left.items), Playback(request.every, request.latest, request.reconnect)
+        detector, job.group.share(left.items), Playback(request.every, request.latest, request.reconnect)
     )
     if request.folder is None and not detector.graph.recurrent:  # a saved video, or a state, needs the earlier frames
         frames = filter(is_new, frames)
     results = detector.stream_frames(frames)
     results = saver.saved(tracked(results) if request.track else results)
     own = (_report(found, request) for found in results if is_new(frame_of(found)))
-    return own if job.team.size == 1 else chain.from_iterable(job.team.in_turn(_by_item(own)))
+    return own if job.group.world_size == 1 else chain.from_iterable(job.group.in_order(_by_item(own)))
 
 
 def _report(found: Detections, request: Request) -> _Report:

@@ -11,12 +11,12 @@ from typing import Any, Self, TypeVar
 from ..base.errors import DarknetError
 from ..base.files import as_path, is_special
 from ..base.outputs import report_path
+from ..base.process_group import current_group
 from ..media.pictures import Frame
 from ..media.playback import EVERY_FRAME, Playback
 from ..media.sources import Named, as_item, frame_count, frames_of_items, is_video
 from ..predict.pipeline import Pipeline
 from ..predict.rows import json_list
-from ..predict.team import current_team
 from . import console
 from .console import is_stdout_lost
 from .items import Items
@@ -34,9 +34,9 @@ class Job:
     """
 
     def __init__(self, items: Items, json_file: str | None, *, writes_files: bool = False) -> None:
-        self.items, self.team = items, current_team()
-        self._json_file = json_file if self.team.is_first else None
-        has_other_readers = writes_files or json_file not in (None, "-") or self.team.size > 1
+        self.items, self.group = items, current_group()
+        self._json_file = json_file if self.group.is_main else None
+        has_other_readers = writes_files or json_file not in (None, "-") or self.group.world_size > 1
         self._outlives_stdout = has_other_readers and not items.live
         self._failures = self._entries = 0
         self._open = ExitStack()
@@ -48,7 +48,7 @@ class Job:
         elif self._json_file is not None:
             self._add_entry = self.enter(json_list(self.report_path(self._json_file, "--json")))
         # These waited until the model was open, whose own error is the clearer one if the arguments were swapped.
-        for error in self.items.errors if self.team.is_first else ():
+        for error in self.items.errors if self.group.is_main else ():
             self._fail(error)
         return self
 
@@ -60,7 +60,7 @@ class Job:
         else:  # nothing was written, or writing itself failed, so unfinished files are discarded
             self._open.__exit__(kind, error, traceback)
         # Only the first process fails, or torchrun would end it before its files are whole.
-        if kind is None and (failures := sum(self.team.gather(self._failures))) and self.team.is_first:
+        if kind is None and (failures := sum(self.group.all_gather(self._failures))) and self.group.is_main:
             raise DarknetError(f"{console.counted(failures, 'source')} failed")
 
     def enter(self, context: AbstractContextManager[T]) -> T:
@@ -95,7 +95,7 @@ class Job:
         if entry and self._json_file:
             self._add_entry(json.dumps({"frame_id": self._entries + 1} | entry))
         self._entries += 1
-        if text and self._json_file != "-" and self.team.is_first:
+        if text and self._json_file != "-" and self.group.is_main:
             console.say(text)
 
     def _fail(self, error: DarknetError) -> None:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
+from ..base.process_group import ProcessGroup
 from ..base.types import PRECISIONS
 from ..engines.registry import registered_engines
 from ..engines.spec import AUTO
@@ -90,3 +91,14 @@ def model_then(
 
 
 model_and_sources = model_then("SOURCE...", "sources", least=1)
+
+
+def device_of_this_process(group: ProcessGroup, named: str | None, engine: str) -> str | None:
+    """What `--device` means under torchrun: on a machine with several GPUs, each process takes its own."""
+    spec = registered_engines().get(engine)
+    can_use_cuda = engine == AUTO or (spec is not None and "cuda" in spec.devices)
+    if group.world_size == 1 or not can_use_cuda:
+        return named
+    from ..network.devices import device_of_this_rank
+
+    return str(device_of_this_rank(named))

@@ -13,12 +13,12 @@ import numpy as np
 
 from ..base.errors import warn
 from ..base.files import as_path, suffix_of
+from ..base.process_group import current_group
 from ..base.types import Floats
 from ..media.drawing import blurred, regions
 from ..media.pictures import write_picture
 from ..media.sources import Named, is_video
 from ..predict.results import Detections, frame_of, with_image
-from ..predict.team import current_team
 from . import console
 from .items import Items, numbered
 from .request import Request
@@ -140,9 +140,9 @@ class Saver(ExitStack):
         return self._items.writable(as_path(self._request.folder) / name, "--out")
 
     def _say_what_was_saved(self) -> None:
-        team, request = current_team(), self._request
-        annotated, crops, kept = np.sum(team.gather((self._annotated, self._crops, self._kept_frames)), 0)
-        if not team.is_first:
+        group, request = current_group(), self._request
+        annotated, crops, kept = np.sum(group.all_gather((self._annotated, self._crops, self._kept_frames)), 0)
+        if not group.is_main:
             return
         if annotated == self._annotated == 1:
             console.note(f"saved {self._last_annotated}")

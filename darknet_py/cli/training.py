@@ -131,16 +131,16 @@ def train(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
 @options.pixels
 def map_(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
     """Score a model on the valid list of a .data file."""
+    from ..base.process_group import sharing_pictures
     from ..evaluation.evaluate import evaluate
-    from ..predict.team import joining_a_team
 
-    with joining_a_team() as team, console.counting_pictures() as count:
-        settings["device"] = team.device(settings["device"], settings["engine"])
-        with muting(not team.is_first):
-            if not team.is_first:
+    with sharing_pictures() as group, console.counting_pictures() as count:
+        settings["device"] = options.device_of_this_process(group, settings["device"], settings["engine"])
+        with muting(not group.is_main):
+            if not group.is_main:
                 settings |= {"json": None, "coco": False, "annotations": None, "report": None}
             result = evaluate(data, cfg, weights, on_picture=count, **settings)
-    if team.is_first:
+    if group.is_main:
         console.say(str(result))
 
 

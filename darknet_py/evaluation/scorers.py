@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..base.process_group import current_group
 from ..base.types import Floats, Indices
 from ..data.dataset import DatasetReader, read_validation
 from ..engines.spec import InferenceOptions
@@ -20,7 +21,6 @@ from ..model.model import Model
 from ..predict.options import DetectionOptions
 from ..predict.pipeline import ClassificationPipeline, DetectionPipeline, Pipeline
 from ..predict.results import Detections, in_c_order, relative_boxes, without_pixels
-from ..predict.team import current_team
 from .average_precision import AveragePrecision, Evaluation
 
 
@@ -136,9 +136,9 @@ class ClassificationScorer:
 
 def _results(pipeline: Pipeline[Any], pictures: Sequence[str], watch: OnPicture | None) -> Iterator[Any]:
     """The pipeline's result for each picture, which `watch` sees first."""
-    team = current_team()
-    results = pipeline.stream_pictures(team.share(pictures))
-    for result in results if team.size == 1 else team.in_turn(map(without_pixels, results)):
+    group = current_group()
+    results = pipeline.stream_pictures(group.share(pictures))
+    for result in results if group.world_size == 1 else group.in_order(map(without_pixels, results)):
         if watch:
             watch(result, len(pictures))
         yield result

@@ -10,12 +10,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import inf
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
 
 import proclimits
 
 from .errors import DarknetError
+from .types import Size
 
 TEXT_BYTES = 8_000_000  # a cfg, .data or .names file
 LIST_BYTES = 500_000_000  # a list of pictures
@@ -43,6 +44,16 @@ _FAILED_ALLOCATION = re.compile(
 
 class LackOfMemoryError(DarknetError, MemoryError):
     """The job is within the limits, but too large for this machine."""
+
+
+def checked_size(size: object) -> Size:
+    """Return a user's (width, height) as two ints, or raise if it is anything else or past the limit."""
+    match size:
+        case (Integral() as width, Integral() as height):
+            if all(1 <= int(side) <= SIDE for side in (width, height)):
+                return int(width), int(height)
+            raise DarknetError(f"size {width}x{height}: each side must be from 1 to the limit of {SIDE:,}")
+    raise DarknetError(f"size must be (width, height), such as (416, 416), not {size!r}")
 
 
 def checked_fraction(name: str, value: float) -> float:

@@ -18,8 +18,8 @@ import numpy as np
 from ..base.boxes import shape_iou
 from ..base.errors import DarknetError, Report
 from ..base.files import StrPath
+from ..base.limits import checked_size
 from ..base.types import Floats, Size
-from ..model.graph import checked_size
 from .dataset import open_dataset
 
 _STARTS = 5

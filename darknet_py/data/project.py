@@ -23,7 +23,7 @@ from ..base.outputs import atomic_folder
 from ..base.types import Floats, Size
 from ..formats.cfg import Edits
 from ..formats.weights import Header
-from ..model import changed_classes as base_anchors
+from ..model import transfer
 from ..model.catalogue import find_cfg
 from ..model.graph import Graph, open_graph, prediction_layers
 from ..model.weights_file import expected_size
@@ -54,7 +54,7 @@ def cfg_edits(graph: Graph, classes: int, train: LabelledPictures, fits_anchors:
         if mask := masks.get(head.index):
             own["mask"], width = ",".join(map(str, mask)), width // len(head.spec.anchor_sizes) * len(mask)
             _log.info("%s gets mask=%s, so that every anchor has a head", head, own["mask"])
-        own[base_anchors.KEY] = base_anchors.comment_for(head.spec) if mask or anchors else None
+        own[transfer.BASE_ANCHORS_KEY] = transfer.base_anchors_comment(head.spec) if mask or anchors else None
         if most > head.spec.max:
             own["max"] = most
         edits[head.section.line], edits[feeder.section.line] = own, {feeder.spec.width_key: width}

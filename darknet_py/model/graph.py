@@ -11,8 +11,6 @@ Where a network's backbone ends.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import takewhile
-from numbers import Integral
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -23,23 +21,11 @@ from ..formats.cfg import CfgSource, Edits, Section, edited, read_sections
 from ..formats.keys import read_keys
 from ..formats.tree import Tree
 from ..sections.heads import Head, NmsRule
-from ..sections.merging import Shortcut
 from ..sections.net import NetOptions
 from ..sections.registry import read_spec, warn_of_capitals
-from ..sections.resampling import Pool
 from ..sections.spec import Fault, Node, Shape, Spec
 
 _STRIDES = (2, 4, 8, 16, 32, 64, 128)
-
-
-def checked_size(size: object) -> Size:
-    """Return a user's (width, height) as two ints, or raise if it is anything else or past the limit."""
-    match size:
-        case (Integral() as width, Integral() as height):
-            if all(1 <= int(side) <= limits.SIDE for side in (width, height)):
-                return int(width), int(height)
-            raise DarknetError(f"size {width}x{height}: each side must be from 1 to the limit of {limits.SIDE:,}")
-    raise DarknetError(f"size must be (width, height), such as (416, 416), not {size!r}")
 
 
 def advice_on_size(size: Size, fits: Callable[[Size], bool]) -> str:
@@ -222,7 +208,7 @@ class Graph:
 
     def resized(self, size: Size) -> "Graph":
         """The same layers and weights on an input of another size."""
-        if (size := checked_size(size)) == self.size:
+        if (size := limits.checked_size(size)) == self.size:
             return self
         report = Report()
         graph = self._at(size, report)
@@ -345,26 +331,3 @@ def prediction_layers(graph: Graph) -> Iterator[tuple[Node[Spec], Node[Spec]]]:
             node = graph.nodes[node.sources[0]]
         if node.params:
             yield head, node
-
-
-def backbone_length(graph: Graph) -> int:
-    """The number of layers up to the end of the last downsampling stage, much as in the published .conv files.
-
-    That stage starts where the map is first at its smallest. It ends before spatial pyramid pooling, before the map
-    grows again or before the layer that feeds a head. Without such pooling, a stage of residual blocks ends with them.
-    """
-    first_feeder = min((layer.index for _, layer in prediction_layers(graph)), default=0)
-    # A map of 1x1 is a gate's or a classifier's, and no stage.
-    maps = [node for node in graph.nodes[:first_feeder] if node.shape.grid != (1, 1)]
-    if not maps:
-        raise DarknetError(f"{graph.file} has no backbone; give --freeze a number of layers")
-    start = min(maps, key=lambda node: node.shape.width * node.shape.height)
-    stage = list(takewhile(lambda node: node.shape.grid == start.shape.grid, maps[maps.index(start) :]))
-    if pool := next((node for node in stage[1:] if isinstance(node.spec, Pool)), None):
-        return pool.index
-    if not any(isinstance(node.spec, Shortcut) for node in stage):
-        return stage[-1].index + 1
-    # A cross-stage partial (CSP) stage ends with a route and one convolution.
-    return max(
-        node.index + 1 + node.spec.is_route for node in stage if isinstance(node.spec, Shortcut) or node.spec.is_route
-    )

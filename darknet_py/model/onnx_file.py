@@ -10,9 +10,10 @@ from ..base.errors import DarknetError
 from ..base.extras import quietly_import, require
 from ..base.file_kinds import FileKind
 from ..base.files import Snapshot, Text
+from ..base.limits import checked_size
 from ..base.types import Size
 from ..formats.cfg import CfgSource
-from .graph import Graph, checked_size, open_graph
+from .graph import Graph, open_graph
 from .weights import Arrays, Weights
 
 METADATA_VERSION = 1

@@ -20,6 +20,7 @@ from torch import Tensor, nn
 
 from ..base.errors import DarknetError, Report, warn
 from ..base.files import StrPath, Text, as_path
+from ..base.limits import checked_size
 from ..base.outputs import atomic
 from ..base.types import RecurrentState, Size
 from ..formats.cfg import CfgSource
@@ -29,7 +30,7 @@ from ..layers.head import AnyHead, HeadLayer, inject
 from ..layers.layer import Layer
 from ..layers.registry import build_layers
 from ..layers.truth import Truth, class_targets
-from ..model.graph import Graph, Step, checked_size, read_graph
+from ..model.graph import Graph, Step, read_graph
 from ..model.weights import Arrays, require_valid_values
 from ..model.weights_file import write_weights
 from ..sections.heads import Head

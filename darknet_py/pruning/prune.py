@@ -28,11 +28,11 @@ from ..data.dataset import DatasetReader, open_pictures
 from ..engines.choice import start_engine
 from ..engines.spec import InferenceOptions
 from ..media.pictures import seeded_picture
-from ..model import changed_classes as base_anchors
-from ..model.changed_classes import old_rows
+from ..model import transfer
 from ..model.classes import ClassKey, Names, are_numbers, class_numbers, typed_class_numbers
 from ..model.graph import prediction_layers
 from ..model.model import Model
+from ..model.transfer import old_rows
 from ..network.device_check import seeded_input
 from ..network.in_memory import NetworkWeights
 from ..network.load import build
@@ -66,7 +66,7 @@ def with_only_classes(network: Network, classes: Sequence[int]) -> Network:
             "counters_per_class": ",".join(str(counters[number]) for number in classes)
             if len(counters) == graph.classes
             else None,
-            base_anchors.KEY: None,
+            transfer.BASE_ANCHORS_KEY: None,
         }
     try:
         smaller = rebuilt(edited_graph(graph, edits), layers)

@@ -12,11 +12,10 @@ from typing import Any, Literal, Self
 from ..base.errors import DarknetError
 from ..base.extras import require
 from ..base.files import StrPath
-from ..base.limits import checked_fraction, is_as_darknet
+from ..base.limits import checked_fraction, checked_size, is_as_darknet
 from ..base.types import Device, Size
 from ..layers.backends import DTYPES
 from ..model.classes import Names
-from ..model.graph import checked_size
 from ..network.resolve import ModelArgument
 
 LOSS_PARTS = ("box_loss", "objectness_loss", "class_loss")

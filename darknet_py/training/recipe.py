@@ -14,10 +14,10 @@ from ..base.errors import DarknetError, Report, muting, warn
 from ..base.files import Text
 from ..formats.cfg import CfgSource, read_sections
 from ..formats.keys import keys_of, read_keys, suggest
-from ..model.changed_classes import with_classes
 from ..model.classes import Names, class_names, read_given_names
-from ..model.graph import Graph, backbone_length
+from ..model.graph import Graph
 from ..model.model import Model
+from ..model.transfer import backbone_length, with_classes
 from ..model.weights import Arrays, RandomWeights
 from ..model.weights_file import WeightsFile
 from ..network.in_memory import NetworkWeights

@@ -9,7 +9,8 @@ from support import DEMO, ROOT, tolerates_warnings, write
 
 import darknet_py as dn
 from darknet_py.base.files import sha256_of
-from darknet_py.model.graph import backbone_length, open_graph
+from darknet_py.model.graph import open_graph
+from darknet_py.model.transfer import backbone_length
 from darknet_py.training.checkpoints import read_state
 
 

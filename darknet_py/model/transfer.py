@@ -13,18 +13,20 @@ from typing import Any
 
 import numpy as np
 
-from ..base.errors import warn
+from ..base.errors import DarknetError, warn
 from ..base.types import Floats
 from ..formats.weights import Param
 from ..sections.heads import AnchorHead, Head
+from ..sections.merging import Shortcut
+from ..sections.resampling import Pool
 from ..sections.spec import Node, Spec
 from .graph import Graph, prediction_layers
 from .weights import Arrays
 
-KEY = "#base_classes_and_anchors"
+BASE_ANCHORS_KEY = "#base_classes_and_anchors"
 
 
-def comment_for(base: Head) -> str:
+def base_anchors_comment(base: Head) -> str:
     return ",".join(f"{number:g}" for number in (base.classes, *(side for size in base.anchor_sizes for side in size)))
 
 
@@ -32,7 +34,7 @@ def base_anchors(head: Node[Head], classes: int) -> list[tuple[float, float]] | 
     """The anchor that each of the head's boxes had, if the base cfg was for this many classes too."""
     after = islice(head.section.source.text.lines, head.section.line, None)
     for line in takewhile(lambda line: not line.lstrip().startswith("["), after):
-        if found := re.fullmatch(rf"{KEY}=([0-9]+)((?:,[0-9]+\.?[0-9]*)+)", line.strip()):
+        if found := re.fullmatch(rf"{BASE_ANCHORS_KEY}=([0-9]+)((?:,[0-9]+\.?[0-9]*)+)", line.strip()):
             sides = list(map(float, found[2].split(",")[1:]))
             if int(found[1]) == classes and len(sides) == 2 * len(head.spec.anchor_sizes) and min(sides) > 0:
                 return list(zip(sides[::2], sides[1::2], strict=True))
@@ -87,3 +89,26 @@ def old_rows(head: Spec, old_count: int, sources: Sequence[int | None]) -> list[
 def _gathered(values: Floats, rows: list[int], param: Param) -> Floats:
     fresh = np.full((1, *values.shape[1:]), _UNLIKELY if param.name == "bias" else param.initial, np.float32)
     return np.concatenate([values, fresh])[rows]
+
+
+def backbone_length(graph: Graph) -> int:
+    """The number of layers up to the end of the last downsampling stage, much as in the published .conv files.
+
+    That stage starts where the map is first at its smallest. It ends before spatial pyramid pooling, before the map
+    grows again or before the layer that feeds a head. Without such pooling, a stage of residual blocks ends with them.
+    """
+    first_feeder = min((layer.index for _, layer in prediction_layers(graph)), default=0)
+    # A map of 1x1 is a gate's or a classifier's, and no stage.
+    maps = [node for node in graph.nodes[:first_feeder] if node.shape.grid != (1, 1)]
+    if not maps:
+        raise DarknetError(f"{graph.file} has no backbone; give --freeze a number of layers")
+    start = min(maps, key=lambda node: node.shape.width * node.shape.height)
+    stage = list(takewhile(lambda node: node.shape.grid == start.shape.grid, maps[maps.index(start) :]))
+    if pool := next((node for node in stage[1:] if isinstance(node.spec, Pool)), None):
+        return pool.index
+    if not any(isinstance(node.spec, Shortcut) for node in stage):
+        return stage[-1].index + 1
+    # A cross-stage partial (CSP) stage ends with a route and one convolution.
+    return max(
+        node.index + 1 + node.spec.is_route for node in stage if isinstance(node.spec, Shortcut) or node.spec.is_route
+    )

@@ -11,10 +11,10 @@ import shlex
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 from .addresses import without_secrets
 
@@ -30,7 +30,7 @@ _spells_flags = False
 def _filter_record(record: logging.LogRecord) -> bool:
     record.msg = without_secrets(record.getMessage())
     record.args = ()
-    return not _is_muted.get()
+    return True
 
 
 logging.getLogger("darknet_py").addFilter(_filter_record)
@@ -53,18 +53,52 @@ class StopTraining(Exception):  # noqa: N818  (like StopIteration, it is no erro
 
 def warn(message: str) -> None:
     """Issue a DarknetWarning through Python's `warnings`."""
-    if not _is_muted.get():
-        warnings.warn(without_secrets(message), DarknetWarning, stacklevel=2)
+    warnings.warn(without_secrets(message), DarknetWarning, stacklevel=2)
 
 
 @contextmanager
-def muting(is_muted: bool) -> Iterator[None]:
-    """Drop this thread's warnings and log records within the block, for when another process gives the same."""
-    token = _is_muted.set(is_muted)
-    try:
+def muting(when: bool = True) -> Iterator[None]:
+    """Drop this thread's warnings and log records within the block, both ours and those of other libraries.
+
+    Python's own switches, `warnings.catch_warnings` and `logging.disable`, would mute the program's other threads too,
+    and blocks that overlap in two threads would leave them changed. So each block adds filters and removes just those.
+    """
+    if not when:
         yield
-    finally:
-        _is_muted.reset(token)
+        return
+    with ExitStack() as undo:
+        undo.callback(_is_muted.reset, _is_muted.set(True))
+        mute = _Mute()
+
+        filters: Any = warnings.filters
+        ignore = ("ignore", mute, Warning, None, 0)
+        filters.insert(0, ignore)
+
+        @undo.callback
+        def remove_ignore() -> None:
+            if ignore in filters:  # the program may have reset its filters meanwhile
+                filters.remove(ignore)
+
+        for handler in _log_handlers():  # a logger's filter would not see the records of the loggers below it
+            handler.addFilter(mute)
+            undo.callback(handler.removeFilter, mute)
+        yield
+
+
+class _Mute:
+    """The filter of one `muting` block. `warnings` asks if a message matches, and `logging` if a record may pass."""
+
+    def match(self, message: str) -> bool:
+        return _is_muted.get()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        return not _is_muted.get()
+
+
+def _log_handlers() -> list[logging.Handler]:
+    loggers = [logging.root, *logging.root.manager.loggerDict.copy().values()]
+    handlers = [handler for logger in loggers if isinstance(logger, logging.Logger) for handler in logger.handlers]
+    return [*handlers, logging.lastResort] if logging.lastResort else handlers
 
 
 @contextmanager

@@ -77,7 +77,7 @@ def _examine(picture: Path, origin: Path, as_darknet: bool) -> _Examined:
     except DarknetError as error:
         report.add(f"{error}. Mend it or take it off the list", origin)
         return _Examined(report)
-    if file.is_damaged or file.scan_ends_early():
+    if file.is_damaged or file.is_corrupt_jpeg():
         report.warn(file.damage, origin)
     return _Examined(report, (width, height), file.is_turned, file.differs_from_c)
 

@@ -7,6 +7,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -29,7 +30,6 @@ _ORIENTATION_TAG = 0x0112
 _SUBFILE_TAG = 254  # which is 1 on a TIFF's thumbnails and overviews, and 4 on its masks
 # What makes each EXIF orientation upright: whether to transpose, and then the code of a cv2.flip.
 _UPRIGHT = {2: (False, 1), 3: (False, -1), 4: (False, 0), 5: (True, None), 6: (True, 1), 7: (True, -1), 8: (True, 0)}
-_END_OF_JPEG = b"\xff\xd9"
 # libjpeg reads ahead, so it needs more bytes where a camera has left out the end marker. These end no block of pixels.
 _PADDING = b"\xfe" * 16
 _CONVERSIONS = {
@@ -59,10 +59,8 @@ class PictureFile:
             source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file,
         ):
             self._data = _read(file, self.path)
-        stream = io.BytesIO(self._data)
-        self._header = _header(stream) or PIL.Image.Image()
+        self._header = _header(io.BytesIO(self._data)) or PIL.Image.Image()
         self._is_jpeg = self._header.format in ("JPEG", "MPO")
-        self._header_bytes = stream.tell() if self._is_jpeg else 0
         self._page = 0
         self._read_header()
 
@@ -101,7 +99,7 @@ class PictureFile:
             return self._beyond_c(channels)
         pixels = stored if stored.dtype == np.uint8 else self._to_8_bits(stored, self._by_opencv(mode))
         if self._is_jpeg and np.all(pixels[-1, -1] == 128):  # libjpeg's filling, unless the picture itself is grey
-            self.is_damaged = self._scan_ends_late() or self.scan_ends_early()
+            self.is_damaged = self.is_corrupt_jpeg()
         if channels == 4:
             alpha = self._alpha()
             pixels = with_channels(pixels, 4) if alpha is None else np.dstack([pixels, alpha])
@@ -109,24 +107,27 @@ class PictureFile:
             pixels = self._showing_its_alpha(pixels)
         return self._upright(pixels)
 
-    def scan_ends_early(self) -> bool:
-        """Whether a JPEG is complete before its data is used up, a sign of damage. It costs half a decoding."""
-        return self._is_jpeg and _decodes(self._scan()[: -len(_PADDING)])
+    def is_corrupt_jpeg(self) -> bool:
+        """Ask FFmpeg's decoder, which can be strict. OpenCV fills in what is lost, and returns as if all were well."""
+        if not self._is_jpeg or not find_spec("av"):
+            return False
+        import av
 
-    def _scan_ends_late(self) -> bool:
-        """Whether a JPEG needs more data than it has. Given no end marker, libjpeg fails where it would fill in."""
-        return not self._header.info.get("progressive") and not _decodes(self._scan() + _PADDING)
-
-    def _scan(self) -> bytes:
-        """A JPEG up to its end marker. Thumbnails with markers of their own lie in the header and after the end."""
-        end = self._data.find(_END_OF_JPEG, self._header_bytes)
-        return self._data[:end]
+        decoder = av.CodecContext.create("mjpeg", "r")
+        decoder.options = {"err_detect": "explode+bitstream+buffer", "lowres": "3"}  # an eighth of the size is quickest
+        try:
+            decoder.decode(av.Packet(self._data))
+        except av.FFmpegError as error:
+            return isinstance(error, av.InvalidDataError)  # the others are for kinds of JPEG that it does not know
+        return False
 
     def _read_header(self) -> None:
         self.stored_size = width, height = self._header.size
         if width * height > limits.PICTURE_PIXELS:
             raise DarknetError(f"{self.path}: {width}x{height} is over the limit of {limits.PICTURE_PIXELS:,} pixels")
         self.orientation = _orientation(self._header)
+        if self._header.format == "HEIF" and self.orientation >= 5:  # its header gives the upright size
+            self.stored_size = height, width
 
     @property
     def _needs_pillow(self) -> bool:
@@ -154,6 +155,8 @@ class PictureFile:
     def _beyond_c(self, channels: int) -> Pixels:
         """What C cannot read: floats, HEIC, a TIFF's newer compressions and the later frames of an animation."""
         if self._header.format == "TIFF" and (stored := self._by_opencv(cv2.IMREAD_UNCHANGED)) is not None:
+            if self.as_darknet:
+                raise DarknetError(f"{self.path}: C Darknet cannot read it, as its pixels are {stored.dtype}")
             return with_channels(blank.to_8_bits(stored[..., :3], None), channels)
         if self._needs_pillow:
             with suppress(DarknetError):
@@ -177,8 +180,11 @@ class PictureFile:
         return cast(Pixels, (stored[..., 3:] >> lower_bits).astype(np.uint8))
 
     def _showing_its_alpha(self, pixels: Pixels) -> Pixels:
-        alpha = self._alpha() if blank.is_flat(pixels) else None
-        shown = pixels if alpha is None else blank.on_a_plain_ground(pixels, alpha)
+        """Pillow gives the alpha channel here, since it also knows that of a grey TIFF and of a palette."""
+        if not blank.is_flat(pixels):
+            return pixels
+        alpha = np.atleast_3d(self._header.convert("RGBA").getchannel("A"))
+        shown = blank.on_a_plain_ground(pixels, alpha)
         self.differs_from_c |= shown is not pixels
         return shown
 
@@ -233,10 +239,6 @@ def from_pil(image: PIL.Image.Image, channels: int, as_darknet: bool) -> Pixels:
     return with_channels(blank.to_8_bits(stored, as_in_c), channels)
 
 
-def _decodes(jpeg: bytes) -> bool:
-    return cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_REDUCED_GRAYSCALE_8) is not None
-
-
 def _read(file: IO[bytes], path: Path) -> bytes:
     require_kind(path, file.read(SNIFF_BYTES), FileKind.PICTURE)
     size = file.seek(0, os.SEEK_END)
@@ -266,6 +268,8 @@ def _header(file: IO[bytes]) -> PIL.Image.Image | None:
 
 
 def _orientation(header: PIL.Image.Image) -> int:
+    if header.format == "HEIF":
+        return int(header.info.get("original_orientation") or 1)
     with suppress(Exception):  # EXIF data is often malformed
         exif = header.getexif() if header.format == "TIFF" else PIL.Image.Exif()
         if "exif" in header.info:  # `getexif` would also read XMP, which OpenCV ignores

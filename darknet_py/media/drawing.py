@@ -1,9 +1,4 @@
-"""Draws boxes and their labels on a picture.
-
-Cutting out and blurring the parts of a picture that boxes cover.
-
-Showing pictures on the screen, where there is one.
-"""
+"""Pictures for people to look at: drawing boxes, cutting them out or blurring them, and showing the result."""
 
 import colorsys
 import os
@@ -35,6 +30,8 @@ _SYSTEM_FONTS = (
 _NO_SUCH_CHARACTER = "\U0010fffd"
 _LONGEST_NAME = 60
 _SMALLEST_TEXT = 11  # pixels
+_BLURRED_CELLS = 6  # along a box's longer side, which is too few to show a face or a number plate
+_ESCAPE = 27  # the key's code
 
 
 def draw_boxes(
@@ -60,7 +57,8 @@ def draw_boxes(
         return canvas
     taken = np.zeros(canvas.shape[:2], bool)
     for row, (class_id, name) in enumerate(zip(class_ids, names, strict=True)):
-        name, note = _drawable_name(name[:_LONGEST_NAME], class_id), notes[row] if notes else ""
+        name = _drawable_name(name[:_LONGEST_NAME], class_id)
+        note = notes[row] if notes else ""
         label = _render_label(name, note, _colour(class_id), font_size or sizes[row])
         _paste_label(label, canvas, taken, *corners[row][:2])
     return canvas
@@ -95,7 +93,8 @@ def _paste_label(label: Pixels, canvas: Pixels, taken: NDArray[np.bool_], left: 
         row = min(max(top + shift * height, 0), canvas.shape[0] - height)
         area = np.s_[row : row + height, left : left + width]
         if not taken[area].any():
-            canvas[area], taken[area] = label, True
+            canvas[area] = label
+            taken[area] = True
             return
 
 
@@ -108,7 +107,8 @@ def _colour(class_id: int) -> Colour:
 @lru_cache(maxsize=512)
 def _render_label(name: str, note: str, colour: Colour, size: int) -> Pixels:
     """A small picture of the name and the note, in black on `colour`."""
-    font, margin = _font(_font_for(name) or "", size), size // 4
+    font = _font(_font_for(name) or "", size)
+    margin = size // 4
     text = f"{name} {note}".strip()
     ascent, descent = font.getmetrics()
     label = Image.new("RGB", (round(font.getlength(text)) + 2 * margin, ascent + descent), colour)
@@ -145,9 +145,6 @@ def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
     return font
 
 
-_BLURRED_CELLS = 6  # along a box's longer side, which is too few to show a face or a number plate
-
-
 def regions(image: Pixels, xyxy: Floats) -> list[Pixels]:
     """For each box, a view of every pixel that it touches. A box outside the picture gets the nearest pixel."""
     size = np.array(image.shape[1::-1])
@@ -165,9 +162,6 @@ def blurred(image: Pixels, xyxy: Floats) -> Pixels:
         cells = max(round(width / cell), 1), max(round(height / cell), 1)
         region[:] = cv2.resize(cv2.resize(region, cells, interpolation=cv2.INTER_AREA), (width, height))
     return image
-
-
-_ESCAPE = 27
 
 
 @dataclass(frozen=True)

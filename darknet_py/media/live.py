@@ -1,7 +1,4 @@
-"""Reading a camera or a stream, which goes on whether or not its frames are taken, and may break off.
-
-The frames of a live source that wait for a slower reader.
-"""
+"""Reading a camera or a stream, which goes on whether or not its frames are taken, and may break off."""
 
 import logging
 import threading
@@ -17,7 +14,7 @@ import av
 import av.logging
 import cv2
 
-from ..base.errors import DarknetError
+from ..base.errors import DarknetError, option
 from ..base.types import Pixels
 from .decoding import from_array
 from .pictures import Frame, Reading, with_channels
@@ -25,6 +22,11 @@ from .playback import Live, Playback, plausible_rate
 from .video import Decoder, open_container
 
 LAG_SECONDS = 2.0
+STALL_SECONDS = 20.0
+FIRST_PAUSE_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 30.0
+_OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "1000000"}  # FFmpeg would study a stream for 5 s
+_UNTIMED = {"mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc"}  # FFmpeg makes their times up, at 25 frames a second
 _MOST_BYTES = 256_000_000  # past this the source itself has to wait
 
 _log = logging.getLogger("darknet_py")
@@ -43,7 +45,22 @@ class Arrival:
     arrived: float = field(default_factory=time.monotonic)
 
 
-def through_a_backlog(
+def read_live(source: Live, reading: Reading, playback: Playback) -> Iterator[Frame]:
+    """The frames of a camera or a stream. It raises when that drops or stalls, unless it is to reconnect."""
+    stop = threading.Event()
+    arrivals = _across_connections(source, playback, stop)
+    # A camera's driver keeps only a few frames, so a slow reader cannot fall far behind it.
+    if playback.latest or isinstance(source.address, str):
+        arrivals = _through_a_backlog(arrivals, stop, source, playback.latest)
+    with closing(arrivals):
+        for arrival in arrivals:
+            image = arrival.image(reading.as_darknet)
+            rate = arrival.rate / playback.every
+            pixels = with_channels(image, reading.channels)
+            yield Frame(image, pixels, str(source), arrival.number, arrival.seconds, rate, arrival.is_live)
+
+
+def _through_a_backlog(
     arrivals: Generator[Arrival, None, None], stop: threading.Event, source: object, latest: bool
 ) -> Generator[Arrival, None, None]:
     """Take the arrivals on a thread as they come, and hand them on: all in order, or with `latest` only the newest.
@@ -76,7 +93,8 @@ def through_a_backlog(
             ending.append(failure)
             changed.notify_all()
 
-    (receiver := threading.Thread(target=receive, daemon=True)).start()  # a stalled read must not keep Python alive
+    receiver = threading.Thread(target=receive, daemon=True)  # a stalled read must not keep Python alive
+    receiver.start()
     may_warn = not latest
     try:
         while True:
@@ -84,10 +102,11 @@ def through_a_backlog(
                 changed.wait_for(lambda: waiting or ending)
                 if not waiting:
                     break
-                was_full, arrival = is_full(), waiting.popleft()
+                was_full = is_full()
+                arrival = waiting.popleft()
                 changed.notify_all()
             if may_warn and arrival.is_live and (was_full or time.monotonic() - arrival.arrived > LAG_SECONDS):
-                _log.warning("%s: the results are falling behind it; --latest skips frames to keep up", source)
+                _log.warning("%s: the results are falling behind it; %s skips frames", source, option("latest", True))
                 may_warn = False
             yield arrival
         if ending[0]:
@@ -99,37 +118,22 @@ def through_a_backlog(
         receiver.join(timeout=1)
 
 
-STALL_SECONDS = 20.0
-FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30.0
-_OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "1000000"}  # FFmpeg would study a stream for 5 s
-_UNTIMED = {"mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc"}  # FFmpeg makes their times up, at 25 frames a second
-
-
-def read_live(source: Live, reading: Reading, playback: Playback) -> Iterator[Frame]:
-    """The frames of a camera or a stream. It raises when that drops or stalls, unless it is to reconnect."""
-    stop = threading.Event()
-    arrivals = _across_connections(source, playback, stop)
-    # A camera's driver keeps only a few frames, so a slow reader cannot fall far behind it.
-    if playback.latest or isinstance(source.address, str):
-        arrivals = through_a_backlog(arrivals, stop, source, playback.latest)
-    with closing(arrivals):
-        for arrival in arrivals:
-            image, rate = arrival.image(reading.as_darknet), arrival.rate / playback.every
-            pixels = with_channels(image, reading.channels)
-            yield Frame(image, pixels, str(source), arrival.number, arrival.seconds, rate, arrival.is_live)
-
-
 def _across_connections(source: Live, playback: Playback, stop: threading.Event) -> Generator[Arrival, None, None]:
     """The wanted frames, whose numbers and times run on from one connection to the next."""
     connect: Callable[[Live], Iterator[Arrival]] = _camera if isinstance(source.address, int) else _stream
-    number, pause, started, is_live = 0, FIRST_PAUSE_SECONDS, None, True
+    number = 0
+    pause = FIRST_PAUSE_SECONDS
+    started = None
+    is_live = True
     while not stop.is_set():
         offset = None
         try:
             for arrival in connect(source):
                 if offset is None:
                     now = time.monotonic()
-                    started, pause, is_live = started or now, FIRST_PAUSE_SECONDS, arrival.is_live
+                    started = started or now
+                    pause = FIRST_PAUSE_SECONDS
+                    is_live = arrival.is_live
                     offset = now - started - arrival.seconds
                 if number % playback.every == 0:
                     yield replace(arrival, number=number, seconds=arrival.seconds + offset)

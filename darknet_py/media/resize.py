@@ -77,8 +77,10 @@ class Sampling:
 
     def _resize_by_indexing(self, pixels: Pixels) -> Floats:
         """Blend the rows, and then the columns. Only the rows in the taps are read, so a large picture is cheap."""
-        (above, below), (left, right) = self.rows.places, self.columns.places
-        down, across = self.rows.weights[..., None, None] / 255, self.columns.weights.repeat(self.channels, axis=1)
+        above, below = self.rows.places
+        left, right = self.columns.places
+        down = self.rows.weights[..., None, None] / 255
+        across = self.columns.weights.repeat(self.channels, axis=1)
         rows = as_rgb(pixels[above]) * down[0] + as_rgb(pixels[below]) * down[1]
         first, second = (rows.take(side, axis=1).reshape(len(rows), -1) for side in (left, right))
         return (first * across[0] + second * across[1]).reshape(len(rows), -1, self.channels)
@@ -110,7 +112,8 @@ def sampling(shape: tuple[int, int, int], size: Size, fit: Fit) -> Sampling:
     new_width, new_height = _resized_size((width, height), size, fit)
     rows, columns = _taps(height, new_height), _taps(width, new_width)
     # C copies the picture's last column, and does not interpolate it (resize_image).
-    columns.places[:, -1], columns.weights[:, -1] = width - 1, (1, 0)
+    columns.places[:, -1] = width - 1
+    columns.weights[:, -1] = 1, 0
     if height > 1:
         # C leaves out the lower neighbour on the last row (resize_image). Where rounding puts that row just short
         # of the picture's last, it comes out almost black, and networks were scored with that.

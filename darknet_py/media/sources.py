@@ -3,10 +3,6 @@
 A source is a picture, folder, glob, .txt list, video, camera index or stream URL, or an iterable of those. `expand`
 opens it up into items, each of which is one picture, video, camera or stream. `frames_of` does that and decodes
 them.
-
-Reading and decoding on other threads, while the network works on earlier frames.
-
-Reads the user's pictures as inputs for int8 calibration, which measures the range of each layer's values.
 """
 
 import os
@@ -24,6 +20,7 @@ from typing import TypeVar
 import numpy as np
 import PIL.Image
 
+from ..base.addresses import shown_path
 from ..base.errors import DarknetError, Report, warn
 from ..base.extras import explaining_a_slim_install
 from ..base.file_kinds import PICTURE_SUFFIXES, VIDEO_SUFFIXES
@@ -47,37 +44,12 @@ from .playback import EVERY_FRAME, Live, Playback
 from .resize import fitted
 
 T = TypeVar("T")
-
-
-def done_ahead(jobs: Iterator[Callable[[], T]], count: int) -> Iterator[T]:
-    """The jobs' results in order, with up to `count` of them in the making.
-
-    One thread takes the jobs from the iterator, which is where a video is decoded. Several others do them.
-    """
-    process, taker, workers = os.getpid(), ThreadPoolExecutor(1), ThreadPoolExecutor(min(count, allowed_cpus()))
-
-    def start_next() -> Future[T] | None:
-        job = next(jobs, None)
-        return None if job is None else workers.submit(job)
-
-    try:
-        coming = deque(taker.submit(start_next) for _ in range(count))
-        while started := coming.popleft().result():
-            result = started.result()
-            coming.append(taker.submit(start_next))
-            yield result
-            if os.getpid() != process:  # the threads did not come along
-                raise DarknetError("a stream cannot go on in a forked process; start a new one there")
-    finally:
-        for pool in (taker, workers):
-            pool.shutdown(cancel_futures=True)
-
-
 Source = Picture | int | Live | Iterable["Source"]
 Item = Picture | Live  # with any path as a Path
 Named = str | Live  # an item as a long run keeps it: a file's path as a string, which takes less memory
 OnError = Callable[[DarknetError], object]
 
+_CALIBRATION_PICTURES = 200
 _MAY_HAVE_PAGES = {".tif", ".tiff", ".png", ".webp", ".avif"}
 
 
@@ -135,7 +107,7 @@ def frames_of_items(
 ) -> Iterator[Frame]:
     """The same for a source that is expanded already. With an `ahead` of 0, nothing is read before it is asked for."""
     jobs = _decoding_jobs(items, reading, playback)
-    for outcome in done_ahead(jobs, ahead) if ahead else (job() for job in jobs):
+    for outcome in _done_ahead(jobs, ahead) if ahead else (job() for job in jobs):
         if isinstance(outcome, Frame):
             yield outcome
         else:
@@ -145,7 +117,33 @@ def frames_of_items(
 
 def frames_of_pictures(paths: Iterable[StrPath], reading: Reading, ahead: int = 1) -> Iterator[Frame]:
     """One frame for each file, as a data set needs. An animation gives its first, and a video is an error."""
-    return done_ahead((partial(as_frame, path, *reading) for path in paths), ahead)
+    return _done_ahead((partial(as_frame, path, *reading) for path in paths), ahead)
+
+
+def _done_ahead(jobs: Iterator[Callable[[], T]], count: int) -> Iterator[T]:
+    """The jobs' results in order, with up to `count` of them in the making.
+
+    One thread takes the jobs from the iterator, which is where a video is decoded. Several others do them.
+    """
+    process = os.getpid()
+    taker = ThreadPoolExecutor(1)
+    workers = ThreadPoolExecutor(min(count, allowed_cpus()))
+
+    def start_next() -> Future[T] | None:
+        job = next(jobs, None)
+        return None if job is None else workers.submit(job)
+
+    try:
+        coming = deque(taker.submit(start_next) for _ in range(count))
+        while started := coming.popleft().result():
+            result = started.result()
+            coming.append(taker.submit(start_next))
+            yield result
+            if os.getpid() != process:  # the threads did not come along
+                raise DarknetError("a stream cannot go on in a forked process; start a new one there")
+    finally:
+        for pool in (taker, workers):
+            pool.shutdown(cancel_futures=True)
 
 
 def _items_or_errors(source: Source) -> Iterator[Item | DarknetError]:
@@ -246,9 +244,11 @@ def named_by(source: object) -> Iterable[Named]:
         return _items_in_list(path) if path.suffix.lower() == ".txt" else [str(path)]
     if isinstance(source, str) and re.fullmatch(r"[0-9]{1,3}", source):
         return [Live(int(source))]
+    shown = shown_path(source)
+    hint = "" if shown == os.fspath(source) else "; a stream's URL starts with its scheme, such as rtsp:// or http://"
     if re.search(r"[*?[]", str(path)):
-        return _media_among(files_matching(path), path, "no picture or video matches")
-    raise DarknetError(f"{path}: no such file or folder")
+        return _media_among(files_matching(path), Path(shown), f"no picture or video matches{hint}")
+    raise DarknetError(f"{shown}: no such file or folder{hint}")
 
 
 def _media_among(files: Iterable[str], origin: Path, if_none: str) -> list[str]:
@@ -260,18 +260,16 @@ def _media_among(files: Iterable[str], origin: Path, if_none: str) -> list[str]:
 
 def _items_in_list(path: Path) -> Iterator[Named]:
     """The paths and URLs in a .txt list, which has one on each line."""
-    listed = read_list(path, report := Report())
+    report = Report()
+    listed = read_list(path, report)
     for problem in report.problems:  # the missing picture has its own error, which need not stop the others
         warn(str(problem))
     return (Live(item) if URL.match(item) else item for item in listed)
 
 
-_MAX_PICTURES = 200
-
-
 def calibration_inputs(source: Source, shape: Shape, fit: Fit, as_darknet: bool) -> list[Floats]:
-    """The first pictures of `source`, each fitted to the network: RGB in [0, 1], as (1, H, W, C)."""
-    frames = islice(frames_of(source, Reading(shape.channels, as_darknet), None), _MAX_PICTURES)
+    """The first pictures of `source`, as inputs on which to calibrate int8: RGB in [0, 1], as (1, H, W, C)."""
+    frames = islice(frames_of(source, Reading(shape.channels, as_darknet), None), _CALIBRATION_PICTURES)
     if inputs := [fitted(frame.pixels, (shape.width, shape.height), fit)[None] for frame in frames]:
         return inputs
     raise DarknetError("there are no pictures to calibrate int8 on")

@@ -1,7 +1,4 @@
-"""Reading a video file.
-
-Decoding the video in an open file or stream, and noticing where it is damaged.
-"""
+"""Decoding video with FFmpeg, from a file or a stream, and noticing where it is damaged."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -33,19 +30,46 @@ _HDR_TRANSFERS = {16, 18}  # FFmpeg's numbers for PQ and HLG
 _ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
+def read_file(path: Path, reading: Reading, every: int) -> Iterator[Frame]:
+    """One in `every` frames. Damage is passed over, and is raised once the rest has been given."""
+    with opened(path) as decoder:
+        decoder.stream.codec_context.thread_type = "AUTO"
+        for number, (decoded, seconds) in enumerate(decoder):
+            if number % every == 0:
+                image = decoder.image(decoded, reading.as_darknet)
+                pixels = with_channels(image, reading.channels)
+                yield Frame(image, pixels, str(path), number, seconds, decoder.rate / every)
+        decoder.require_whole()
+
+
+def stated_frames(path: Path) -> int:
+    """About how many frames a video has, or 0 if it does not say. A pipe can be read only once, so it gives 0."""
+    if path.is_file():
+        with suppress(DarknetError), opened(path) as decoder:
+            return decoder.stream.frames or round(decoder.stated_seconds * decoder.rate)
+    return 0
+
+
+@contextmanager
+def opened(path: Path) -> Iterator["Decoder"]:
+    with translating_os_errors(path):
+        try:
+            # FFmpeg would take a relative "a:b" for a protocol, and would follow a playlist onto the network.
+            container = open_container(str(path.absolute()), {"protocol_whitelist": "file"})
+        except (FileNotFoundError, PermissionError, IsADirectoryError):
+            raise
+        except av.FFmpegError as error:
+            raise DarknetError(f"{path}: cannot open it: it is damaged or not a video") from error
+    with container:
+        try:
+            yield Decoder(container, path)
+        except av.FFmpegError as error:
+            raise DarknetError(f"{path}: cannot read it to its end: {error.strerror}") from error
+
+
 def open_container(address: str, options: dict[str, str], timeout: float | None = None) -> InputContainer:
     """Open a file or a URL for reading, with these options for FFmpeg."""
     return av.open(address, "r", options=options, timeout=timeout, **_ANY_METADATA)
-
-
-def _never_blank(frame: av.VideoFrame, image: Pixels) -> Pixels:
-    """Grey or RGB of more than 8 bits may hold a sensor's raw values, which are treated as in a still picture."""
-    if frame.format.is_rgb:
-        return blank.to_8_bits(frame.to_ndarray(format="rgb48le")[..., ::-1], image)
-    if frame.format.name.startswith("gray"):
-        stored = np.atleast_3d(frame.to_ndarray(format="gray16le"))
-        return with_channels(blank.to_8_bits(stored, image[..., :1]), 3)
-    return image
 
 
 class _Suspect(NamedTuple):
@@ -63,12 +87,16 @@ class Decoder:
         stream = container.streams.best("video")
         if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
             raise DarknetError(f"{name}: cannot open it: it holds no video that FFmpeg can decode")
-        self.container, self.stream, self._name = container, stream, name
+        self.container = container
+        self.stream = stream
+        self._name = name
         self.format = container.format.name.partition(",")[0]
         self.rate = plausible_rate(float(stream.average_rate or stream.guessed_rate or 0))
         self.start = float((stream.start_time or 0) * (stream.time_base or 0))  # in seconds, on the container's clock
         self._converter = VideoReformatter()
-        self._frames, self._seconds, self._end = 0, -1 / self.rate, 0.0
+        self._frames = 0  # how many have been decoded
+        self._seconds = -1 / self.rate  # the time of the last of them
+        self._end = 0.0  # the time at which the last packet of any stream ends
         self._resets = 0.0  # the seconds by which the clock has been set back so far
         self._damaged_at: float | None = None
         self._has_lost_frames = False
@@ -89,14 +117,13 @@ class Decoder:
 
     def image(self, frame: av.VideoFrame, as_darknet: bool) -> Pixels:
         """The frame as BGR, turned upright as a phone's recording asks."""
-        if frame.color_trc in _HDR_TRANSFERS:
+        if frame.color_trc in _HDR_TRANSFERS and not as_darknet:
             self._tone_mapper.push(frame)
-            converted = cast(av.VideoFrame, self._tone_mapper.pull())
+            image = cast(Pixels, self._tone_mapper.pull().to_ndarray())
         else:
-            converted = self._converter.reformat(frame, format="bgr24", interpolation="BICUBIC")
-        image = cast(Pixels, converted.to_ndarray())
-        if not as_darknet and frame.format.components[0].bits > 8 and frame.color_trc not in _HDR_TRANSFERS:
-            image = _never_blank(frame, image)
+            image = cast(Pixels, self._converter.reformat(frame, format="bgr24", interpolation="BICUBIC").to_ndarray())
+            if frame.format.components[0].bits > 8 and not as_darknet:
+                image = _never_blank(frame, image)
         return np.ascontiguousarray(np.rot90(image, round(frame.rotation / 90)))
 
     @cached_property
@@ -152,13 +179,17 @@ class Decoder:
 
     def _packets(self) -> Iterator["av.Packet[Any] | None"]:
         """The video's packets, and then None, which has the decoder give up the frames that it still holds."""
-        position, has_leapt, video_end = 0, False, 0
+        position = 0  # in bytes
+        video_end = 0  # in the stream's ticks
+        has_leapt = False
         suspects: list[_Suspect] = []
         for packet in self._demuxed():
             is_leap = 0 < position < (packet.pos or 0) - _MOST_BYTES_BETWEEN_PACKETS
-            position, has_leapt = max(position, packet.pos or 0) + packet.size, has_leapt or is_leap
+            has_leapt |= is_leap
+            position = max(position, packet.pos or 0) + packet.size
             if packet.pts is not None and packet.time_base:
-                start, length = (float(ticks * packet.time_base) for ticks in (packet.pts, packet.duration or 0))
+                start = float(packet.pts * packet.time_base)
+                length = float((packet.duration or 0) * packet.time_base)
                 # Some containers pass over damage without a word. Only a leap in both place and time gives it away.
                 if self.format in _SKIP_DAMAGE_QUIETLY and is_leap and start > self._end + 0.5 / self.rate:
                     self._note_damage()
@@ -207,38 +238,15 @@ class Decoder:
                 failures += 1
 
 
-@contextmanager
-def opened(path: Path) -> Iterator[Decoder]:
-    with translating_os_errors(path):
-        try:
-            # FFmpeg would take a relative "a:b" for a protocol, and would follow a playlist onto the network.
-            container = open_container(str(path.absolute()), {"protocol_whitelist": "file"})
-        except (FileNotFoundError, PermissionError, IsADirectoryError):
-            raise
-        except av.FFmpegError as error:
-            raise DarknetError(f"{path}: cannot open it: it is damaged or not a video") from error
-    with container:
-        try:
-            yield Decoder(container, path)
-        except av.FFmpegError as error:
-            raise DarknetError(f"{path}: cannot read it to its end: {error.strerror}") from error
-
-
-def read_file(path: Path, reading: Reading, every: int) -> Iterator[Frame]:
-    """One in `every` frames. Damage is passed over, and is raised once the rest has been given."""
-    with opened(path) as decoder:
-        decoder.stream.codec_context.thread_type = "AUTO"
-        for number, (decoded, seconds) in enumerate(decoder):
-            if number % every == 0:
-                image = decoder.image(decoded, reading.as_darknet)
-                pixels = with_channels(image, reading.channels)
-                yield Frame(image, pixels, str(path), number, seconds, decoder.rate / every)
-        decoder.require_whole()
-
-
-def stated_frames(path: Path) -> int:
-    """About how many frames a video has, or 0 if it does not say. A pipe can be read only once, so it gives 0."""
-    if path.is_file():
-        with suppress(DarknetError), opened(path) as decoder:
-            return decoder.stream.frames or round(decoder.stated_seconds * decoder.rate)
-    return 0
+def _never_blank(frame: av.VideoFrame, image: Pixels) -> Pixels:
+    """A frame of more than 8 bits may hold a sensor's raw values, which are treated as in a still picture."""
+    if frame.format.is_rgb:
+        return blank.to_8_bits(frame.to_ndarray(format="rgb48le")[..., ::-1], image)
+    is_grey = frame.format.name.startswith("gray")
+    if not is_grey and frame.format.components[0].bits < 16:  # ordinary 10-bit video, whose dark scenes are meant so
+        return image
+    plane = frame.planes[0] if frame.format.name.endswith("16le") else frame.reformat(format="gray16le").planes[0]
+    brightness = np.frombuffer(plane, "<u2").reshape(plane.height, -1, 1)[:, : plane.width]
+    top_bits = (brightness >> 8).astype(np.uint8)
+    shown = blank.to_8_bits(brightness, top_bits)
+    return image if shown is top_bits else with_channels(shown, 3)

@@ -1,9 +1,4 @@
-"""Writing a video that a browser plays, with the timing and the sound of its source.
-
-Carrying a video's sound over into the annotated copy.
-
-It is always encoded anew, as AAC: an MP4 cannot hold every codec, and a browser stops at a damaged packet.
-"""
+"""Writing a video that a browser plays, with the timing and the sound of its source."""
 
 import math
 import os
@@ -28,14 +23,91 @@ from .pictures import Frame
 from .playback import USUAL_RATE
 from .video import SLACK_SECONDS, Decoder, opened
 
-_SAMPLES = 48_000  # a second
+AddFrame = Callable[[Pixels, float], None]  # a BGR picture and its time in seconds
+
+_MP4_SUFFIXES = {".mp4", ".m4v", ".mov"}
+_H264_SUFFIXES = {*_MP4_SUFFIXES, ".mkv"}
+_SAMPLES = 48_000  # of sound, each second
+_TICK = Fraction(1, 90_000)  # of a second, which is the usual step of a video's clock
+_SMPTE_170M = 6  # FFmpeg's number for the usual way from RGB to YUV. Untagged, a browser assumes another for HD
+
+
+@contextmanager
+def writing_video(path: Path, first: Frame) -> Iterator[AddFrame]:
+    """Give a function that adds a frame. `first` says what the source is. The file appears once it is complete."""
+    width, height = (side + side % 2 for side in first.size)  # colour is stored for two by two pixels
+    rate = first.rate or USUAL_RATE
+    converter = VideoReformatter()
+    last = -1  # the last frame's time, in ticks
+
+    def add(image: Pixels, seconds: float) -> None:
+        nonlocal last
+        if image.shape[:2] != (height, width):
+            image = cast(Pixels, cv2.resize(image, (width, height)))
+        frame = converter.reformat(av.VideoFrame.from_numpy_buffer(image, "bgr24"), format="yuv420p")
+        frame.pts = last = max(round(seconds / tick), last + 1)
+        frame.time_base = tick
+        frame.duration = round(1 / rate / tick)
+        with _translating_errors(path):
+            output.mux(video.encode(frame))
+            if sound:
+                sound.add_until(seconds)
+
+    with atomic(path) as scratch, _translating_errors(path), ExitStack() as stack:
+        suffix = path.suffix.lower()
+        options = {"movflags": "faststart"} if suffix in _MP4_SUFFIXES else {}
+        output = stack.enter_context(av.open(str(scratch), "w", container_options=options))
+        video = _video_stream(output, suffix, width, height, rate)
+        tick = video.codec_context.time_base
+        sound = None
+        if suffix_of(first.source or "") not in PICTURE_SUFFIXES and os.path.isfile(first.source or ""):
+            source = stack.enter_context(opened(Path(str(first.source))))
+            if shape := source.stream.sample_aspect_ratio:  # a DVD's or an AVCHD camera's pixels are not square
+                is_turned = first.size != (source.stream.codec_context.width, source.stream.codec_context.height)
+                video.codec_context.sample_aspect_ratio = 1 / shape if is_turned else shape
+            sound = Sound.of(source, output) if suffix in _H264_SUFFIXES else None
+        yield add
+        output.mux(video.encode(None))
+        if sound:
+            sound.finish(last * tick + 1 / rate)
+
+
+def _video_stream(output: OutputContainer, suffix: str, width: int, height: int, rate: float) -> av.VideoStream:
+    """H.264, but for the suffixes that C's `-out_filename` may be given and that call for another codec."""
+    codec = "h264" if suffix in _H264_SUFFIXES else "vp8" if suffix == ".webm" else "mpeg4"
+    stream = cast(av.VideoStream, output.add_stream(codec, Fraction(rate).limit_denominator(1001)))
+    context = stream.codec_context
+    context.width, context.height = width, height
+    context.pix_fmt = "yuv420p"
+    context.colorspace = _SMPTE_170M
+    context.thread_type = "FRAME"
+    # An AVI has a frame for each tick, and MPEG-4 cannot divide a second into more than 65,535.
+    context.time_base = Fraction(1 / rate).limit_denominator(65_535) if codec == "mpeg4" else _TICK
+    if codec == "h264":
+        context.options = {"preset": "superfast", "crf": "23"}
+    else:
+        context.bit_rate = round(width * height * rate / 4)
+    return stream
+
+
+@contextmanager
+def _translating_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (av.FFmpegError, ValueError) as error:  # the second is PyAV's for a suffix or a codec that it does not know
+        raise DarknetError(f"{path}: cannot write it: {getattr(error, 'strerror', error)}") from error
 
 
 class Sound:
-    """Reads the source a second time, in step with the frames that are written."""
+    """Carries a video's sound over. It reads the source a second time, in step with the frames that are written.
+
+    The sound is always encoded anew, as AAC: an MP4 cannot hold every codec, and a browser stops at a damaged packet.
+    """
 
     def __init__(self, source: Decoder, track: av.AudioStream, output: OutputContainer) -> None:
-        self._source, self._track, self._output = source, track, output
+        self._source = source
+        self._track = track
+        self._output = output
         layout = "mono" if track.codec_context.channels == 1 else "stereo"
         self._encoder = output.add_stream("aac", _SAMPLES, layout=layout, options={"aac_coder": "fast"})
         self._packets = self._demuxed()
@@ -114,73 +186,3 @@ class Sound:
                 frame = cast(av.AudioFrame, filters.pull())
                 frame.time_base = Fraction(1, _SAMPLES)
                 self._output.mux(self._encoder.encode(frame))
-
-
-AddFrame = Callable[[Pixels, float], None]  # a BGR picture and its time in seconds
-
-_MP4_SUFFIXES = {".mp4", ".m4v", ".mov"}
-_H264_SUFFIXES = {*_MP4_SUFFIXES, ".mkv"}
-_TICK = Fraction(1, 90_000)  # of a second, which is the usual step of a video's clock
-_SMPTE_170M = 6  # FFmpeg's number for the usual way from RGB to YUV. Untagged, a browser assumes another for HD
-
-
-@contextmanager
-def writing_video(path: Path, first: Frame) -> Iterator[AddFrame]:
-    """Give a function that adds a frame. `first` says what the source is. The file appears once it is complete."""
-    width, height = (side + side % 2 for side in first.size)  # colour is stored for two by two pixels
-    rate, converter, last = first.rate or USUAL_RATE, VideoReformatter(), -1
-
-    def add(image: Pixels, seconds: float) -> None:
-        nonlocal last
-        if image.shape[:2] != (height, width):
-            image = cast(Pixels, cv2.resize(image, (width, height)))
-        frame = converter.reformat(av.VideoFrame.from_numpy_buffer(image, "bgr24"), format="yuv420p")
-        frame.pts = last = max(round(seconds / tick), last + 1)
-        frame.time_base, frame.duration = tick, round(1 / rate / tick)
-        with _translating_errors(path):
-            output.mux(video.encode(frame))
-            if sound:
-                sound.add_until(seconds)
-
-    with atomic(path) as scratch, _translating_errors(path), ExitStack() as stack:
-        suffix = path.suffix.lower()
-        options = {"movflags": "faststart"} if suffix in _MP4_SUFFIXES else {}
-        output = stack.enter_context(av.open(str(scratch), "w", container_options=options))
-        video = _video_stream(output, suffix, width, height, rate)
-        tick, sound = video.codec_context.time_base, None
-        if suffix_of(first.source or "") not in PICTURE_SUFFIXES and os.path.isfile(first.source or ""):
-            source = stack.enter_context(opened(Path(str(first.source))))
-            if shape := source.stream.sample_aspect_ratio:  # a DVD's or an AVCHD camera's pixels are not square
-                is_turned = first.size != (source.stream.codec_context.width, source.stream.codec_context.height)
-                video.codec_context.sample_aspect_ratio = 1 / shape if is_turned else shape
-            sound = Sound.of(source, output) if suffix in _H264_SUFFIXES else None
-        yield add
-        output.mux(video.encode(None))
-        if sound:
-            sound.finish(last * tick + 1 / rate)
-
-
-def _video_stream(output: OutputContainer, suffix: str, width: int, height: int, rate: float) -> av.VideoStream:
-    """H.264, but for the suffixes that C's `-out_filename` may be given and that call for another codec."""
-    codec = "h264" if suffix in _H264_SUFFIXES else "vp8" if suffix == ".webm" else "mpeg4"
-    stream = cast(av.VideoStream, output.add_stream(codec, Fraction(rate).limit_denominator(1001)))
-    context = stream.codec_context
-    context.width, context.height = width, height
-    context.pix_fmt = "yuv420p"
-    context.colorspace = _SMPTE_170M
-    context.thread_type = "FRAME"
-    # An AVI has a frame for each tick, and MPEG-4 cannot divide a second into more than 65,535.
-    context.time_base = Fraction(1 / rate).limit_denominator(65_535) if codec == "mpeg4" else _TICK
-    if codec == "h264":
-        context.options = {"preset": "superfast", "crf": "23"}
-    else:
-        context.bit_rate = round(width * height * rate / 4)
-    return stream
-
-
-@contextmanager
-def _translating_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (av.FFmpegError, ValueError) as error:  # the second is PyAV's for a suffix or a codec that it does not know
-        raise DarknetError(f"{path}: cannot write it: {getattr(error, 'strerror', error)}") from error

@@ -50,12 +50,21 @@ def test_a_pil_image_is_read_as_its_file_is(name):
         ("centikelvin.tif", 0),
         ("signed.tif", -32768),
         ("signed.tif", -9999),
+        ("centikelvin.tif", 32767),
+        ("celsius.tif", -3.4e38),
         ("celsius.tif", np.nan),
     ],
 )
 def test_a_border_of_no_data_takes_no_part_in_the_range(name, mark):
     cv2.imwrite(name, np.pad(DEEP[name], 8, constant_values=mark))
     np.testing.assert_array_equal(as_frame(name, 1).pixels[8:-8, 8:-8, 0], RAMP)
+
+
+def test_a_small_hole_of_zeros_takes_no_part_in_the_range():
+    stored = DEEP["centikelvin.tif"].copy()
+    stored[10:18, 100:108] = 0
+    cv2.imwrite("a.tif", stored)
+    np.testing.assert_array_equal(as_frame("a.tif", 1).pixels[20:, :, 0], RAMP[20:])
 
 
 def test_a_hot_pixel_takes_no_part_in_the_range_and_stays_white():
@@ -168,3 +177,33 @@ def test_a_tiffs_thumbnail_is_no_page(model):
             PIL.Image.new("RGB", size).save(file, "TIFF", tiffinfo={254: subfile})
             file.newFrame()
     assert [found.frame for found in dn.Detector(*model).stream("a.tif")] == [None]
+
+
+def objects_on(ground, shade):
+    """Three noisy squares of about this shade, of which one touches the edge. A value past 65535 is overexposed."""
+    is_object = np.zeros((90, 120), bool)
+    is_object[0:20, 10:30] = is_object[40:60, 50:70] = is_object[60:80, 90:110] = True
+    grain = np.random.default_rng(0).integers(0, 200, is_object.shape)
+    return np.where(is_object, shade + grain, ground + grain if 0 < ground < 65535 else ground).clip(0, 65535)
+
+
+@pytest.mark.parametrize(("ground", "shade"), [(3000, 70000), (65535, 9000), (0, 50000)])
+def test_a_plain_ground_or_an_overexposed_object_is_no_border(ground, shade):
+    cv2.imwrite("a.png", np.uint16(objects_on(ground, shade)))
+    np.testing.assert_array_equal(as_frame("a.png", 3).pixels, cv2.imread("a.png"))
+
+
+def test_a_small_bright_object_on_a_dark_field_keeps_cs_pixels():
+    stored = np.uint16(np.random.default_rng(0).integers(500, 900, (300, 400)))
+    stored[100:108, 100:108] = 50000
+    cv2.imwrite("a.png", stored)
+    np.testing.assert_array_equal(as_frame("a.png", 3).pixels, cv2.imread("a.png"))
+
+
+def test_a_few_hidden_pixels_of_another_colour_do_not_hide_a_shape():
+    drawing = np.tile(np.dstack([np.zeros_like(RAMP)] * 3 + [RAMP]), (4, 1, 1))
+    drawing[:3, 0, :3] = 255  # where it is wholly transparent
+    cv2.imwrite("a.png", drawing)
+    PIL.Image.fromarray(np.ascontiguousarray(drawing[..., 2:])).save("grey.tif")
+    for name in ("a.png", "grey.tif"):
+        np.testing.assert_array_equal(as_frame(name, 3).pixels[:40, :, 1], 255 - RAMP)

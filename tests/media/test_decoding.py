@@ -12,6 +12,7 @@ import pytest
 from support import noise, write
 
 import darknet_py as dn
+from darknet_py.media.decoding import PictureFile
 from darknet_py.media.pictures import as_frame
 
 BLOCKS = noise(2, 3).repeat(16, 0).repeat(16, 1)  # which survive lossy formats
@@ -144,6 +145,19 @@ def test_a_phones_heic_is_read_upright(orientation):
         heif.save("a.heic", quality=95, exif=image.getexif().tobytes())
     pixels, expected = as_frame("a.heic", 3).pixels, cv2.imread("expected.png")
     assert pixels.shape == expected.shape
+    file = PictureFile(Path("a.heic"))
+    assert (file.orientation, file.stored_size) == (orientation, (48, 32))
     np.testing.assert_allclose(pixels[8::16, 8::16], expected[8::16, 8::16], atol=20)
     with pytest.raises(dn.DarknetError, match="cut short"):
         as_frame(Path("a.heic").read_bytes()[:-60], 3)
+
+
+@pytest.mark.parametrize(
+    ("mode", "options"), [("RGB", {"progressive": True}), ("L", {}), ("CMYK", {}), ("RGB", {"restart_marker_rows": 1})]
+)
+def test_a_corrupt_jpeg_is_told_from_a_whole_one(mode, options):
+    PIL.Image.fromarray(noise(200, 200)).convert(mode).save("a.jpg", **options)
+    whole = Path("a.jpg").read_bytes()
+    assert not PictureFile(whole).is_corrupt_jpeg()
+    assert not PictureFile(whole[:-2]).is_corrupt_jpeg()  # as from a camera that leaves out the end marker
+    assert PictureFile(whole[:5000] + b"\xff\0" * 200 + whole[5400:]).is_corrupt_jpeg()

@@ -94,7 +94,7 @@ def test_latest_gives_a_slow_reader_the_newest_frame(monkeypatch, caplog):
 
 def test_otherwise_it_gets_them_all_and_one_warning(monkeypatch, caplog):
     assert watched_slowly(monkeypatch) == list(range(50))
-    assert caplog.text.count("falling behind it; --latest") == 1
+    assert caplog.text.count("falling behind it; latest=True") == 1
 
 
 def test_a_file_behind_a_url_loses_no_frame_and_may_end():

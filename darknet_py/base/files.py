@@ -38,6 +38,7 @@ from typing import IO, Any, Self, TextIO
 import chardet
 
 from . import limits
+from .addresses import shown_path
 from .errors import DarknetError, warn
 from .file_kinds import CONVERT_THEM, SNIFF_BYTES, UNREAD_SUFFIXES, FileKind, require_kind, sniff
 
@@ -119,7 +120,8 @@ def translating_os_errors(path: StrPath, verb: str = "read") -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise DarknetError(f"{path}: cannot {verb} it: {error.strerror or error}") from None  # which may quote a URL
+        name = shown_path(path) if verb == "read" else path
+        raise DarknetError(f"{name}: cannot {verb} it: {error.strerror or error}") from None  # which may quote a URL
 
 
 def kind_of(path: Path) -> FileKind | None:

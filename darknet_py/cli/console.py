@@ -9,11 +9,11 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO, cast
 
-from ..base.addresses import without_secrets
+from ..base.addresses import shown_path, without_secrets
 from ..base.errors import DarknetWarning
 from ..base.process_group import rank
 
@@ -125,7 +125,13 @@ class _Forgiving:
 class _Discreet(_Forgiving):
     """For stderr, where click and other libraries quote a command's arguments."""
 
+    def __init__(self, stream: TextIO | None, arguments: Iterable[str]) -> None:
+        super().__init__(stream)
+        self._addresses = [argument for argument in arguments if shown_path(argument) != argument]
+
     def write(self, text: str) -> int:
+        for address in self._addresses:
+            text = text.replace(address, shown_path(address))  # it may have been an output, which exists by now
         return super().write(without_secrets(text))
 
 
@@ -135,10 +141,10 @@ def is_stdout_lost() -> bool:
 
 
 @contextmanager
-def forgiving_streams() -> Iterator[None]:
+def forgiving_streams(arguments: Iterable[str]) -> Iterator[None]:
     """Run a command to its end whatever becomes of stdout and stderr. Results that were lost change its exit status."""
     stdout = _Forgiving(sys.stdout)
-    with redirect_stdout(cast(TextIO, stdout)), redirect_stderr(cast(TextIO, _Discreet(sys.stderr))):
+    with redirect_stdout(cast(TextIO, stdout)), redirect_stderr(cast(TextIO, _Discreet(sys.stderr, arguments))):
         try:
             yield
         except SystemExit as ending:  # which is how click ends every command

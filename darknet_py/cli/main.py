@@ -2,6 +2,8 @@
 
 import os
 import signal
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -27,9 +29,9 @@ _INTERRUPTED = 130  # the exit status that shells give for Ctrl-C
 class _Program(click.Group):
     """Runs every command, and turns a DarknetError, Ctrl-C or SIGTERM into one line and an exit status."""
 
-    def main(self, *args: Any, **kwargs: Any) -> Any:
-        with forgiving_streams():
-            return super().main(*args, **kwargs)
+    def main(self, args: Sequence[str] | None = None, *more: Any, **keywords: Any) -> Any:
+        with forgiving_streams(sys.argv[1:] if args is None else args):
+            return super().main(args, *more, **keywords)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         return super().parse_args(ctx, with_command_first(args))

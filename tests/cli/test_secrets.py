@@ -28,7 +28,11 @@ URL = "rtsp://me:hunter2@door/live?pwd=hunter2"
         ("rtsp://me:12/34@door/live", "rtsp://***"),
         ("rtsp://me:a#b=c@door/live", "rtsp://***"),
         ("http://door/video.cgi?user=a&pwd=b&channel=2", "http://door/video.cgi?user=***&pwd=***&channel=2"),
-        ("http://door/video?pwd=p@ss&12/live#x=1", "http://door/video?pwd=***&***/***#***"),
+        ("rtsp://admin:1234#a=b@door/x", "rtsp://***"),
+        ("rtsp://me:p@ss?a=b@door/x", "rtsp://***"),
+        ("http://door/video?pwd=pass&12/live#x=1", "http://door/video?pwd=***&***/***#***"),
+        ("http://door/correct-horse-battery.mjpg", "http://door/***"),
+        ("http://door/live/user/hunter2.mp4", "http://door/live/***/***"),
         ("http://door/video?pin=123&stream=hunter2", "http://door/video?***&stream=***"),
         ("http://[::1]:81/video?123", "http://[::1]:81/video?***"),
         ("rtsp://door/user=a_password=b_channel=1.sdp", "rtsp://door/user=***_password=***_channel=1.sdp"),
@@ -36,8 +40,7 @@ URL = "rtsp://me:hunter2@door/live?pwd=hunter2"
         ("rtmp://door/live/mykey", "rtmp://door/live/***"),
         ("https://door/hls/mykey.m3u8", "https://door/hls/***"),
         ("rtsp:/me:pass@door/live", "rtsp:/door/live"),
-        ("me:pass@door/live", "door/live"),
-        ("10.0.0.2:81/video?token=abc", "10.0.0.2:81/video?token=***"),
+        ("http//me:pass@door/live", "http//door/live"),
     ],
 )
 def test_what_is_hidden(address, shown):
@@ -53,13 +56,59 @@ def test_what_is_hidden(address, shown):
         "rtsp://door/cam/realmonitor?channel=1&subtype=0",
         "rtsp://door/h264Preview_01_main",
         "http://door/axis-cgi/mjpg/video.cgi?resolution=1920x1080",
-        "http://door/videos/street.mp4",
+        "http://door/videos/camera1.mp4",
         "https://github.com/AlexeyAB/darknet/releases/download/yolov4/yolov4-tiny.conv.29",
         r"C:\data\a@2x.png and data/day=1/a.jpg:12: no such file",
     ],
 )
 def test_what_is_shown(text):
     assert without_secrets(text) == text
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "localhost:81/live?pwd=hunter2",
+        "cam.local/live?pwd=hunter2",
+        "cam/live?pwd=hunter2",
+        "10.0.0.1/live?pwd=hunter2",
+        "10.0.0.1/live/hunter2.mp4",
+        "me:hunter2@door/live",
+        "//me:hunter2@door/live",
+        "http//me:hunter2@door:81/live",
+        "rtsp;//me:hunter2@door/live",
+        "rtsp:me:hunter2@door/live",
+        "http:/door:81/live?pwd=a hunter2",
+    ],
+)
+def test_an_address_with_no_scheme_or_a_mistyped_one(typed, model, cli):
+    Path("10.0.0.1").mkdir()
+    said = cli("detect", *model, typed, write(Path("list.txt"), typed), status=1).output
+    assert "starts with its scheme" in said
+    assert "2 sources failed" in said
+    said += cli("detect", *model, "a.png", "--every", typed, status=2).output
+    detector = dn.Detector(*model)
+    for attempt in (detector, lambda source: next(detector.stream(source))):
+        with pytest.raises(dn.DarknetError) as raised:
+            attempt(typed)
+        said += "".join(traceback.format_exception(raised.value))
+    assert "hunter" not in said
+
+
+@pytest.mark.parametrize(
+    "name", ["10.0.0.1/day/a.jpg", "2024-01-01T12:30:00@cam1.jpg", "at 12:30@cam1.jpg", "a?w=1.jpg"]
+)
+def test_a_local_file_keeps_its_name(name, model, cli):
+    write(Path(name), "no picture")
+    assert f"error: {name}: " in cli("detect", *model, name, status=1).stderr
+
+
+def test_a_missing_file_in_a_local_folder_keeps_its_name(model, cli):
+    Path("10.0.0.1").mkdir()
+    assert (
+        "error: 10.0.0.1/gone.jpg: no such file or folder\n"
+        in cli("detect", *model, "10.0.0.1/gone.jpg", status=1).stderr
+    )
 
 
 def test_warnings_log_records_and_problems(caplog):

@@ -43,7 +43,7 @@ def settings_of(
         "the class names": _digest(detector.names),
         "--size": "{}x{}".format(*detector.graph.size),
         "--letterbox": nms.letterbox,
-        "--pixels": inference.as_darknet or None,
+        "--pixels": inference.pixels if inference.as_darknet else None,
         "--precision": inference.precision,
         "--calibrate": inference.calibrate,
         "--thresh": nms.thresh,
@@ -87,6 +87,8 @@ def remainder(items: Sequence[Named], journal: Journal, every: int) -> Remainder
             done[key] -= 1
             matches += 1
             frame = None if done[key] else last_frames.get(key)
+            if not done[key] and frame is None and frame_count(Path(str(item))) > 1:
+                frame = 0  # release e041673 read only the first page, and gave it no number
             if frame is not None and (key == killed_at or frame + every < frame_count(Path(str(item)))):
                 videos.append(item)
                 frames.append(frame)

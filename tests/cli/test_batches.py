@@ -5,9 +5,10 @@ import os
 import shutil
 from pathlib import Path
 
+import PIL.Image
 import pytest
 from draw_shapes import write_data_set
-from support import DEMO, STORED, json_lines, start, torchrun, write, write_pictures
+from support import DEMO, STORED, json_lines, noise, start, torchrun, write, write_pictures
 from videos import read_by_opencv, write_video
 
 from darknet_py.base.outputs import locked
@@ -76,6 +77,7 @@ def test_resuming_does_what_failed_or_is_new_however_the_paths_are_spelt(detect)
         (["--thresh", "0.3"], "--thresh was 0.25, and is now 0.3"),
         (["--size", "64x64"], "--size was 32x32"),
         (["--classes", "1"], "--classes was not given"),
+        (["--pixels", "darknet"], "and is now darknet"),
         (["--tile", "32"], "--tile was not given"),
         (["--shard", "0/2"], "--shard was not given"),
         (["--names", "other.txt"], "the class names changed"),
@@ -137,14 +139,36 @@ def test_two_runs_cannot_write_one_file(detect):
         assert "another run is writing" in detect(*write_pictures("a.png"), *ROWS, status=1).stderr
 
 
-def test_a_version_1_run_goes_on(cli):
+def copy_stored_run(version):
     for suffix in (".jsonl", ".jsonl.run.json"):
-        shutil.copy(STORED / f"run-v1{suffix}", f"a{suffix}")
-    names = "--names", write(Path("two.names"), "cat\ndog")
+        shutil.copy(STORED / f"run-v{version}{suffix}", f"a{suffix}")
+
+
+@pytest.fixture
+def resume_stored(cli):
+    """Goes on with the settings of the stored runs."""
+    settings = "--names", write(Path("two.names"), "cat\ndog"), "--classes", "dog", *ROWS, "--resume"
     model = STORED / "spp.cfg", STORED / "spp.weights"
-    cli("detect", *model, *write_pictures("a.png", "b.png"), *names, *ROWS, "--resume", "--classes", "dog")
+    return lambda *arguments, **options: cli("detect", *model, *settings, *arguments, **options)
+
+
+def test_a_version_1_run_goes_on(resume_stored):
+    copy_stored_run(1)
+    resume_stored(*write_pictures("a.png", "b.png"))
     assert json_lines("a.jsonl")[0] == json_lines(STORED / "run-v1.jsonl")[0]
     assert [row["source"] for row in json_lines("a.jsonl")] == ["a.png", "b.png"]
+
+
+def test_the_pages_that_a_version_1_run_did_not_read_are_done_once(resume_stored):
+    copy_stored_run(1)
+    write(Path("a.jsonl"), Path("a.jsonl").read_text().replace("a.png", "a.tif"))
+    first, *others = (PIL.Image.fromarray(noise(seed=seed)) for seed in range(3))
+    first.save("a.tif", save_all=True, append_images=others)
+    write(Path("a.jsonl.run.json"), Path("a.jsonl.run.json").read_text().replace("/tmp/run", Path.cwd().as_posix()))
+    resume_stored(*write_pictures("b.png"))  # which must not make the run forget what it lacks
+    for _ in range(2):
+        resume_stored("a.tif", "b.png")
+        assert [row["frame"] for row in json_lines("a.jsonl") if row["source"] == "a.tif"] == [None, 1, 2]
 
 
 def test_shards_split_the_sources_however_they_are_listed(detect):

@@ -48,17 +48,17 @@ class Anchors:
         yield f"counters_per_class = {', '.join(map(str, self.counters))}"
 
 
-def find_anchors(data: StrPath, clusters: int, size: Size, seed: int = 0) -> Anchors:
+def find_anchors(data: StrPath, clusters: int, size: Size, seed: int = 0, pixels: str = "auto") -> Anchors:
     """Cluster the training boxes of a data set into `clusters` anchors, for an input or a grid of this `size`."""
     size = checked_size(size)
     report = Report()
-    dataset = open_dataset(data, report)
+    dataset = open_dataset(data, report, pixels=pixels)
     rows = dataset.read_boxes("train", None, check_pictures=False).rows
     report.raise_or_warn()
     rows = rows[(rows[:, 3:] > 0).all(1)]  # a row is class, x, y, width and height, relative to its picture
     sizes = rows[:, 3:] * np.array(size, np.float32)
     centres = cluster(sizes, clusters, seed, data)
-    counters = np.bincount(rows[:, 0].astype(int), minlength=dataset.int_setting("classes", 0))
+    counters = np.bincount(rows[:, 0].astype(int), minlength=dataset.settings.number("classes", 0))
     return Anchors(centres, average_iou(sizes, centres), counters.tolist(), size[0] <= _LARGEST_GRID)
 
 

@@ -11,14 +11,14 @@ from ..base.errors import DarknetError, Report
 from ..base.file_kinds import DATA_SUFFIXES, SNIFF_BYTES, FileKind, sniff
 from ..base.files import as_path, translating_os_errors
 from ..formats.keys import untrained_keys
-from ..formats.names import YAML_SUFFIXES
+from ..formats.names import YAML_SUFFIXES, names_key
 from ..model.catalogue import bundled_cfgs, find_cfg, find_weights
 from ..model.classes import Names, check_names, read_given_names
 from ..model.graph import Graph, read_graph
 from ..model.safetensors import SafetensorsFile
 from ..model.weights import Arrays, require_valid_values
 from ..model.weights_file import WeightsFile
-from .dataset import LabelledPictures, Split, open_dataset, read_training, read_validation, reader_of
+from .dataset import LabelledPictures, Split, open_dataset, read_training, read_validation
 from .file_index import surveys_around
 from .warnings import warn_of_the_data, warn_of_the_schedule
 
@@ -91,8 +91,6 @@ def _kind_of(file: str) -> FileKind:
     with translating_os_errors(path):
         if file in bundled_cfgs() and not path.is_file():
             return FileKind.CFG
-        if not reader_of(path).is_fallback:
-            return FileKind.DATA
         by_suffix = FileKind.WEIGHTS if path.suffix[1:].isdigit() else _BY_SUFFIX.get(path.suffix.lower())
         if by_suffix and (by_suffix is not FileKind.NAMES or not path.is_file()):
             return by_suffix
@@ -154,14 +152,16 @@ def _check_data(found: list[CheckedData], path: Path, graph: Graph | None, repor
     """Check a data set's names, pictures and labels. Without a cfg, the names tell how many classes there are."""
     classes = graph.classes if graph else None
     found.append(data := CheckedData(path, graph, [str(number) for number in range(classes or 0)]))
-    dataset = open_dataset(path, report)
-    dataset.pixels = pixels
+    dataset = open_dataset(path, report, pixels=pixels)
     data.as_darknet = pixels == "darknet"
     with report.catching():
-        dataset.check_against(graph)
-        if (given := dataset.names()) is not None:
-            data.names = _check_names(given, graph, report)[: classes or None]
-            classes = classes or len(data.names)
+        entry = dataset.settings.entries.get("classes")
+        if entry and graph and entry.value != str(graph.classes):
+            message = f"classes = {entry.value}, but the cfg has {graph.classes}, and that is what counts"
+            report.warn(f"{message}; make them agree", path, entry.line)
+        names = dataset.settings.file(names_key(dataset.settings), report)
+        data.names = _check_names(names, graph, report)[: classes or None]
+        classes = classes or len(data.names)
     if dataset.has("train"):
         if graph:
             check_trainable(graph, report)

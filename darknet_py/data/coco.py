@@ -16,7 +16,7 @@ from ..base import limits
 from ..base.errors import DarknetError
 from ..base.file_kinds import FileKind
 from ..base.files import read_text, suffix_of
-from ..formats.labels import are_many
+from ..formats.labels import TOP_LEFT, report_other_conventions
 from .file_index import Part, Survey
 from .label_format import (
     Annotation,
@@ -27,7 +27,6 @@ from .label_format import (
     around_rotated,
     class_name,
     corners_of,
-    count_overhanging,
     pixel_number,
 )
 from .splits import Split
@@ -163,16 +162,11 @@ class Coco(PixelForm):
         return found
 
     def _report_other_conventions(self, file: CocoFile) -> None:
-        """Home-made converters often write two corners as a bbox. As in a .txt file, only the whole set shows it."""
-        images = [image for image in file.images.values() if image.boxes and min(image.size) >= 1]
-        overhanging = sum(count_overhanging(image, image.size) for image in images)
-        if not are_many(overhanging, sum(len(image.boxes) for image in images)):
-            return
-        corners = np.concatenate([corners_of(image) / image.size for image in images])
-        first, second = corners[:, 0], corners[:, 1] - corners[:, 0]
-        if (first < second).all() and second.max().round(2) <= 1:
-            message = f"each bbox looks like two corners: {overhanging} of {len(corners)} would leave their pictures"
-            self.report.add(f"{message}. Write left, top, width and height", file.path)
+        """Home-made converters often write two corners as a bbox."""
+        if images := [image for image in file.images.values() if min(image.size) >= 1]:
+            corners = np.concatenate([corners_of(image) / image.size for image in images])
+            boxes = np.hstack([corners[:, 0], corners[:, 1] - corners[:, 0]])
+            report_other_conventions(boxes, file.path, self.report, expected=TOP_LEFT)
 
     @cached_property
     def _files(self) -> list[CocoFile]:

@@ -57,7 +57,8 @@ def import_dataset(path: Path, names: Path | None, valid_share: float | None, se
     form.sizes = report_bad_pictures(pictures, path, report)
     labels = _labels(form, form.sizes, classes)
     if isinstance(form, TextForm):
-        report_other_conventions(np.concatenate([NO_LABELS, *(each.rows for each in labels.values())]), path, report)
+        rows = np.concatenate([NO_LABELS, *(each.rows for each in labels.values())])
+        report_other_conventions(rows[:, 1:], path, report)
         report.raise_if_stopping("loading")
         classes = _add_labels_from_xml(form, labels, classes, may_add_classes=names is None)
     report.raise_if_stopping("loading")

@@ -5,6 +5,7 @@ Whether a cfg's heads can learn every box of a data set: each needs an anchor, a
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..base.errors import DarknetError, Report
 from ..base.types import Floats
 from ..model.graph import Graph
 from ..sections.heads import AnchorHead, MaskedHead
-from .dataset import DatasetReader, LabelledPictures
+from .dataset import DarknetDataset, LabelledPictures
 from .pictures import content_keys, original_name
 
 
@@ -93,7 +94,7 @@ def warn_of_the_schedule(graph: Graph, report: Report) -> None:
 
 
 def warn_of_the_data(
-    dataset: DatasetReader, graph: Graph | None, train: LabelledPictures, names: Sequence[str]
+    dataset: DarknetDataset, graph: Graph | None, train: LabelledPictures, names: Sequence[str]
 ) -> None:
     """Each warning has a count, the fix, and the pictures that show it. Those about boxes need the cfg."""
     if dataset.report.stopping("loading"):
@@ -176,9 +177,9 @@ def _warn_of_absent_classes(train: LabelledPictures, names: Sequence[str], origi
         )
 
 
-def _warn_of_shared_pictures(dataset: DatasetReader, train: LabelledPictures) -> None:
+def _warn_of_shared_pictures(dataset: DarknetDataset, train: LabelledPictures) -> None:
     """By their bytes, so that a copy under another name counts too."""
-    quiet = type(dataset)(dataset.path, Report())  # the list's own faults are for whoever scores it to report
+    quiet = replace(dataset, report=Report())  # the list's own faults are for whoever scores it to report
     valid = quiet.pictures("valid")
     keys = content_keys([*map(Path, train.pictures), *valid])
     learned = set(keys[: len(train)])

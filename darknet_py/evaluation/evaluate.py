@@ -63,9 +63,10 @@ def evaluate(
         )
     if coco or annotations is not None:
         require("coco", "--coco")
-    dataset = open_dataset(data, problems := Report(), model)
+    problems = Report()
+    dataset = open_dataset(data, problems, model, pixels)
     if list is not None:
-        dataset.score_on(as_path(list))
+        dataset = replace(dataset, valid_list=as_path(list))
     names = dataset.names()
     inference = InferenceOptions(
         engine=engine, precision=precision, device=device, letterbox=letterbox, calibrate=calibrate, pixels=pixels

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..base.process_group import current_group
 from ..base.types import Floats, Indices
-from ..data.dataset import DatasetReader, read_validation
+from ..data.dataset import DarknetDataset, read_validation
 from ..engines.spec import InferenceOptions
 from ..formats.tree import Tree
 from ..model.classes import Names
@@ -77,7 +77,7 @@ class Scored(NamedTuple):
 class DetectionScorer:
     """Scores a detector by average precision. `classes` has the network's class for each class of the labels."""
 
-    def __init__(self, dataset: DatasetReader, graph: Graph, *, check_pictures: bool) -> None:
+    def __init__(self, dataset: DarknetDataset, graph: Graph, *, check_pictures: bool) -> None:
         map_in_cfg = graph.box_heads[-1].spec.map
         self.class_map = dataset.class_map(graph.classes) or (map_in_cfg.classes if map_in_cfg else None)
         self.classes = list(self.class_map or range(graph.classes))
@@ -125,9 +125,9 @@ class DetectionScorer:
 class ClassificationScorer:
     """Scores a classifier by its top-1 and top-k accuracy."""
 
-    def __init__(self, dataset: DatasetReader, graph: Graph, *, check_pictures: bool) -> None:
+    def __init__(self, dataset: DarknetDataset, graph: Graph, *, check_pictures: bool) -> None:
         self._valid = dataset.read_classes(dataset.scored_split, graph.classes, check_pictures=check_pictures)
-        self._k, self._tree = min(dataset.int_setting("top", 1), graph.classes), graph.word_tree
+        self._k, self._tree = min(dataset.settings.number("top", 1), graph.classes), graph.word_tree
 
     def __call__(self, classifier: ClassificationPipeline, watch: OnPicture | None = None) -> Accuracy:
         rankings = (ranked.class_id for ranked in _results(classifier, self._valid.pictures, watch))

@@ -5,7 +5,7 @@ A list of pictures: one path a line.
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..base import limits
@@ -55,8 +55,8 @@ class DataFile:
     """The entries of a .data file, by key in lower case. Each method reads a key as one kind of value."""
 
     path: Path
-    entries: dict[str, Entry]
-    guess_note: str
+    entries: dict[str, Entry] = field(default_factory=dict)
+    guess_note: str = ""  # for a path that is not found, if the file's encoding was guessed
 
     @property
     def root(self) -> Path | None:
@@ -89,13 +89,13 @@ class DataFile:
         is_inside = self.root and path.resolve().is_relative_to(self.root.resolve())
         return list(map(Path, read_list(path, report, self.path.parent, root=self.root if is_inside else None)))
 
-    def folder(self, key: str, default: str) -> Path:
-        """The output folder that `key` names, which need not exist yet.
+    def folder(self, key: str) -> Path:
+        """The output folder that `key` names, which need not exist yet. By default it has the key's own name.
 
         Without a `root`, a relative path starts from the working directory if the train list is found from there, and
         otherwise from this file's folder.
         """
-        written = self.entries[key].value.replace("\\", "/") if key in self.entries else default
+        written = self.entries[key].value.replace("\\", "/") if key in self.entries else key
         if os.name != "nt" and re.match(r"[a-zA-Z]:/", written):
             raise DarknetError(f"{self.path}:{self.entries[key].line}: {written} is a Windows path; correct it")
         if self.root:

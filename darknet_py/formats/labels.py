@@ -12,12 +12,19 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..base.errors import Report
 from ..base.file_kinds import FileKind
 from ..base.files import Text, read_text
 from ..base.types import Floats
 
+# What the four numbers of a box may mean.
+CENTRE = "a centre and a size"
+TOP_LEFT = "a top left corner and a size"
+TWO_CORNERS = "two corners"
+
+_FEWEST_UNFIT = 5  # fewer boxes that leave their pictures say nothing about a set's convention
 _LARGEST_SIDE = 1.5  # a box may overhang its picture; a larger number is taken for pixels
 _OVERHANG = 0.02  # of the picture: rounding and a careless hand stay within this
 
@@ -89,33 +96,38 @@ def _what_c_misreads(text: Text) -> list[str]:
     return causes if text.is_plain else [*causes, f"the encoding {text.encoding}"]
 
 
-def report_other_conventions(rows: Floats, origin: Path, report: Report) -> None:
-    """Report a whole data set's rows if they hold corners. Any one such line is also a valid centre and size.
+def report_other_conventions(
+    boxes: NDArray[np.floating], origin: Path, report: Report, expected: str = CENTRE, only_warn: bool = False
+) -> None:
+    """Report a whole data set's (n, 4) relative boxes if their numbers follow another convention than `expected`.
 
-    What gives them away is that many boxes leave their pictures, while all would fit if they were read another way.
+    Any one box is valid in several conventions. What gives a set away is that many boxes leave their pictures, while
+    nearly all would fit if they were read another way. That is an error only if they leave both across and down, since
+    right labels do so at one edge where a fixed camera cuts its objects off.
     """
-    boxes = rows[rows[:, 3:].all(1), 1:]
-    first, second = boxes[:, :2], boxes[:, 2:]
-    overhanging = int((abs(first - 0.5) + second / 2 > 0.5 + _OVERHANG).any(1).sum())
-    if not are_many(overhanging, len(boxes)):
+    first, second = np.hsplit(boxes[boxes[:, 2:].all(1)], 2)
+    corners = {
+        TWO_CORNERS: (first, second),
+        TOP_LEFT: (first, first + second),
+        CENTRE: (first - second / 2, first + second / 2),
+    }
+    is_unfit = {  # (n, 2), for x and for y
+        convention: (low < -_OVERHANG) | (high > 1 + _OVERHANG) | (high <= low)
+        for convention, (low, high) in corners.items()
+    }
+    unfit = {convention: int(each.any(1).sum()) for convention, each in is_unfit.items()}
+    best = min(unfit, key=unfit.__getitem__)
+    if unfit[expected] < max(_FEWEST_UNFIT, len(first) / 10) or unfit[best] >= unfit[expected] / 5:
         return
-    if (first < second).all() and second.max() <= 1 + _OVERHANG:
-        likeness = "two corners"
-    elif (first + second).max() <= 1 + _OVERHANG:
-        likeness = "a top left corner and a size"
-    else:
-        return
+    is_on_both_axes = is_unfit[expected].sum(0).min() >= max(_FEWEST_UNFIT, len(first) / 20)
+    is_certain = is_on_both_axes and unfit[expected] >= len(first) / 5
     report.add(
-        f"the numbers in its labels look like {likeness}, not a centre and a size: {overhanging} of {len(boxes)} boxes "
-        "would leave their pictures. Write `class x y width height` with the centre as x and y, or, if they are so "
-        "already, clip the boxes",
+        f"the numbers of its boxes {'look like' if is_certain else 'may be'} {best}, not {expected}: "
+        f"{unfit[expected]} of {len(first)} would leave their pictures. Write {expected} or, if they are so already, "
+        "clip the boxes",
         origin,
+        stops="loading" if is_certain and not only_warn else "nothing",
     )
-
-
-def are_many(overhanging: int, boxes: int) -> bool:
-    """Whether so many boxes leave their pictures that it is no slip of the hand."""
-    return overhanging >= max(3, boxes / 10)
 
 
 def _read_row(fields: list[str], classes: int | None, as_box: AsBox | None) -> list[float]:

@@ -7,13 +7,12 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count, islice
-from pathlib import Path
 
 import numpy as np
 
 from ..base.errors import DarknetError
 from ..base.types import Floats
-from ..data.dataset import DatasetReader, LabelledPictures, PictureFolder, Split, read_training
+from ..data.dataset import DarknetDataset, LabelledPictures, PictureFolder, Split, read_training
 from ..engines.spec import InferenceOptions
 from ..evaluation.scorers import ClassificationScorer, DetectionScorer
 from ..formats.labels import find_labels
@@ -30,7 +29,7 @@ MINI_BATCH = 4
 _log = logging.getLogger("darknet_py")
 
 
-def has_labels(dataset: DatasetReader, graph: Graph) -> bool:
+def has_labels(dataset: DarknetDataset, graph: Graph) -> bool:
     if isinstance(dataset, PictureFolder):
         return False
     return not graph.box_heads or any(map(find_labels, dataset.pictures("train")))
@@ -39,7 +38,7 @@ def has_labels(dataset: DatasetReader, graph: Graph) -> bool:
 class Examples:
     """Where a detector's pictures have no labels, the boxes that the whole `model` finds stand in for them."""
 
-    def __init__(self, dataset: DatasetReader, model: Model, names: list[str]) -> None:
+    def __init__(self, dataset: DarknetDataset, model: Model, names: list[str]) -> None:
         graph = replace(model.graph, net=replace(model.graph.net, batch=MINI_BATCH, subdivisions=1))
         self._names = names
         self._pixels = dataset.pixels
@@ -76,7 +75,7 @@ class Examples:
         return self._scorer(ClassificationPipeline(model, self._names, inference)).top_k if self._scorer else None
 
 
-def for_classes(dataset: DatasetReader, names: Sequence[str], kept: Sequence[int]) -> DatasetReader:
+def for_classes(dataset: DarknetDataset, names: Sequence[str], kept: Sequence[int]) -> DarknetDataset:
     """The data set with its labels numbered as the `kept` classes are, of a model that has these `names`.
 
     It is the data set itself if they are so already. One with no names is taken to have the model's.
@@ -92,31 +91,24 @@ def for_classes(dataset: DatasetReader, names: Sequence[str], kept: Sequence[int
     return dataset if labels == list(range(len(listed))) else _Renumbered(dataset, len(listed), labels)
 
 
-class _Renumbered(DatasetReader):
+class _Renumbered(DarknetDataset):
     """A data set of `count` classes, read as one of just these `labels`, in their order."""
 
-    def __init__(self, whole: DatasetReader, count: int, labels: Sequence[int]) -> None:
-        super().__init__(whole.path, whole.report)
-        self._whole, self._numbers = whole, np.full(count, -1)
+    def __init__(self, whole: DarknetDataset, count: int, labels: Sequence[int]) -> None:
+        super().__init__(whole.settings, whole.report, whole.pixels)
+        self._numbers = np.full(count, -1)
         self._numbers[list(labels)] = range(len(labels))
 
-    def has(self, split: Split) -> bool:
-        return self._whole.has(split)
-
-    def origin(self, split: Split) -> Path:
-        return self._whole.origin(split)
-
-    def pictures(self, split: Split) -> list[Path]:
-        return self._whole.pictures(split)
-
-    def boxes_of(
-        self, split: Split, pictures: Sequence[Path], classes: int | None, allow_class_only: bool
-    ) -> LabelledPictures:
-        read = self._whole.boxes_of(split, pictures, len(self._numbers), allow_class_only)
-        return LabelledPictures.of(pictures, [self._renumbered(read.labels(index)) for index in range(len(read))])
+    def read_boxes(self, split: Split, classes: int | None, **options: bool) -> LabelledPictures:
+        read = super().read_boxes(split, len(self._numbers), **options)
+        labels = [self._renumbered(read.labels(index)) for index in range(len(read))]
+        return LabelledPictures.of(read.pictures, labels, read.sizes)
 
     def difficult_boxes(self, split: Split, pictures: Sequence[str], classes: int | None) -> list[Floats]:
-        return [self._renumbered(rows) for rows in self._whole.difficult_boxes(split, pictures, len(self._numbers))]
+        return [self._renumbered(rows) for rows in super().difficult_boxes(split, pictures, len(self._numbers))]
+
+    def class_map(self, classes: int) -> None:
+        """The .data file's map is for the classes before they were renumbered."""
 
     def _renumbered(self, rows: Floats) -> Floats:
         numbers = self._numbers[rows[:, 0].astype(int)]

@@ -24,7 +24,7 @@ from ..base.errors import DarknetError, Report, command_line, warn
 from ..base.files import StrPath, as_path, recording_inputs, translating_os_errors
 from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory
 from ..base.outputs import require_not_input, scratch_folder
-from ..data.dataset import DatasetReader, open_pictures
+from ..data.dataset import DarknetDataset, open_pictures
 from ..engines.choice import start_engine
 from ..engines.spec import InferenceOptions
 from ..media.pictures import seeded_picture
@@ -258,7 +258,7 @@ def _open(model: ModelArgument, weights: StrPath | None) -> Model:
     return opened
 
 
-def _names_of(model: Model, given: Names | None, dataset: DatasetReader | None) -> list[str]:
+def _names_of(model: Model, given: Names | None, dataset: DarknetDataset | None) -> list[str]:
     """The model's own names. If it has none, the data set's, if those are as many."""
     names = model.names(given)
     listed = dataset.listed_names() if dataset and given is None else []

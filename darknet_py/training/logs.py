@@ -30,7 +30,7 @@ from ..base.errors import DarknetError, warn
 from ..base.file_kinds import MODEL_SUFFIXES, FileKind
 from ..base.files import read_text, translating_os_errors
 from ..base.outputs import atomic, require_not_input
-from ..data.dataset import DatasetReader
+from ..data.dataset import DarknetDataset
 from ..reports.charts import as_label, ignoring_missing_glyphs
 from .options import LOSS_PARTS, Update, updates_to_average
 
@@ -85,7 +85,7 @@ _NAMED_CLASSES, _DRAWN_CLASSES = 10, 200
 _FORMATS = ("jpg", "jpeg", "pdf", "svg")  # any other suffix gets a PNG
 
 
-def checked_chart(path: Path, dataset: DatasetReader) -> Path:
+def checked_chart(path: Path, dataset: DarknetDataset) -> Path:
     """Refuse a path that belongs to something else, as when `--chart` is taken for a switch."""
     scored = []
     with suppress(DarknetError):  # without --map, a run does not need the validation list

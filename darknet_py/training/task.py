@@ -17,7 +17,7 @@ from torch.utils import data as torch_data
 from ..base.errors import DarknetError, Report
 from ..base.files import StrPath
 from ..base.limits import is_as_darknet
-from ..data.dataset import DatasetReader, LabelledPictures, open_dataset, read_training
+from ..data.dataset import DarknetDataset, LabelledPictures, open_dataset, read_training
 from ..data.warnings import warn_of_the_data
 from ..engines.spec import InferenceOptions
 from ..evaluation.scorers import ClassificationScorer, DetectionScorer
@@ -50,7 +50,7 @@ class Task:
         return self.teacher.taught(mini_batch) if self.teacher else mini_batch
 
 
-def read_task(dataset: DatasetReader, graph: Graph, options: TrainingOptions, teacher: Teacher | None) -> Task:
+def read_task(dataset: DarknetDataset, graph: Graph, options: TrainingOptions, teacher: Teacher | None) -> Task:
     """Read the labels and the class names. Faults in them go into `dataset.report`, for the caller to show."""
     train = dataset.read_pictures("train") if options.no_labels else read_training(dataset, graph)
     is_named = not options.no_labels or len(dataset.listed_names()) == graph.classes
@@ -77,7 +77,7 @@ def read_task(dataset: DatasetReader, graph: Graph, options: TrainingOptions, te
     return Task(samples, train, names, score, [names[number] for number in scorer.classes], teacher)
 
 
-def samples_of(dataset: DatasetReader, graph: Graph, train: LabelledPictures) -> Samples:
+def samples_of(dataset: DarknetDataset, graph: Graph, train: LabelledPictures) -> Samples:
     """What makes augmented pictures of `train`, as the cfg says."""
     as_darknet = is_as_darknet(dataset.pixels)
     if not graph.box_heads:
@@ -85,10 +85,10 @@ def samples_of(dataset: DatasetReader, graph: Graph, train: LabelledPictures) ->
     if graph.net.has_cutmix:
         message = "cutmix is for classifiers, so it is ignored, as in C"
         dataset.report.warn(message, graph.file, graph.net_section.line_of("cutmix"))
-    return DetectionSamples(graph, train, dataset.fraction_setting("classification_share"), as_darknet)
+    return DetectionSamples(graph, train, dataset.settings.share("classification_share"), as_darknet)
 
 
-def _top_k(dataset: DatasetReader, graph: Graph, names: list[str]) -> Score:
+def _top_k(dataset: DarknetDataset, graph: Graph, names: list[str]) -> Score:
     scorer = ClassificationScorer(dataset, graph, check_pictures=True)
     return lambda model: (
         scorer(ClassificationPipeline(model, names, InferenceOptions(pixels=dataset.pixels))).top_k,
@@ -110,8 +110,7 @@ class Dataset(torch_data.Dataset[tuple[Tensor, Tensor]]):
         if not graph.heads:
             raise DarknetError(f"{graph.file} has no head, so it takes no labels")
         graph.require("training")
-        dataset = open_dataset(data, Report(), model)
-        dataset.pixels = pixels
+        dataset = open_dataset(data, Report(), model, pixels)
         self._samples: Samples = samples_of(dataset, graph, read_training(dataset, graph))
         dataset.report.raise_or_warn()
         self._seed: int = seed

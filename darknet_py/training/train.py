@@ -19,7 +19,7 @@ from ..base.limits import explaining_lack_of_memory, require_memory
 from ..base.machine import allowed_cpus, fall_back_to_cpu
 from ..base.types import Device, Size
 from ..data.check import check_trainable
-from ..data.dataset import DatasetReader, PictureFolder, open_dataset, open_pictures
+from ..data.dataset import DarknetDataset, PictureFolder, open_dataset, open_pictures
 from ..data.warnings import warn_of_the_schedule
 from ..layers.backends import require_precision
 from ..model.classes import Names
@@ -130,11 +130,12 @@ def train_with(data: StrPath, model: ModelArgument, weights: StrPath | None, opt
     """`train`, with its keywords as one object."""
     with muting(ranks.rank() > 0):
         opened = _open(model, weights)
-        dataset = (open_pictures if options.no_labels or options.resume else open_dataset)(data, Report(), model)
         fixed = [] if isinstance(model, str | os.PathLike) else _fixed_tensors(unwrapped(model))
         if options.resume:
-            opened, options = resumed(opened, options, _checkpoints(dataset, opened.graph, options))
-        dataset.pixels = options.pixels
+            checkpoints = _checkpoints(open_pictures(data, Report(), model), opened.graph, options)
+            opened, options = resumed(opened, options, checkpoints)
+        open_data = open_pictures if options.no_labels or options.resume else open_dataset
+        dataset = open_data(data, Report(), model, options.pixels)
         if options.teacher is None and (options.no_labels or options.teacher_weights is not None):
             raise DarknetError("--no-labels and --teacher-weights go with --teacher, the detector to learn from")
         if isinstance(dataset, PictureFolder) and not options.no_labels:  # which only the resumed run could say
@@ -169,12 +170,12 @@ def _fixed_tensors(network: Network) -> list[str]:
     return [name for name, tensor in network.named_parameters() if not tensor.requires_grad]
 
 
-def _checkpoints(dataset: DatasetReader, graph: Graph, options: TrainingOptions) -> Checkpoints:
+def _checkpoints(dataset: DarknetDataset, graph: Graph, options: TrainingOptions) -> Checkpoints:
     return Checkpoints(
-        dataset.output_folder("backup") if options.backup is None else as_path(options.backup),
+        dataset.settings.folder("backup") if options.backup is None else as_path(options.backup),
         graph.file,
-        save_every=dataset.int_setting("savelast", 100),
-        keep_every=dataset.int_setting("saveweights", 1000 if graph.net.max_batches < 10_000 else 10_000),
+        save_every=dataset.settings.number("savelast", 100),
+        keep_every=dataset.settings.number("saveweights", 1000 if graph.net.max_batches < 10_000 else 10_000),
     )
 
 
@@ -193,7 +194,7 @@ def _proven_group(graph: Graph, options: TrainingOptions) -> Iterator[tuple[Proc
 
 
 def _train(
-    dataset: DatasetReader, model: Model, options: TrainingOptions, group: ProcessGroup, fixed: list[str]
+    dataset: DarknetDataset, model: Model, options: TrainingOptions, group: ProcessGroup, fixed: list[str]
 ) -> Training:
     """Set the run up and do it. Whatever is wrong with the weights or the data is found before anything is written."""
     saved = _saved_state(model, options)

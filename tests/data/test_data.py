@@ -169,7 +169,7 @@ def test_with_a_root_the_working_directory_plays_no_part():
         picture(f"{folder}/a.png"), write(Path(folder, "a.txt"), labels), write(Path(folder, "train.txt"), "a.png")
     dataset = open_dataset(write(Path("project/obj.data"), "root = .\ntrain = train.txt"), Report())
     assert dataset.read_boxes("train", 3, check_pictures=True).rows.tolist() == ROWS
-    assert dataset.output_folder("backup") == Path("project/backup")
+    assert dataset.settings.folder("backup") == Path("project/backup")
 
 
 @pytest.mark.parametrize("name", ["my data.yaml", "labels.json"])

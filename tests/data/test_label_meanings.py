@@ -9,12 +9,13 @@ import PIL.Image
 import PIL.ImageOps
 import pytest
 from layouts import project_of
-from support import write, write_pictures
+from support import DEMO, write, write_pictures
 
 ROW = [0, 0.375, 0.5, 0.25, 0.5]
 LINE = "0 0.375 0.5 0.25 0.5\n"
 BOX = ("ant", 16, 12, 32, 36)  # the same, in a picture of 64 by 48
 SIZE = (64, 48)
+CORNERS = "0 0.1 0.1 0.3 0.4\n"
 MASK = {"iscrowd": 1, "segmentation": {"counts": [1, 2], "size": [48, 64]}}
 
 
@@ -126,7 +127,7 @@ def test_boxes_meet_their_objects_in_every_exif_orientation(layout, is_labelled_
     ("line", "cause"),
     [
         ("0 0.1 0.1 0.3 0.4", "look like two corners"),
-        ("0 0.05 0.6 0.3 0.4", "look like a top left corner and a size"),
+        ("0 0.05 0.1 0.3 0.4\n0 0.5 0.6 0.3 0.4", "look like a top left corner and a size"),
         ("0 16 12 32 36", "write the centre and the size, not corners"),
     ],
 )
@@ -146,9 +147,29 @@ def test_centres_are_not_taken_for_corners(labels, check):
     assert "look like" not in check()
 
 
+def test_one_odd_line_does_not_hide_corners(check):
+    write_txt(**dict.fromkeys("bcde", CORNERS * 2), a=f"{CORNERS}0 0.5 0.5 0.5 0.9\n")
+    assert "look like two corners, not a centre and a size: 9 of 10" in check(status=1)
+
+
+@pytest.mark.parametrize(("overhanging", "is_doubted"), [(3, False), (20, True)])
+def test_right_labels_that_overhang_one_edge_are_no_error(overhanging, is_doubted, init):
+    lines = ["0 0.4 0.05 0.15 0.2\n"] * overhanging + ["0 0.4 0.5 0.15 0.2\n"] * (20 - overhanging)
+    write_txt(a="".join(lines[:10]), b="".join(lines[10:]))
+    assert ("may be a top left corner and a size" in init()) == is_doubted
+
+
+def test_cs_commands_go_on_with_corners(data, recipe, cli):
+    for file in (data.parent / "pictures").glob("*.txt"):
+        write(file, CORNERS * 5)
+    assert "look like two corners" in cli("map", data, *DEMO[:2], status=1).stderr
+    for command in (["map", data, *DEMO[:2]], ["train", data, recipe("max_batches=1")]):
+        assert "look like two corners" in cli("detector", *command).stderr
+
+
 def test_corners_in_a_coco_bbox_are_an_error(init):
-    write_coco(*[{"bbox": [30, 20, 50, 40]}] * 3)
-    assert "each bbox looks like two corners: 3 of 3" in init(status=1)
+    write_coco(*[{"bbox": [30, 20, 50, 40]}] * 5)
+    assert "look like two corners, not a top left corner and a size: 5 of 5" in init(status=1)
 
 
 def test_labels_with_no_picture_are_counted(init, check):

@@ -136,7 +136,7 @@ def yolo_test(arguments: Arguments, cfg: str, weights: str, picture: str | None 
 
 def predict(arguments: Arguments, data: str, cfg: str, weights: str, picture: str | None = None) -> None:
     """Run `classifier predict`: print each picture's likeliest classes (predict_classifier)."""
-    top = arguments.get("t") or open_dataset(data, Report()).int_setting("top", 1)
+    top = arguments.get("t") or open_dataset(data, Report()).settings.number("top", 1)
     inference = InferenceOptions(device=arguments.device, pixels="darknet")
     classifier = ClassificationPipeline(open_trained_model(cfg, weights), data, inference)
     for path, ranked, seconds in _predictions(classifier, picture):

@@ -40,7 +40,7 @@ def valid(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
     dataset = open_dataset(data, report)
     pictures = dataset.pictures(dataset.scored_split)
     report.raise_or_warn()
-    if (layout := dataset.text_setting("eval", "voc")) in ("imagenet", "bdd", "kitti"):
+    if (layout := dataset.settings.word("eval", "voc")) in ("imagenet", "bdd", "kitti"):
         raise DarknetError(f"{data}: eval={layout} is not supported; `valid` writes eval=voc and eval=coco")
     classes = dataset.class_map(COUNT)
     detection = DetectionOptions(
@@ -49,7 +49,7 @@ def valid(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
     detector = DetectionPipeline(
         open_trained_model(cfg, weights), data, InferenceOptions(device=arguments.device, pixels="darknet"), detection
     )
-    folder = dataset.output_folder("results")
+    folder = dataset.settings.folder("results")
     if layout == "coco":
         target = report_path(folder / f"{arguments.get('out', 'coco_results')}.json", [], "-out")
         writing = writing_coco(target, CocoIds.made_up(pictures, detector.names, classes))
@@ -65,7 +65,7 @@ def valid(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
 def recall(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
     """Run `detector recall`: print the recall so far after each picture, to stderr as C does."""
     model, report = open_trained_model(cfg, weights), Report()
-    dataset = open_dataset(data, report)
+    dataset = open_dataset(data, report, pixels="darknet")
     labelled = dataset.read_boxes(dataset.scored_split, model.graph.classes, check_pictures=False)
     report.raise_or_warn()
     for total in running_recall(model, labelled, arguments.device):
@@ -76,7 +76,8 @@ def calc_anchors(arguments: Arguments, data: str, *_: str) -> None:
     """Run `detector calc_anchors`, which also writes anchors.txt and counters_per_class.txt, as C does."""
     if "width" not in arguments or "height" not in arguments:
         raise click.UsageError("calc_anchors needs -width and -height, such as -width 416 -height 416")
-    found = find_anchors(data, arguments.get("num_of_clusters", 5), (arguments.get("width"), arguments.get("height")))
+    size = arguments.get("width"), arguments.get("height")
+    found = find_anchors(data, arguments.get("num_of_clusters", 5), size, pixels="darknet")
     anchors, counters = found.pairs("3.0f"), list(found.cfg_lines())[-1]
     for name, content in (("anchors.txt", anchors), ("counters_per_class.txt", counters)):
         with atomic(report_path(name, [], "name for that input")) as scratch:

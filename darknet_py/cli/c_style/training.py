@@ -49,7 +49,7 @@ def train_classifier(arguments: Arguments, data: str, cfg: str, weights: str | N
             f"{_hours_left(update):f} hours left"
         )
         if update.score is not None:
-            console.say(f"\n accuracy top{dataset.int_setting('top', 1)} = {update.score:f} ")
+            console.say(f"\n accuracy top{dataset.settings.number('top', 1)} = {update.score:f} ")
 
     _train(arguments, data, cfg, weights, show, map_epochs=2)
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from darknet_py.engines.registry import registered_engines
+from darknet_py.engines.choice import ENGINES
 
-USUAL_ENGINES = [name for name, spec in registered_engines().items() if spec.priority]
+USUAL_ENGINES = [name for name, spec in ENGINES.items() if spec.is_automatic]
 ALL_ENGINES = [
-    name if name in USUAL_ENGINES else pytest.param(name, marks=pytest.mark.slow) for name in registered_engines()
+    name if name in USUAL_ENGINES else pytest.param(name, marks=pytest.mark.slow) for name in ENGINES
 ]

@@ -18,7 +18,7 @@ from ..base.files import as_path
 from ..base.outputs import atomic, report_path
 from ..base.types import Size
 from ..data.check import check_files
-from ..engines.registry import registered_engines
+from ..engines.choice import ENGINES
 from ..model.catalogue import PUBLISHED
 from ..model.model import describe_graph, describe_weights, open_model
 from ..reports.page import page_path
@@ -131,7 +131,7 @@ def verify(cfg: str, weights: str | None, images: tuple[str, ...], json_file: st
     sys.exit(0 if result.ok else 1)
 
 
-_DEFAULT_ENGINES = ", ".join(name for name, spec in registered_engines().items() if spec.priority)
+_DEFAULT_ENGINES = ", ".join(name for name, spec in ENGINES.items() if spec.is_automatic)
 
 
 @click.command()

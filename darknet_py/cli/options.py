@@ -9,7 +9,7 @@ import click
 
 from ..base.process_group import ProcessGroup
 from ..base.types import PRECISIONS
-from ..engines.registry import registered_engines
+from ..engines.choice import ENGINES
 from ..engines.spec import AUTO
 from ..model.model import is_onnx, is_safetensors
 
@@ -57,7 +57,7 @@ pixels = click.option(
 inference = together(
     device,
     size,
-    click.option("--engine", default=AUTO, show_default=True, help=_one_of([AUTO, *registered_engines()])),
+    click.option("--engine", default=AUTO, show_default=True, help=_one_of([AUTO, *ENGINES])),
     click.option("--precision", default="fp32", show_default=True, help=_one_of(list(PRECISIONS))),
     calibrate,
     letterbox,
@@ -95,7 +95,7 @@ model_and_sources = model_then("SOURCE...", "sources", least=1)
 
 def device_of_this_process(group: ProcessGroup, named: str | None, engine: str) -> str | None:
     """What `--device` means under torchrun: on a machine with several GPUs, each process takes its own."""
-    spec = registered_engines().get(engine)
+    spec = ENGINES.get(engine)
     can_use_cuda = engine == AUTO or (spec is not None and "cuda" in spec.devices)
     if group.world_size == 1 or not can_use_cuda:
         return named

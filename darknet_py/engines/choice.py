@@ -1,34 +1,82 @@
-"""Picking an engine and starting it. An engine or a precision that was named never gives way to another.
+"""The table of engines, and the choice of one.
 
-The one exception is a GPU that we picked and that proves unfit: the CPU takes over, in fp32.
+An engine or a precision that the user named is never replaced by another. There is one exception: if a GPU that we
+picked fails its check, the CPU takes over, in fp32.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from ..base.errors import BrokenEngineError, DarknetError, UnfitDeviceError, UnsuitedError, warn
+from ..base.errors import BrokenEngineError, DarknetError, UnfitDeviceError, UnsuitedError, option, warn
 from ..base.extras import explaining_a_slim_install, require
 from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory
 from ..base.machine import fall_back_to_cpu, log_unused_gpu, may_have_gpu
 from ..base.types import Device
 from ..model.model import Model
 from ..model.onnx_file import OnnxFile
-from .engine import Engine
-from .onnx_file import OnnxFileEngine
-from .registry import registered_engines
 from .spec import AUTO, EngineSpec, InferenceOptions
+
+if TYPE_CHECKING:
+    from .engine import Engine
 
 _log = logging.getLogger("darknet_py")
 
 
+# Each engine's module is imported only when it starts, since `--help` reads the table.
+def _start_native(model: Model, options: InferenceOptions) -> "Engine":
+    from .native import start
+
+    return start(model)
+
+
+def _start_openvino(model: Model, options: InferenceOptions) -> "Engine":
+    from .openvino import OpenVino
+
+    return OpenVino().start(model, options)
+
+
+def _start_onnxruntime(model: Model, options: InferenceOptions) -> "Engine":
+    from .onnxruntime import OnnxRuntime
+
+    return OnnxRuntime().start(model, options)
+
+
+def _start_torch(model: Model, options: InferenceOptions) -> "Engine":
+    from .pytorch import start
+
+    return start(model, options, compiled=options.engine == "compile")
+
+
+_TORCH_DEVICES = ("cpu", "cuda", "mps")
+_TORCH_PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
+
+# `auto` tries them in this order. It ends with `torch`, which runs every network. `compile` takes minutes to start.
+ENGINES = {
+    "native": EngineSpec(_start_native),
+    "openvino": EngineSpec(
+        _start_openvino,
+        precisions=("fp32", "bf16", "int8"),
+        extras={"fp32": "openvino", "bf16": "openvino", "int8": "int8"},
+    ),
+    "onnxruntime": EngineSpec(
+        _start_onnxruntime, precisions=("fp32", "int8"), extras={"fp32": "onnxruntime", "int8": "onnxruntime"}
+    ),
+    "torch": EngineSpec(_start_torch, _TORCH_DEVICES, _TORCH_PRECISIONS, supports_state=True),
+    "compile": EngineSpec(_start_torch, _TORCH_DEVICES, _TORCH_PRECISIONS, is_automatic=False),
+}
+
+
 @explaining_a_slim_install()
-def start_engine(model: Model, options: InferenceOptions) -> Engine:
-    """The engine that the options name or, for `auto`, the first one that can run the model and suits it."""
+def start_engine(model: Model, options: InferenceOptions) -> "Engine":
+    """Start the engine that the options name or, for `auto`, the first one in the table that can run the model."""
     if isinstance(model.weights, OnnxFile):
+        from .onnxruntime import OnnxFileEngine
+
         return OnnxFileEngine(model.weights, options)
     if options.precision == "int8" and options.calibrate is None:
-        advice = "give --calibrate a folder of 50 or more pictures like those that it will see"
+        advice = f"give {option('calibrate')} a folder of 50 or more pictures like those that it will see"
         raise DarknetError(f"int8 must be calibrated: {advice}")
     model.weights.require_match(model.graph)
     try:
@@ -38,39 +86,26 @@ def start_engine(model: Model, options: InferenceOptions) -> Engine:
     return _start(model, replace(options, device="cpu", precision="fp32"))
 
 
-def _start(model: Model, options: InferenceOptions) -> Engine:
+def _start(model: Model, options: InferenceOptions) -> "Engine":
     with explaining_lack_of_memory(model.graph.at_its_size, SMALLER_SIZE):
         if options.engine == AUTO:
             return _start_automatically(model, options)
-        if options.engine not in list(engines := registered_engines()):
-            raise DarknetError(f"there is no engine {options.engine!r}; use {', '.join([AUTO, *engines])}")
-        _require_able(spec := engines[options.engine], model, options)
-        return spec.start(model, options)
+        if options.engine not in list(ENGINES):
+            raise DarknetError(f"there is no engine {options.engine!r}; use {', '.join([AUTO, *ENGINES])}")
+        _require_able(options.engine, model, options)
+        return ENGINES[options.engine].start(model, options)
 
 
-def device_type(device: Device | None) -> str:
-    """Such as "cpu" or "cuda", with None for the default device. torch is imported only if there may be a GPU."""
-    if device is None and not may_have_gpu():
-        log_unused_gpu()
-        return "cpu"
-    if str(device) == "cpu":
-        return "cpu"
-    from ..network.devices import pick_device
-
-    return pick_device(device).type
-
-
-def _start_automatically(model: Model, options: InferenceOptions) -> Engine:
+def _start_automatically(model: Model, options: InferenceOptions) -> "Engine":
     failures: list[DarknetError] = []
-    for spec in _candidates(model, options):
+    for name in _candidates(model, options):
         try:
-            _require_able(spec, model, options)
+            _require_able(name, model, options)
         except DarknetError as error:
             failures.append(error)
             continue
         try:
-            if spec.suits_auto(model, options):
-                return spec.start(model, options)
+            return ENGINES[name].start(model, options)
         except BrokenEngineError as error:
             warn(f"a slower engine is used, since {error}")
             failures.append(error)
@@ -80,27 +115,44 @@ def _start_automatically(model: Model, options: InferenceOptions) -> Engine:
     raise failures[0]
 
 
-def _candidates(model: Model, options: InferenceOptions) -> Iterator[EngineSpec]:
+def _candidates(model: Model, options: InferenceOptions) -> list[str]:
     """The engines with that precision, best first. A network in memory stays on its device unless told otherwise."""
-    device = device_type(model.weights.device if options.device is None else options.device)
-    specs = [spec for spec in registered_engines().values() if spec.priority and options.precision in spec.precisions]
-    yield from [spec for spec in specs if device in spec.devices] or specs
+    device = _device_type(model.weights.device if options.device is None else options.device)
+    names = [name for name, spec in ENGINES.items() if spec.is_automatic and options.precision in spec.precisions]
+    return [name for name in names if device in ENGINES[name].devices] or names
 
 
-def _require_able(spec: EngineSpec, model: Model, options: InferenceOptions) -> None:
-    """Raise, naming the engines that would serve, if what the engine declares rules this use out."""
-    engines, precision = registered_engines().values(), options.precision
+def _require_able(name: str, model: Model, options: InferenceOptions) -> None:
+    """Raise an error that names the engines that would serve, if the table rules this one out."""
+    spec = ENGINES[name]
+    precision = options.precision
     if model.graph.recurrent and not spec.supports_state:
-        others = " or ".join(other.name for other in engines if other.supports_state)
+        others = _engines_that(lambda other: other.supports_state)
         raise DarknetError(f"{model.graph.recurrent[0]} carries a state, which only the engine {others} does; use that")
     if precision not in spec.precisions:
-        others = " or ".join(other.name for other in engines if precision in other.precisions)
-        raise DarknetError(
-            f"the engine {spec.name} has no {precision}, which needs the engine {others}; "
-            f"it has {', '.join(spec.precisions)}"
-        )
-    if options.device is not None and (device := device_type(options.device)) not in spec.devices:
-        others = " or ".join(other.name for other in engines if device in other.devices)
-        raise DarknetError(f"the engine {spec.name} does not run on {options.device}; use the engine {others}")
-    if extra := spec.extra_for(precision):
-        require(extra, f"The engine {spec.name} in {precision}")
+        others = _engines_that(lambda other: precision in other.precisions)
+        offered = ", ".join(spec.precisions)
+        raise DarknetError(f"the engine {name} has no {precision}, which needs the engine {others}; it has {offered}")
+    if options.device is not None:
+        device = _device_type(options.device)
+        if device not in spec.devices:
+            others = _engines_that(lambda other: device in other.devices)
+            raise DarknetError(f"the engine {name} does not run on {options.device}; use the engine {others}")
+    if precision in spec.extras:
+        require(spec.extras[precision], f"The engine {name} in {precision}")
+
+
+def _engines_that(can: Callable[[EngineSpec], bool]) -> str:
+    return " or ".join(name for name, spec in ENGINES.items() if can(spec))
+
+
+def _device_type(device: Device | None) -> str:
+    """Such as "cpu" or "cuda", with None for the default device. torch is imported only if there may be a GPU."""
+    if device is None and not may_have_gpu():
+        log_unused_gpu()
+        return "cpu"
+    if str(device) == "cpu":
+        return "cpu"
+    from ..network.devices import pick_device
+
+    return pick_device(device).type

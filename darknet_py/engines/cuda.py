@@ -1,12 +1,9 @@
-"""The torch engine on CUDA. A batch goes up as uint8 in one copy and is resized there, and one copy comes back.
-
-Replaying a forward pass as a CUDA graph, which launches all its kernels in one call.
-"""
+"""What the torch engine does only on CUDA: it resizes pictures there, and replays the network as a CUDA graph."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,9 +13,9 @@ from ..base.types import Fit, Pixels
 from ..layers.backends import tuning_cudnn, upload_together
 from ..media.resize import LETTERBOX_GREY, sampling
 from ..network.devices import first_line
-from ..network.network import Network
-from .pytorch import Forward, OwnHeadsEngine
-from .spec import InferenceOptions
+from ..sections.spec import Shape
+
+Forward = Callable[[Tensor], tuple[Tensor, ...]]
 
 # A process can capture only one graph at a time. cuDNN's tuning must wait too, since it frees memory and synchronises.
 _capturing = threading.Lock()
@@ -40,8 +37,11 @@ class CudaGraphs:
     """
 
     def __init__(self, forward: Forward, device: torch.device, tunes: bool) -> None:
-        self._forward, self._device, self._tunes = forward, device, tunes
-        self._lock, self._has_failed = threading.Lock(), False
+        self._forward = forward
+        self._device = device
+        self._tunes = tunes
+        self._lock = threading.Lock()
+        self._has_failed = False
         self._seen: set[int] = set()
         self._by_size: dict[int, _Captured] = {}
         self._stream = torch.cuda.Stream(device)  # memory is reused only within one stream
@@ -89,33 +89,20 @@ class CudaGraphs:
                 return _Captured(graph, x, self._forward(x))
 
 
-class CudaEngine(OwnHeadsEngine):
-    """It also resizes on the GPU, and replays the network as a CUDA graph."""
-
-    batch = 16
-
-    def __init__(self, network: Network, device: torch.device, options: InferenceOptions, compiled: bool) -> None:
-        super().__init__(network, device, options, compiled)
-        self._forward = CudaGraphs(self._forward, device, tunes=options.is_size_fixed)
-
-    @torch.inference_mode()
-    def prepare(self, pictures: Sequence[Pixels], fit: Fit) -> Tensor:
-        """Each run of pictures of one size is resized at once."""
-        runs = [list(run) for _, run in groupby(pictures, lambda pixels: pixels.shape)]
-        plans = [sampling(run[0].shape, self.graph.size, fit) for run in runs]
-        stacks = [
-            stack
-            for run, plan in zip(runs, plans, strict=True)
-            for stack in (run, plan.rows.places, plan.rows.weights / 255, *plan.columns)
-        ]
-        sent = iter(upload_together(stacks, self.device))
-        channels, height, width = self.graph.input_shape
-        x = torch.full(
-            (len(pictures), height, width, channels), LETTERBOX_GREY, dtype=torch.float32, device=self.device
-        )
-        for part, plan in zip(x.split([len(run) for run in runs]), plans, strict=True):
-            part[:, plan.area[0], plan.area[1]] = _resized(*islice(sent, 5))
-        return x.permute(0, 3, 1, 2)
+@torch.inference_mode()
+def fitted_on(device: torch.device, pictures: Sequence[Pixels], shape: Shape, fit: Fit) -> Tensor:
+    """The input of a network of this shape. The pictures go up as uint8 in one copy, and are resized on the device."""
+    channels, height, width = shape
+    runs = [list(run) for _, run in groupby(pictures, lambda pixels: pixels.shape)]  # each is resized at once
+    plans = [sampling(run[0].shape, (width, height), fit) for run in runs]
+    stacks: list[Any] = []
+    for run, plan in zip(runs, plans, strict=True):
+        stacks += [run, plan.rows.places, plan.rows.weights / 255, *plan.columns]
+    sent = iter(upload_together(stacks, device))
+    x = torch.full((len(pictures), height, width, channels), LETTERBOX_GREY, dtype=torch.float32, device=device)
+    for part, plan in zip(x.split([len(run) for run in runs]), plans, strict=True):
+        part[:, plan.area[0], plan.area[1]] = _resized(*islice(sent, 5))
+    return x.permute(0, 3, 1, 2)
 
 
 def _resized(pixels: Tensor, rows: Tensor, down: Tensor, columns: Tensor, across: Tensor) -> Tensor:

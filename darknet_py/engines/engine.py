@@ -7,8 +7,8 @@
 The input and the outputs may be of any type that suits the engine, since only it reads them.
 """
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -16,14 +16,15 @@ from typing import Any
 import numpy as np
 
 from ..base.boxes import Candidates, Survivors, agnostic_suppression, non_max_suppression
-from ..base.errors import DarknetError, UnsuitedError
+from ..base.errors import DarknetError
 from ..base.types import Fit, Floats, Pixels, RecurrentState, Size, StageTime
 from ..media.resize import fitted, without_letterbox
 from ..model.graph import Graph
 from .decoding import decoder_for
-from .registry import registered_engines
 
 Resize = Callable[[Pixels, Size, Fit], Floats]
+
+_log = logging.getLogger("darknet_py")
 
 
 @dataclass(frozen=True)
@@ -68,11 +69,18 @@ class Engine:
 
     @cached_property
     def resize(self) -> Resize:
-        """Darknet's resize, in the fastest form that any engine offers here."""
-        for spec in registered_engines().values():
-            with suppress(UnsuitedError):
-                return spec.resize_for_others()
-        return fitted
+        """Darknet's resize. Every engine borrows the native compiler's faster one, wherever that works."""
+        try:
+            from ..native.resizing import native_resize
+            from ..native.self_test import self_tested
+            from ..native.targets import host_target
+
+            target = host_target()
+            with self_tested(target):
+                return native_resize(target)
+        except Exception as error:  # whatever keeps the compiler from working, NumPy gives the same picture
+            _log.info("pictures are resized without compiled code, since %s", error)
+            return fitted
 
     def prepare(self, pictures: Sequence[Pixels], fit: Fit) -> Any:
         """The input for uint8 (H, W, C) pictures of any sizes, in OpenCV's channel order."""

@@ -16,18 +16,34 @@ from torch import Tensor, nn
 
 from ..base.boxes import Candidates
 from ..base.errors import DarknetError, Report
-from ..base.types import PRECISIONS, Floats, RecurrentState
+from ..base.types import PRECISIONS, Fit, Floats, Pixels, RecurrentState
 from ..layers.backends import DTYPES, computing_in, layout_for, require_precision, warn_if_a_cpu_emulates
 from ..layers.convolutional import FusedConv
 from ..media.pictures import CHANNEL_COUNTS, seeded_picture
 from ..media.resize import fitted
-from ..network.device_check import Comparison, compare_outputs, seeded_input
-from ..network.devices import first_line, taking_turns
+from ..model.model import Model
+from ..network.device_check import Comparison, compare_outputs, prove, seeded_input
+from ..network.devices import first_line, pick_device, taking_turns
+from ..network.load import build
 from ..network.network import Network, decode, head_layers, run
+from .cuda import CudaGraphs, Forward, fitted_on
 from .engine import Engine
 from .spec import InferenceOptions
 
-Forward = Callable[[Tensor], tuple[Tensor, ...]]
+
+def start(model: Model, options: InferenceOptions, compiled: bool) -> Engine:
+    """Build the network on its device. A GPU must then pass its check against the CPU."""
+    device = pick_device(model.weights.device if options.device is None else options.device)
+    kind: type[TorchEngine] = CudaEngine if device.type == "cuda" else OwnHeadsEngine
+    if device.type == "cpu" and not model.weights.alteration:
+        kind = TorchEngine
+    with taking_turns(torch.device(model.weights.device or "cpu")):
+        network = build(model)
+    with taking_turns(device):
+        engine = kind(network, device, options, compiled)
+    job = "compiled inference" if compiled else "inference"
+    prove(job, model, device, options.precision, lambda: trial(engine, network, options.precision))
+    return engine
 
 
 class Body:
@@ -131,6 +147,19 @@ class OwnHeadsEngine(TorchEngine):
             rows = torch.cat([pictures[:, None], objectness[:, None], boxes, scores], dim=1).cpu().numpy()
         by_picture = (rows[rows[:, 0] == number] for number in range(len(outputs[0])))
         return [Candidates(own[:, 2:6], own[:, 6:], own[:, 1]) for own in by_picture]
+
+
+class CudaEngine(OwnHeadsEngine):
+    """It also resizes on the GPU, and replays the network as a CUDA graph."""
+
+    batch = 16
+
+    def __init__(self, network: Network, device: torch.device, options: InferenceOptions, compiled: bool) -> None:
+        super().__init__(network, device, options, compiled)
+        self._forward = CudaGraphs(self._forward, device, tunes=options.is_size_fixed)
+
+    def prepare(self, pictures: Sequence[Pixels], fit: Fit) -> Tensor:
+        return fitted_on(self.device, pictures, self.graph.input_shape, fit)
 
 
 _PICTURE_SIZE = (320, 240)

@@ -1,25 +1,24 @@
-"""What an engine declares about itself. `auto`, `bench`, the help and the tests know an engine only by this.
+"""What a user asks of an engine, and what an engine declares about itself before it starts."""
 
-What a user can choose about running a model. It travels as one object from the public functions to the engine.
-"""
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
-
-from ..base.errors import DarknetError, UnsuitedError
+from ..base.errors import DarknetError, option
 from ..base.limits import is_as_darknet
 from ..base.types import PRECISIONS, Device
 from ..model.model import Model
 
 if TYPE_CHECKING:
     from ..media.sources import Source
+    from .engine import Engine
 
 AUTO = "auto"
 
 
 @dataclass(frozen=True, kw_only=True)
 class InferenceOptions:
-    """All but the last are the arguments of `Detector` with the same names."""
+    """How to run a model. All but the last are the arguments of `Detector` with the same names."""
 
     engine: str = AUTO
     precision: str = "fp32"
@@ -33,41 +32,20 @@ class InferenceOptions:
         if self.precision not in list(PRECISIONS):
             raise DarknetError(f"there is no precision {self.precision!r}; use {', '.join(PRECISIONS)}")
         if self.precision != "int8" and self.calibrate is not None:
-            raise DarknetError("--calibrate is for --precision int8")
+            raise DarknetError(f"{option('calibrate')} is for {option('precision', 'int8')}")
 
     @property
     def as_darknet(self) -> bool:
         return is_as_darknet(self.pixels)
 
 
-if TYPE_CHECKING:
-    from .engine import Engine, Resize
-
-
+@dataclass(frozen=True)
 class EngineSpec:
-    """A subclass with a `name`, in a module of `engines/builtin/`, is a registered engine.
+    """A row of the table of engines. `auto`, `bench`, the help and the tests know an engine only by this."""
 
-    Importing that module must be quick, since `--help` does so. Only `start` imports torch, OpenCV or a runtime.
-    """
-
-    name: ClassVar[str]
-    devices: ClassVar[tuple[str, ...]] = ("cpu",)  # torch's names for the types of device
-    precisions: ClassVar[tuple[str, ...]] = ("fp32",)
-    extra: ClassVar[str | None] = None  # the optional libraries that it needs, by their name in base/extras.py
-    supports_state: ClassVar[bool] = False  # whether it runs recurrent layers
-    priority: ClassVar[int] = 0  # `auto` tries the highest first. With 0 it runs only when named, in `bench` too
-
-    def extra_for(self, precision: str) -> str | None:
-        return self.extra
-
-    def suits_auto(self, model: Model, options: InferenceOptions) -> bool:
-        """Whether it is a good choice here. This is asked only if the declarations above allow it."""
-        return True
-
-    def start(self, model: Model, options: InferenceOptions) -> "Engine":
-        """An engine that is ready to run the model. Raises UnsuitedError if it turns out that it cannot."""
-        raise NotImplementedError
-
-    def resize_for_others(self) -> "Resize":
-        """A faster `media.resize.fitted` that the other engines may borrow. Most have none."""
-        raise UnsuitedError(f"the engine {self.name} has no resize of its own")
+    start: Callable[[Model, InferenceOptions], "Engine"]  # raises UnsuitedError if it cannot run this model after all
+    devices: tuple[str, ...] = ("cpu",)  # torch's names for the types of device
+    precisions: tuple[str, ...] = ("fp32",)
+    extras: Mapping[str, str] = field(default_factory=dict)  # by precision, what it needs of base/extras.py
+    supports_state: bool = False  # whether it runs recurrent layers
+    is_automatic: bool = True  # if false, `auto` and `bench` take it only when it is named

@@ -18,7 +18,7 @@ from ..base.files import StrPath
 from ..base.limits import is_as_darknet
 from ..base.machine import fall_back_to_cpu
 from ..base.types import Device, Floats, StageTime
-from ..engines.registry import registered_engines
+from ..engines.choice import ENGINES
 from ..engines.spec import AUTO, InferenceOptions
 from ..media.pictures import Frame, as_frame, seeded_picture
 from ..media.resize import fitted
@@ -180,8 +180,8 @@ def _start_all(
 
 def _engines_and_precisions(options: BenchOptions, device: torch.device) -> Iterator[tuple[str, str]]:
     """The engine and the precision of each row: those that the options name, or else all that suit the device."""
-    specs = registered_engines()
-    usual = [spec.name for spec in reversed(specs.values()) if spec.priority and device.type in spec.devices]
+    specs = ENGINES
+    usual = [name for name, spec in reversed(specs.items()) if spec.is_automatic and device.type in spec.devices]
     engines = [options.engine] if options.engine else usual
     for engine in engines:
         offered = specs[engine].precisions if engine in specs else ("fp32",)

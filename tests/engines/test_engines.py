@@ -23,8 +23,8 @@ from support import (
 )
 
 import darknet_py as dn
-from darknet_py.engines.registry import registered_engines
-from darknet_py.engines.runtimes import OpenVino
+from darknet_py.engines.choice import ENGINES
+from darknet_py.engines.openvino import OpenVino
 
 
 @pytest.mark.parametrize("engine", USUAL_ENGINES)
@@ -38,10 +38,10 @@ def test_a_detector_is_safe_to_share_between_threads(engine):
 @tolerates_warnings
 @pytest.mark.parametrize(
     ("engine", "precision"),
-    [(name, precision) for name in USUAL_ENGINES for precision in registered_engines()[name].precisions[1:]],
+    [(name, precision) for name in USUAL_ENGINES for precision in ENGINES[name].precisions[1:]],
 )
 def test_lower_precisions_find_the_same_shapes(engine, precision, device):
-    if device not in registered_engines()[engine].devices or (precision == "tf32" and device != "cuda"):
+    if device not in ENGINES[engine].devices or (precision == "tf32" and device != "cuda"):
         pytest.skip(f"{engine} does not run on {device} in {precision}")
     skip_if_a_gpu_emulates(precision, device)
     if (engine, precision) == ("openvino", "bf16") and not OpenVino().has_bf16():
@@ -60,7 +60,7 @@ def test_convert_writes_int8_which_runs_with_no_more_calibration():
     assert len(dn.Detector("a.onnx", precision="int8", thresh=0.5)(DEMO[2])) == 3
     with pytest.raises(dn.DarknetError, match="runs in int8, the precision that it was written in"):
         dn.Detector("a.onnx", precision="fp16")
-    with pytest.raises(dn.DarknetError, match="leave out --calibrate"):
+    with pytest.raises(dn.DarknetError, match="leave out calibrate"):
         dn.Detector("a.onnx", precision="int8", calibrate=shapes(1))
 
 
@@ -91,7 +91,7 @@ os._exit(0)
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"precision": "int8"}, "--calibrate"),
+        ({"precision": "int8"}, "give calibrate a folder"),
         ({"precision": "int8", "engine": "torch", "calibrate": [noise()]}, "needs the engine"),
         ({"precision": "fp16", "engine": "onnxruntime"}, "has no fp16"),
         ({"precision": "tf32", "device": "cpu"}, "tf32 is for CUDA"),

@@ -3,18 +3,17 @@
 import copy
 import json
 import logging
-import os
 import sys
 from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
-import torch
 from support import DEMO, assert_same, noise, python, write
 
 import darknet_py as dn
 from darknet_py.base import cache
+from darknet_py.base.machine import may_have_gpu
 from darknet_py.native import program, self_test
 from darknet_py.native import program as library
 from darknet_py.native.resizing import native_resize
@@ -61,7 +60,7 @@ def test_auto_says_why_it_takes_another_engine(model, caplog):
 
 
 @pytest.mark.parametrize(
-    "step", ["engines.native.make_plan", "native.program.write_module", "native.program.machine_code"]
+    "step", ["native.plan.make_plan", "native.program.write_module", "native.program.machine_code"]
 )
 def test_auto_takes_another_engine_after_any_failure_to_compile(step, model, monkeypatch):
     expected = dn.Detector(*model, engine="native")(noise())
@@ -111,16 +110,17 @@ def test_overflow_is_reported(model):
         dn.Detector(net, engine="native")(noise())
 
 
-def test_detect_never_imports_torch(model):
+@pytest.mark.skipif(may_have_gpu(), reason="torch is imported to look for a GPU")
+def test_detect_never_imports_torch():
     code = """
 import sys
 from darknet_py.cli.main import main
 main(["demo"], standalone_mode=False)
 print("torch" in sys.modules)
 """
-    result = python(code, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    result = python(code)
     assert "circle" in result.stdout
-    assert result.stdout.endswith("False\n") or torch.cuda.is_available() or sys.platform != "linux"
+    assert result.stdout.endswith("False\n")
 
 
 def test_a_target_that_the_processor_lacks_is_refused(model, monkeypatch):

@@ -1,31 +1,54 @@
-"""Running an ONNX file that `convert` wrote. It decodes its own boxes, so it is no engine that a user picks."""
+"""The engine `onnxruntime`, on a CPU: for a cfg with its weights, and for an ONNX file that `convert` wrote."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..base.boxes import Candidates
-from ..base.errors import DarknetError
+from ..base.errors import DarknetError, option
 from ..base.extras import quietly_import
 from ..base.types import Floats, RecurrentState
 from ..model.onnx_file import OnnxFile
 from .engine import Engine
-from .runtime_engine import open_session
-from .runtimes import OnnxRuntime
+from .runtime import Runtime, Session, open_session
 from .spec import AUTO, InferenceOptions
 
 
+class OnnxRuntime(Runtime):
+    name = "onnxruntime"
+
+    def build(self, onnx: bytes, precision: str, calibration: Sequence[Floats]) -> bytes:
+        if precision != "int8":
+            return onnx
+        from ..conversion.quantise import with_onnxruntime
+
+        return with_onnxruntime(onnx, calibration)
+
+    def open(self, built: bytes, precision: str, threads: int) -> Session:
+        runtime = quietly_import("onnxruntime")
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 3  # errors only
+        # Between passes the cores are needed for reading, resizing and drawing, so idle threads must free them.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        session = runtime.InferenceSession(built, options, providers=["CPUExecutionProvider"])
+        names = [given.name for given in session.get_inputs()]
+        return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+
+
 class OnnxFileEngine(Engine):
-    """Its outputs are a list with the file's own for each picture."""
+    """Runs an ONNX file that `convert` wrote, which decodes its own boxes. Its outputs are those of each picture."""
 
     def __init__(self, file: OnnxFile, options: InferenceOptions) -> None:
         super().__init__(OnnxRuntime.name, file.graph)
         if options.engine not in (AUTO, self.name) or str(options.device or "cpu") != "cpu":
             raise DarknetError(f"{file.path} runs in {self.name} on the CPU, in the precision that it was written in")
-        if options.precision != "fp32" and options.precision != (written := _precision(file)):
-            raise DarknetError(f"{file.path} runs in {written}, the precision that it was written in")
+        if options.precision != "fp32":
+            written = _precision(file)
+            if options.precision != written:
+                raise DarknetError(f"{file.path} runs in {written}, the precision that it was written in")
         if options.calibrate is not None:
-            raise DarknetError(f"{file.path} was calibrated when it was written, so leave out --calibrate")
+            raise DarknetError(f"{file.path} was calibrated when it was written, so leave out {option('calibrate')}")
         self._path = file.path
         try:
             self._session = open_session(OnnxRuntime(), bytes(file.content), "fp32")
@@ -51,7 +74,8 @@ class OnnxFileEngine(Engine):
         """The file has no objectness, so a box's best score stands for it."""
         found = []
         for [boxes], [scores] in outputs:
-            is_kept = ~((best := scores.max(1)) <= thresh)
+            best = scores.max(1)
+            is_kept = ~(best <= thresh)  # NaN stays, to be reported
             found.append(Candidates(boxes[is_kept], scores[is_kept], best[is_kept]))
         return found
 

@@ -1,0 +1,156 @@
+"""What the engines `onnxruntime` and `openvino` share.
+
+The network is exported to ONNX up to its heads, a runtime builds that, and the result is checked and cached. So torch
+is imported only for a model that is not in the cache.
+"""
+
+import ctypes
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import ClassVar
+from weakref import WeakSet
+
+import numpy as np
+
+from ..base import cache
+from ..base.errors import DarknetError, UnsuitedError
+from ..base.extras import quietly_import
+from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory
+from ..base.machine import allowed_threads
+from ..base.types import Floats, RecurrentState
+from ..media.sources import calibration_inputs
+from ..model.graph import Graph
+from ..model.model import Model
+from .engine import Engine
+from .spec import AUTO, InferenceOptions
+
+Session = Callable[[Sequence[Floats]], list[Floats]]  # runs one built model, from its inputs to its outputs
+
+
+class Runtime:
+    """A library that runs ONNX. A subclass gives its `name`, `build` and `open`."""
+
+    name: ClassVar[str]  # of the engine, and of the library's module
+
+    def build(self, onnx: bytes, precision: str, calibration: Sequence[Floats]) -> bytes:
+        """From an ONNX file to what `open` takes, and the cache keeps."""
+        raise NotImplementedError
+
+    def open(self, built: bytes, precision: str, threads: int) -> Session:
+        raise NotImplementedError
+
+    def identity(self, precision: str) -> str:
+        """What a built model depends on besides the network. Raises if this machine lacks the precision."""
+        return str(quietly_import(self.name).__version__)  # not its distribution's, which may be onnxruntime-gpu
+
+    def start(self, model: Model, options: InferenceOptions) -> Engine:
+        graph = model.graph
+        precision = options.precision
+        if options.engine == AUTO and model.weights.content is None and precision != "int8":
+            raise UnsuitedError(f"{self.name} cannot cache a network in memory, and would build it anew every time")
+        identity = self.identity(precision).encode()
+        calibration = []
+        if options.calibrate is not None:
+            fit = graph.fit(options.letterbox)
+            calibration = calibration_inputs(options.calibrate, graph.input_shape, fit, options.as_darknet)
+        key = self._cache_key(model, precision, calibration)
+        cached = cache.fetch(key) if key else None
+        if cached and cached[0] == identity:
+            with suppress(Exception):  # ONNX Runtime's errors share no narrower base. A refused entry is built again
+                return RuntimeEngine(self, graph, precision, cached[1])
+        engine, built = _build_and_check(self, model, precision, calibration)
+        if key:
+            cache.store(key, [identity, built])
+        return engine
+
+    def _cache_key(self, model: Model, precision: str, calibration: Sequence[Floats]) -> str | None:
+        content = model.weights.content
+        if content is None:
+            return None
+        graph = model.graph
+        pictures = [hashlib.sha256(x.tobytes()).digest() for x in calibration]
+        return cache.cache_key(self.name, precision, graph.cfg_text(), graph.source.linked, content.sha256, pictures)
+
+
+class RuntimeEngine(Engine):
+    """The model is built for one picture, so its outputs are a list with what the heads receive for each."""
+
+    def __init__(self, runtime: Runtime, graph: Graph, precision: str, built: bytes) -> None:
+        super().__init__(runtime.name, graph)
+        self._session = open_session(runtime, built, precision)
+        if precision == "int8":  # the pictures that calibrated it may be gone
+            self.remake = partial(RuntimeEngine, runtime, graph, precision, built)
+
+    def forward(self, x: Floats, state: RecurrentState | None = None) -> list[list[Floats]]:
+        return [self._session([picture[None]]) for picture in x]
+
+    def head_inputs(self, outputs: list[list[Floats]]) -> list[Floats]:
+        return outputs[0] if len(outputs) == 1 else [np.concatenate(parts) for parts in zip(*outputs, strict=True)]
+
+
+def _build_and_check(
+    runtime: Runtime, model: Model, precision: str, calibration: Sequence[Floats]
+) -> tuple[RuntimeEngine, bytes]:
+    """The engine, and its built model for the cache. In float32 it must match torch on a seeded picture."""
+    from ..conversion.program import TOLERANCES, trial_input
+
+    x = np.ascontiguousarray(trial_input(model.graph, 1, model.graph.size).transpose(0, 2, 3, 1))
+    try:
+        with explaining_lack_of_memory(model.graph.at_its_size, SMALLER_SIZE):
+            onnx, received, expected = _exported(model, x)
+            built = runtime.build(onnx, precision, calibration)
+            del onnx  # a large network is in memory often enough
+            engine = RuntimeEngine(runtime, model.graph, precision, built)
+            # In a lower precision the network's numbers differ, so only the decoding can be checked.
+            decoded = engine.decode(engine.forward(x) if precision == "fp32" else [received])
+    except DarknetError:
+        raise
+    except Exception as error:  # ONNX Runtime's errors share no narrower base
+        raise UnsuitedError(f"{runtime.name} cannot run this network: {' '.join(str(error).split())[:300]}") from error
+    tolerance = TOLERANCES["fp32"]
+    for ours, theirs in zip(expected, decoded, strict=True):
+        if not np.allclose(theirs, ours, tolerance, tolerance, equal_nan=True):
+            raise UnsuitedError(f"{runtime.name} gives other numbers than torch for this network")
+    return engine, built
+
+
+def _exported(model: Model, picture: Floats) -> tuple[bytes, list[Floats], list[Floats]]:
+    """The ONNX file of the network up to its heads, what they receive in torch, and what they decode from that."""
+    import torch
+
+    from ..conversion.program import Body, Decoder
+    from ..conversion.tracing import quick_onnx
+    from ..network.load import build
+
+    with torch.no_grad():
+        network = build(model)
+        body = Body(network)
+        decoder = Decoder(network)
+        del network
+        x = torch.from_numpy(picture)
+        received = body(x)
+        decoded = decoder(*received)
+        return quick_onnx(body, (x,)), [part.numpy() for part in received], [part.numpy() for part in decoded]
+
+
+_sessions: WeakSet[Session] = WeakSet()
+
+
+def _never_free_inherited_sessions() -> None:
+    """Freeing a session waits for its threads, which a forked process does not have."""
+    for session in _sessions:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_never_free_inherited_sessions)
+
+
+def open_session(runtime: Runtime, built: bytes, precision: str) -> Session:
+    """A session on the threads that this process may use, which a forked process can inherit."""
+    session = runtime.open(built, precision, allowed_threads())
+    _sessions.add(session)
+    return session

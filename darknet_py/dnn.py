@@ -8,14 +8,14 @@ import tempfile
 from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from . import media as _media  # noqa: F401  (it explains a missing libGL)
-from .base.errors import DarknetError as _DarknetError
-from .compat import opencv_model as _models
-from .compat.opencv_net import Net
-from .compat.opencv_net import raising_both_kinds as _raising_both_kinds
-from .model.model import open_trained_model as _open_trained_model
+import numpy as np
+
+from . import media as _media  # noqa: F401  (it explains a missing libGL, so it is imported before cv2)
+from .base.errors import DarknetError
+from .compat.opencv_net import Net, as_cv2_error, hand_over_to_model
+from .model.model import open_trained_model
 
 __all__ = ["ClassificationModel", "DetectionModel", "Model", "Net", "install", "readNet", "readNetFromDarknet"]
 
@@ -29,7 +29,7 @@ _replaced: dict[str, Any] = {
 _DARKNET_SUFFIXES = (".cfg", ".weights")
 
 
-@_raising_both_kinds()
+@as_cv2_error()
 def readNetFromDarknet(
     cfgFile: Any = None, darknetModel: Any = None, *, bufferCfg: Any = None, bufferModel: Any = None
 ) -> Net:
@@ -37,11 +37,11 @@ def readNetFromDarknet(
     files = [cfgFile if bufferCfg is None else bufferCfg, darknetModel if bufferModel is None else bufferModel]
     with ExitStack() as folders:
         for index, given in enumerate(files):
-            if not isinstance(given, str | os.PathLike | None):
+            if not isinstance(given, str | os.PathLike | None):  # a buffer
                 folder = folders.enter_context(tempfile.TemporaryDirectory())
                 files[index] = Path(folder, f"buffer{_DARKNET_SUFFIXES[index]}")
                 files[index].write_bytes(bytes(given))
-        return Net(_open_trained_model(files[0], files[1] or None, None))
+        return Net(open_trained_model(files[0], files[1] or None, None))
 
 
 def readNet(*arguments: Any, **options: Any) -> Any:
@@ -59,29 +59,144 @@ def readNet(*arguments: Any, **options: Any) -> Any:
     return readNetFromDarknet(*(files[::-1] if is_swapped else files))
 
 
-class Model(_models.Model):
-    """A model of a network, or of its files. For one that is not Darknet's, OpenCV's own model is given instead."""
+class Model:
+    """A `Net` together with the preparation of a frame for it. It is made from the network or from its files.
+
+    For a network that is not Darknet's, OpenCV's own model is given instead.
+    """
+
+    _net: Net
+    _blob_options: dict[str, Any]  # the arguments for blobFromImage
 
     def __new__(cls, *arguments: Any, **options: Any) -> Any:
         self = super().__new__(cls)
         if cls in (Model, DetectionModel, ClassificationModel):  # a script's subclass has arguments of its own
-            self._net = net = _net_of(arguments, options)
-            return self if isinstance(net, Net) else _replaced[cls.__name__](net)
+            self._net = _net_of(arguments, options)
+            if not isinstance(self._net, Net):
+                return _replaced[cls.__name__](self._net)
         return self
 
-    @_raising_both_kinds()
+    @as_cv2_error()
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        if not isinstance(net := vars(self).get("_net") or _net_of(arguments, options), Net):
-            raise _DarknetError("a subclass of these models takes only Darknet's networks")
-        super().__init__(net)
+        self._net = vars(self).get("_net") or _net_of(arguments, options)
+        if not isinstance(self._net, Net):
+            raise DarknetError("a subclass of these models takes only Darknet's networks")
+        self.setInputParams()
+
+    def setInputParams(
+        self, scale: Any = 1.0, size: Any = (), mean: Any = 0, swapRB: bool = False, crop: bool = False
+    ) -> None:
+        self._blob_options = {"scalefactor": scale, "size": size, "mean": mean, "swapRB": swapRB, "crop": crop}
+
+    def setInputSize(self, *size: Any, width: int | None = None, height: int | None = None, **named: Any) -> Self:
+        """Take a width and a height, either as two arguments or as one pair, by position or by name."""
+        if width:
+            return self._set(size=(width, height))
+        return self._set(size=size if len(size) == 2 else (*size, *named.values())[0])
+
+    def setInputScale(self, scale: Any) -> Self:
+        return self._set(scalefactor=scale)
+
+    def setInputMean(self, mean: Any) -> Self:
+        return self._set(mean=mean)
+
+    def setInputSwapRB(self, swapRB: bool) -> Self:
+        return self._set(swapRB=swapRB)
+
+    def setInputCrop(self, crop: bool) -> Self:
+        return self._set(crop=crop)
+
+    def setPreferableBackend(self, backendId: int) -> Self:
+        return self
+
+    def setPreferableTarget(self, targetId: int) -> Self:
+        self._net.setPreferableTarget(targetId)
+        return self
+
+    @as_cv2_error()
+    def predict(self, frame: Any) -> Any:
+        """Turn a frame into a blob, and give each head's rows as `Net.forward` does."""
+        if not len(self._blob_options["size"]):
+            raise DarknetError("the model has no input size yet; call setInputParams first")
+        frame = _as_array(frame)
+        if not isinstance(frame, np.ndarray) or not frame.size:
+            raise DarknetError("the frame is not a picture; cv2.imread gives None for a file that it cannot read")
+        first, *others = np.ravel(self._blob_options["scalefactor"]).tolist()
+        options: dict[str, Any] = self._blob_options | {"scalefactor": 1 if any(others) else first}
+        blob = _opencv.blobFromImage(frame, **options)
+        if any(others):  # each channel has its own scale
+            blob = blob * np.array([first, *others, 0, 0], np.float32)[: blob.shape[1], None, None]
+        self._net.setInput(blob)
+        return self._net.forward(self._net.getUnconnectedOutLayersNames())
+
+    def _set(self, **options: Any) -> Self:
+        self._blob_options |= options
+        return self
 
 
-class DetectionModel(Model, _models.DetectionModel):
-    """The same, with `detect`."""
+class DetectionModel(Model):
+    @as_cv2_error()
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._across_classes = False
+        self._needs_objectness = hand_over_to_model(self._net, is_detector=True).needs_objectness
+
+    def setNmsAcrossClasses(self, value: bool) -> Self:
+        self._across_classes = value
+        return self
+
+    def getNmsAcrossClasses(self) -> bool:
+        return self._across_classes
+
+    @as_cv2_error()
+    def detect(self, frame: Any, confThreshold: float = 0.5, nmsThreshold: float = 0.0) -> tuple[Any, Any, Any]:
+        """Give each box's best class (n,), its score (n,), and its left, top, width and height (n, 4).
+
+        Boxes are in whole pixels and clipped to the frame. As in OpenCV, no detections give three empty tuples.
+        """
+        frame = _as_array(frame)
+        min_objectness = min(confThreshold, 1) if self._needs_objectness else 0
+        rows = np.concatenate([each[each[:, 4] >= min_objectness] for each in self.predict(frame)])
+        rows = rows[rows[:, 5:].max(1) >= np.float32(confThreshold)]
+        classes = rows[:, 5:].argmax(1).astype(np.int32)
+        scores = rows[:, 5:].max(1)
+        frame_size = np.array(frame.shape[1::-1], np.int32)
+        centres, sizes = np.hsplit((rows[:, :4] * np.tile(frame_size, 2).astype(np.float32)).astype(np.int32), 2)
+        corners = (centres - sizes // 2).clip(0, frame_size - 1)
+        boxes = np.hstack([corners, sizes.clip(1, frame_size - corners)])
+        kept = np.arange(len(rows))
+        if nmsThreshold:
+            groups = [kept] if self._across_classes else [kept[classes == label] for label in np.unique(classes)]
+            survivors = (
+                group[
+                    list(_opencv.NMSBoxes(boxes[group].tolist(), scores[group].tolist(), confThreshold, nmsThreshold))
+                ]
+                for group in groups
+            )
+            kept = np.concatenate([kept[:0], *survivors])
+        return (classes[kept], scores[kept], boxes[kept]) if len(kept) else ((), (), ())
 
 
-class ClassificationModel(Model, _models.ClassificationModel):
-    """The same, with `classify`."""
+class ClassificationModel(Model):
+    @as_cv2_error()
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        hand_over_to_model(self._net, is_detector=False)
+        self._does_softmax = False
+
+    def setEnableSoftmaxPostProcessing(self, enable: bool) -> Self:
+        """As in OpenCV, that is a second softmax after the cfg's own."""
+        self._does_softmax = enable
+        return self
+
+    def getEnableSoftmaxPostProcessing(self) -> bool:
+        return self._does_softmax
+
+    def classify(self, frame: Any) -> tuple[int, float]:
+        """Give the likeliest class and its probability."""
+        scores = self.predict(frame)[-1].ravel()
+        best = 1 / np.exp(scores - scores.max()).sum() if self._does_softmax else scores.max()
+        return int(scores.argmax()), float(best)
 
 
 def install() -> None:
@@ -93,8 +208,13 @@ def install() -> None:
 
 
 def _net_of(arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """The network among a model's arguments, which may be the paths of its files."""
     first = (*arguments, *options.values(), None)[0]
     return readNet(*arguments, **options) if isinstance(first, str | os.PathLike) else first
+
+
+def _as_array(frame: Any) -> Any:
+    return frame.get() if isinstance(frame, _cv2.UMat) else frame
 
 
 def __getattr__(name: str) -> Any:

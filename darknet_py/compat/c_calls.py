@@ -1,7 +1,4 @@
-"""The functions of C's library that every darknet.py binds, under the names that it gives them.
-
-What AlexeyAB's darknet.py from before mid-2020 and pjreddie's have in common, and the work of `performDetect`.
-"""
+"""The functions of C's library that every darknet.py binds, under the names that it gives them."""
 
 import os
 from collections.abc import Sequence
@@ -15,14 +12,13 @@ from ..base.errors import DarknetError, Report, warn
 from ..base.files import as_path
 from ..base.machine import has_cuda
 from ..formats.names import names_file, read_names
-from ..media import drawing, pictures
-from ..media.drawing import Window
-from . import handle as structures
-from .handle import DETNUMPAIR, IMAGE, METADATA, Handle, refitted
+from ..media import pictures
+from . import c_types
+from .c_types import DETNUMPAIR, IMAGE, METADATA, Handle, refitted
 
 CPath = str | bytes | os.PathLike[str]
 
-_device: str | None = None
+_device: str | None = None  # what `set_gpu` chose
 
 
 def load_net(cfg: CPath, weights: CPath, clear: int = 0) -> Handle:
@@ -38,7 +34,7 @@ def load_meta(data_file: CPath) -> METADATA:
     report = Report()
     names = read_names(names_file(as_path(os.fsdecode(data_file)), report), report)
     report.raise_or_warn()
-    return METADATA(len(names), structures.array_pointer(c_char_p, [name.encode() for name in names]))
+    return METADATA(len(names), c_types.array_pointer(c_char_p, [name.encode() for name in names]))
 
 
 def set_gpu(index: int) -> None:
@@ -63,12 +59,12 @@ def reset_rnn(net: Handle) -> None:
 
 
 def make_image(w: int, h: int, c: int) -> IMAGE:
-    return structures.image_of(np.zeros((c, h, w), np.float32))
+    return c_types.image_of(np.zeros((c, h, w), np.float32))
 
 
 def copy_image_from_bytes(image: IMAGE, data: bytes | c_char_p) -> None:
     """Fill `image` from interleaved RGB bytes of exactly its size."""
-    planes = structures.planes_of(image)
+    planes = c_types.planes_of(image)
     pixels = np.frombuffer(string_at(data, planes.size) if isinstance(data, c_char_p) else data, np.uint8)
     if pixels.size != planes.size:
         raise DarknetError(
@@ -86,17 +82,17 @@ def load_image(path: CPath, w: int = 0, h: int = 0) -> IMAGE:
         )
     rgb = pictures.as_rgb(pictures.as_frame(os.fsdecode(path), 3, as_darknet=True).pixels)
     planes = np.divide(pictures.planes(rgb), 255, dtype=np.float32)
-    return structures.image_of(refitted(planes, (w, h), "stretch") if w and h else planes)
+    return c_types.image_of(refitted(planes, (w, h), "stretch") if w and h else planes)
 
 
 def letterbox_image(image: IMAGE, w: int, h: int) -> IMAGE:
     """A copy of the image that is scaled to fit `w` by `h`, keeping its proportions, with grey borders."""
-    return structures.image_of(refitted(structures.planes_of(image), (w, h), "letterbox").copy())
+    return c_types.image_of(refitted(c_types.planes_of(image), (w, h), "letterbox").copy())
 
 
 def rgbgr_image(image: IMAGE) -> None:
     """Swap the red and blue channels in place."""
-    planes = structures.planes_of(image)
+    planes = c_types.planes_of(image)
     planes[[0, 2]] = planes[[2, 0]]
 
 
@@ -105,12 +101,12 @@ def predict_image(network: Handle, image: IMAGE) -> Any:
 
     Gives a pointer to a classifier's probabilities. A detector's results come from `get_network_boxes`.
     """
-    return _predicted(network, refitted(structures.planes_of(image), network.graph.size, "stretch")[None])
+    return _predicted(network, refitted(c_types.planes_of(image), network.graph.size, "stretch")[None])
 
 
 def predict_image_letterbox(network: Handle, image: IMAGE) -> Any:
     """As `predict_image`, but the image keeps its proportions and gets grey borders."""
-    return _predicted(network, refitted(structures.planes_of(image), network.graph.size, "letterbox")[None])
+    return _predicted(network, refitted(c_types.planes_of(image), network.graph.size, "letterbox")[None])
 
 
 def predict(network: Handle, floats: Any) -> Any:
@@ -132,7 +128,7 @@ def get_network_boxes(
     found = network.candidates((w, h), thresh, bool(relative), bool(letter))[0]
     number = count._obj if hasattr(count, "_obj") else count.contents  # `count` is from byref() or from pointer()
     number.value = len(found.boxes)
-    return structures.detections_of(found)
+    return c_types.detections_of(found)
 
 
 def network_predict_batch(
@@ -153,20 +149,22 @@ def network_predict_batch(
     """
     network.predict(np.ctypeslib.as_array(images.data, (batch_size, *network.graph.input_shape)))
     found = network.candidates((w, h), thresh, bool(relative), bool(letter))
-    return structures.array_pointer(
-        DETNUMPAIR, [DETNUMPAIR(len(each.boxes), structures.detections_of(each)) for each in found]
+    return c_types.array_pointer(
+        DETNUMPAIR, [DETNUMPAIR(len(each.boxes), c_types.detections_of(each)) for each in found]
     )
 
 
 def do_nms_sort(detections: Any, total: int, classes: int, thresh: float) -> None:
     """Do NMS for each class, in place: a suppressed score becomes 0, and the array is sorted by score as in C."""
-    if views := [structures.scores_of(detections[index], classes) for index in range(total)]:
-        scores = np.stack(views)
-        is_kept = np.zeros(scores.shape, bool)
-        is_kept[non_max_suppression(_boxes(detections, total), scores, 0, thresh, None)] = True
-        for view, kept in zip(views, is_kept, strict=True):
-            view *= kept
-        structures.reorder(detections, np.lexsort(-scores.T).tolist())
+    views = [c_types.scores_of(detections[index], classes) for index in range(total)]
+    if not views:
+        return
+    scores = np.stack(views)
+    is_kept = np.zeros(scores.shape, bool)
+    is_kept[non_max_suppression(_boxes(detections, total), scores, 0, thresh, None)] = True
+    for view, kept in zip(views, is_kept, strict=True):
+        view[~kept] = 0
+    c_types.reorder(detections, np.lexsort(-scores.T).tolist())
 
 
 def do_nms_obj(detections: Any, total: int, classes: int, thresh: float) -> None:
@@ -175,8 +173,8 @@ def do_nms_obj(detections: Any, total: int, classes: int, thresh: float) -> None
     kept, _ = non_max_suppression(_boxes(detections, total), objectness[:, None], 0, thresh, None)
     for index in set(range(total)) - set(kept):
         detections[index].objectness = 0
-        structures.scores_of(detections[index], classes).fill(0)
-    structures.reorder(detections, np.argsort(-objectness, kind="stable").tolist())
+        c_types.scores_of(detections[index], classes).fill(0)
+    c_types.reorder(detections, np.argsort(-objectness, kind="stable").tolist())
 
 
 def _nothing_to_do(*_: object) -> None:
@@ -186,36 +184,8 @@ def _nothing_to_do(*_: object) -> None:
 free_image = free_detections = free_batch_detections = free_ptrs = free_network_ptr = init_cpu = _nothing_to_do
 
 
-def _predicted(network: Handle, batch: Any) -> Any:
-    probabilities = network.predict(batch)
-    return POINTER(c_float)() if probabilities is None else structures.float_pointer(probabilities.copy())
-
-
-def _boxes(detections: Any, total: int) -> Any:
-    return np.array([structures.box_of(detections[index]) for index in range(total)], np.float32).reshape(-1, 4)
-
-
-Box = tuple[float, float, float, float]  # centre x, y, width and height
-Found = tuple[Any, Any, Box]  # the class's name, its score and the box
-
-
-class BadPathError(DarknetError, ValueError):
-    """Scripts catch the ValueError that `performDetect` gave for a missing file."""
-
-
-def c_array(ctype: Any, values: Sequence[Any]) -> Any:
-    return (ctype * len(values))(*values)
-
-
-def array_to_image(arr: Any) -> tuple[IMAGE, Any]:
-    """Turn RGB values from 0 to 255, as (H, W, C), into an IMAGE. Its flat floats come with it."""
-    if np.ndim(arr) != 3:
-        raise DarknetError("expected an array (H, W, C); cv2.imread gives None for a file that it cannot read")
-    planes = np.ascontiguousarray(np.transpose(arr, (2, 0, 1)), np.float32) / np.float32(255)
-    return structures.image_of(planes), planes.ravel()
-
-
 def names_of(meta: METADATA, net: Handle, instead: Sequence[str] | None = None) -> Sequence[Any]:
+    """A name for each of the network's classes: those given `instead`, or else the metadata's, which are bytes."""
     names = instead or meta.names[: meta.classes]
     if len(names) < net.graph.classes:
         raise DarknetError(f"there are only {len(names)} names for {net.graph.classes} classes")
@@ -229,32 +199,10 @@ def ranked(probabilities: Any, names: Sequence[Any]) -> list[tuple[Any, float]]:
     return sorted(zip(names, probabilities[: len(names)], strict=True), key=lambda pair: -pair[1])
 
 
-def require_files(*paths: CPath) -> None:
-    for path in paths:
-        if not isinstance(path, str | bytes | os.PathLike):
-            raise BadPathError(f"expected a path, not {type(path).__name__}; for an array, call array_to_image")
-        if not os.path.isfile(path):
-            raise BadPathError(f"{os.fsdecode(path)}: no such file")
+def _predicted(network: Handle, batch: Any) -> Any:
+    probabilities = network.predict(batch)
+    return POINTER(c_float)() if probabilities is None else c_types.float_pointer(probabilities.copy())
 
 
-def warn_if_another(net: Handle, weights: CPath) -> None:
-    if not os.path.samefile(str(net.model.weights.path), weights):
-        warn(
-            f"{os.fsdecode(weights)} is not loaded, since performDetect keeps its first network, as it always did. "
-            "To change it, set netMain, metaMain and altNames to None"
-        )
-
-
-def illustrated(path: CPath, found: Sequence[Found], is_shown: bool) -> dict[str, Any]:
-    """Print the detections, and draw them on the RGB picture: red where they are doubtful and green where sure."""
-    image = pictures.as_frame(os.fsdecode(path), 3, as_darknet=True).pixels.copy()
-    captions = [f"{name}: {np.rint(100 * score)}%" for name, score, _ in found]
-    print(f"*** {len(found)} Results, color coded by confidence ***", *captions, sep="\n")
-    for _, score, (x, y, w, h) in found:
-        green = int(255 * score**2)
-        drawing.draw_plain_box(
-            image, [int(x - w / 2), int(y - h / 2), int(x + w / 2), int(y + h / 2)], "", (0, green, 255 - green)
-        )
-    if is_shown and (window := Window.open("darknet")):
-        window.show_until_a_key(image)
-    return {"detections": found, "image": pictures.as_rgb(image), "caption": "\n<br/>".join(captions)}
+def _boxes(detections: Any, total: int) -> Any:
+    return np.array([c_types.box_of(detections[index]) for index in range(total)], np.float32).reshape(-1, 4)

@@ -1,8 +1,6 @@
-"""cv2.dnn.Net for Darknet files.
+"""The stand-in for cv2.dnn.Net, which runs a Darknet model and answers as OpenCV 4 did.
 
-The layers that OpenCV 4 makes of a cfg, by name. Scripts find the outputs by their places in this list.
-
-The errors of the stand-in for cv2.dnn, which scripts catch as cv2.error.
+That includes the list of layers that OpenCV makes of a cfg, since scripts find the outputs by their places in it.
 """
 
 import time
@@ -32,8 +30,12 @@ from ..model.weights import require_valid_values
 from ..predict.results import require_finite
 from ..sections.heads import Head, cut_off
 from ..sections.spec import Node, Spec
-from .handle import interleaved
+from .c_types import interleaved
 
+_REGION_NMS = 0.4  # the threshold of the NMS that OpenCV's [region] does
+_KEPT_ENGINES = 4  # one for each size of blob
+
+# OpenCV's word for a section in a layer's name, and the layer's type by that word.
 _RENAMED = {
     "convolutional": "conv",
     "maxpool": "pool",
@@ -46,6 +48,22 @@ _TYPES = {
     "pool": "Pooling", "avgpool": "Pooling", "shortcut": "Eltwise", "upsample": "Resize", "yolo": "Region",
     "detection": "Region", "fullyConnected": "InnerProduct",
 }  # fmt: skip
+
+
+class DnnError(DarknetError, OpenCvError):
+    """An error that scripts can also catch as cv2.error. `err` and `msg` are where OpenCV keeps its message."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.err = self.msg = message
+
+
+@contextmanager
+def as_cv2_error() -> Iterator[None]:
+    try:
+        yield
+    except DarknetError as error:
+        raise DnnError(str(error)).with_traceback(error.__traceback__) from None
 
 
 @dataclass(frozen=True)
@@ -63,56 +81,6 @@ class Layer:
         return -1 if self.name == "_input" and outputName != "data" else 0
 
 
-def layer_names(graph: Graph) -> list[str]:
-    return [name for node in graph.nodes for name in _names_of(node, graph)]
-
-
-def output_names(graph: Graph) -> list[str]:
-    """The names of the heads that give boxes, or else of the last layer."""
-    return [list(_names_of(node, graph))[-1] for node in graph.box_heads or graph.nodes[-1:]]
-
-
-def _names_of(node: Node[Spec], graph: Graph) -> Iterator[str]:
-    """The OpenCV layers that one section becomes. Batch norm and the activation are layers of their own there."""
-    kind, index = node.spec.names[0], node.index
-    if node.spec.predicts == "boxes":
-        yield f"permute_{index}"
-        yield "detection_out" if kind == "region" and len(graph.box_heads) == 1 else f"yolo_{index}"
-    elif node.spec.is_route:
-        if len(node.sources) > 1:
-            yield f"concat_{index}"
-        elif node.shape.channels < node.input_shapes[0].channels:
-            yield f"slice_{index}"
-        else:
-            yield f"identity_{index}"
-    else:
-        yield f"{_RENAMED.get(kind, kind)}_{index}"
-    if node.spec.has_batch_norm:
-        yield f"bn_{index}"
-    if (activation := node.spec.activation_name) != "linear":
-        yield f"{activation}_{index + 1}"
-
-
-class DnnError(DarknetError, OpenCvError):
-    """Both kinds of error. `err` and `msg` are where OpenCV keeps its message."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(message)
-        self.err = self.msg = message
-
-
-@contextmanager
-def raising_both_kinds() -> Iterator[None]:
-    try:
-        yield
-    except DarknetError as error:
-        raise DnnError(str(error)).with_traceback(error.__traceback__) from None
-
-
-_REGION_NMS = 0.4
-_KEPT_ENGINES = 4
-
-
 class Net:
     """What `readNetFromDarknet` gives: a network with the methods of cv2.dnn.Net, sized by its blob."""
 
@@ -125,7 +93,9 @@ class Net:
         for node, arrays in zip(model.graph.nodes, model.weights.layers(model.graph), strict=True):
             require_valid_values(model.weights.path, node, arrays)  # now, where a script expects a file's errors
         self._model = model
-        self._layer_names, self._output_names = layer_names(model.graph), output_names(model.graph)
+        names = [list(_names_of(node, model.graph)) for node in model.graph.nodes]
+        self._layer_names = [name for of_one_section in names for name in of_one_section]
+        self._output_names = [names[node.index][-1] for node in model.graph.box_heads or model.graph.nodes[-1:]]
         self._target = "cpu", "fp32"  # the device and the precision
         self._engine_for = lru_cache(maxsize=_KEPT_ENGINES)(self._start)
         self._blob: Floats | None = None
@@ -133,7 +103,7 @@ class Net:
         self._seconds = 0.0
         self._does_region_nms = True
 
-    @raising_both_kinds()
+    @as_cv2_error()
     def setInput(self, blob: Any, name: str = "", scalefactor: float = 1.0, mean: Any = 0) -> None:
         """Keep `(blob - mean) * scalefactor` for the next `forward`. The blob is (N, C, H, W)."""
         channels = self._model.graph.input_shape.channels
@@ -147,7 +117,7 @@ class Net:
             means = np.pad(np.ravel(mean), (0, channels))[:channels]  # a lone number is for the first channel
             self._blob = ((self._blob - means) * scalefactor).astype(np.float32)
 
-    @raising_both_kinds()
+    @as_cv2_error()
     def forward(self, outBlobNames: str | Sequence[str] | None = None, *, outputName: str | None = None) -> Any:
         """Run the network, and give the named output, or the last one, or a tuple of outputs for a list of names.
 
@@ -155,11 +125,10 @@ class Net:
         y, width and height relative to the input, the objectness and the class scores. A classifier's is (N, classes,
         1, 1).
         """
-        if outputName:
-            return self.forward(outputName)
-        wanted = (
-            [outBlobNames or self._output_names[-1]] if isinstance(outBlobNames, str | None) else list(outBlobNames)
-        )
+        if outputName or isinstance(outBlobNames, str | None):
+            [output] = self.forward([outputName or outBlobNames or self._output_names[-1]])
+            return output
+        wanted = list(outBlobNames)
         if unknown := [name for name in wanted if name not in self._output_names]:
             raise DarknetError(
                 f"{unknown[0]!r} is not one of the outputs {self._output_names}; darknet_py.load shows any layer"
@@ -168,8 +137,7 @@ class Net:
         require_finite(decoded[-1], None)
         heads = engine.graph.box_heads
         results = _rows(heads, self._does_region_nms, *decoded) if heads else [decoded[0][..., None, None]]
-        chosen = tuple(results[self._output_names.index(name)] for name in wanted)
-        return chosen[0] if isinstance(outBlobNames, str | None) else chosen
+        return tuple(results[self._output_names.index(name)] for name in wanted)
 
     def getLayerNames(self) -> tuple[str, ...]:
         return tuple(self._layer_names)
@@ -178,7 +146,7 @@ class Net:
         """A layer's number, counted from 1 as in OpenCV, or -1 if there is none of that name."""
         return self._layer_names.index(layer) + 1 if layer in self._layer_names else -1
 
-    @raising_both_kinds()
+    @as_cv2_error()
     def getLayer(self, layerId: int | str) -> Layer:
         """A layer by its name or number. Number 0 is the input."""
         names = ["_input", *self._layer_names]
@@ -199,7 +167,8 @@ class Net:
         precision = {opencv.DNN_TARGET_CUDA: "fp32", opencv.DNN_TARGET_CUDA_FP16: "fp16"}.get(targetId)
         self._target = ("cuda", precision) if precision and has_cuda() else ("cpu", "fp32")
         if self._target[0] == "cpu" and targetId != opencv.DNN_TARGET_CPU:
-            warn(f"{'there is no CUDA device' if precision else 'that target is not supported'}, so the CPU is used")
+            reason = "there is no CUDA device" if precision else "that target is not supported"
+            warn(f"{reason}, so the CPU is used")
 
     def getPerfProfile(self) -> tuple[int, NDArray[np.float64]]:
         """The time of the last pass in OpenCV's ticks, and a 0 for each layer, since they are not timed one by one."""
@@ -242,16 +211,18 @@ def _rows(
     heads: Sequence[Node[Head]], does_region_nms: bool, boxes: Floats, scores: Floats, objectness: Floats
 ) -> list[Floats]:
     """Split the decoded predictions of all heads into the output of each, as `Net.forward` describes it."""
-    results, start = [], 0
+    results = []
+    start = 0
     for head in heads:
         count = head.spec.prediction_count(head.shape)
         own = slice(start, start + count)
         start += count
         rows = np.zeros((len(boxes), count, 5 + scores.shape[2]), np.float32)
-        rows[..., :4], rows[..., 4:5] = boxes[:, own], objectness[:, own]
+        rows[..., :4] = boxes[:, own]
+        rows[..., 4:5] = objectness[:, own]
         likely = np.nonzero(rows[..., 4] > (cut_off(head) if head.spec.needs_objectness else -np.inf))
         likely_scores = scores[:, own][likely]
-        rows[..., 5:][likely] = likely_scores * (likely_scores > cut_off(head))
+        rows[..., 5:][likely] = np.where(likely_scores <= cut_off(head), 0, likely_scores)
         if does_region_nms and head.spec.names[0] == "region":
             for picture in rows:
                 _suppress(picture)
@@ -263,4 +234,26 @@ def _suppress(rows: Floats) -> None:
     """OpenCV's [region], unlike its [yolo], does NMS itself: the losers keep their rows, with a score of 0."""
     is_kept = np.zeros_like(rows[:, 5:], bool)
     is_kept[non_max_suppression(rows[:, :4], rows[:, 5:], 0, _REGION_NMS, None)] = True
-    rows[:, 5:] *= is_kept
+    rows[:, 5:][~is_kept] = 0
+
+
+def _names_of(node: Node[Spec], graph: Graph) -> Iterator[str]:
+    """The OpenCV layers that one section becomes. Batch norm and the activation are layers of their own there."""
+    kind = node.spec.names[0]
+    index = node.index
+    if node.spec.predicts == "boxes":
+        yield f"permute_{index}"
+        yield "detection_out" if kind == "region" and len(graph.box_heads) == 1 else f"yolo_{index}"
+    elif node.spec.is_route:
+        if len(node.sources) > 1:
+            yield f"concat_{index}"
+        elif node.shape.channels < node.input_shapes[0].channels:
+            yield f"slice_{index}"
+        else:
+            yield f"identity_{index}"
+    else:
+        yield f"{_RENAMED.get(kind, kind)}_{index}"
+    if node.spec.has_batch_norm:
+        yield f"bn_{index}"
+    if node.spec.activation_name != "linear":
+        yield f"{node.spec.activation_name}_{index + 1}"

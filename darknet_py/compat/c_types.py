@@ -1,7 +1,4 @@
-"""What darknet.py calls a network: it predicts, and keeps the outputs until boxes are asked for.
-
-The C structures that darknet.py's users handle, over memory that Python owns.
-"""
+"""The C types that darknet.py's users handle: the network and the structures. Python owns all their memory."""
 
 from collections.abc import Sequence
 from ctypes import POINTER, Structure, c_char_p, c_float, c_int, c_uint8, cast, pointer, sizeof
@@ -21,60 +18,8 @@ from ..media.resize import fitted, without_letterbox
 from ..model.model import open_trained_model
 from ..predict.results import require_finite
 
-
-class Handle:
-    """Stands for C's pointer to a network. `state` carries recurrent layers' memory from one prediction to the next."""
-
-    def __init__(self, cfg: StrPath, weights: StrPath | None, device: str | None) -> None:
-        self.model = open_trained_model(cfg, weights, None)
-        self.graph = self.model.graph
-        if not self.graph.heads:
-            raise DarknetError(f"{self.graph.file} has no head; darknet_py.load gives its raw output")
-        self.graph.require("decoding", "detection")
-        self.engine = start_engine(self.model, InferenceOptions(device=device))
-        self.state: RecurrentState = {}
-        self._outputs: Any = None
-
-    def predict(self, batch: Floats) -> Floats | None:
-        """Run RGB floats (N, C, H, W) of the network's size. Give a classifier's probabilities, or else None."""
-        if (channels := batch.shape[1]) != self.graph.input_shape.channels:
-            raise DarknetError(
-                f"the image has {channels} channels, but {self.graph.file} takes {self.graph.input_shape.channels}"
-            )
-        self._outputs = self.engine.forward(self.engine.as_input(interleaved(batch)), self.state)
-        return None if self.graph.box_heads else self.engine.decode(self._outputs)[0]
-
-    def candidates(self, picture: Size, thresh: float, relative: bool, letterbox: bool) -> list[Candidates]:
-        """The last prediction's boxes before NMS, for each picture in its batch. Scores up to `thresh` become 0.
-
-        A box is its centre x, centre y, width and height, in pixels of a picture of the size `picture` unless
-        `relative`.
-        """
-        if self._outputs is None or not self.graph.box_heads:
-            raise DarknetError("boxes come from a detector that has predicted; call predict_image on one first")
-        found = []
-        for boxes, scores, objectness in self.engine.candidates(self._outputs, checked_fraction("thresh", thresh)):
-            require_finite(scores, None)
-            boxes = without_letterbox(boxes, picture, self.graph.size) if letterbox else boxes
-            scale = np.array((1, 1) * 2 if relative else picture * 2, np.float32)
-            found.append(Candidates(boxes * scale, scores * (scores > np.float32(thresh)), objectness))
-        return found
-
-
-def interleaved(batch: Floats) -> Floats:
-    """Turn C's planes (N, C, H, W) into float32 (N, H, W, C)."""
-    merged = [interleave(planes) for planes in np.asarray(batch, np.float32)]
-    return merged[0][None] if len(merged) == 1 else np.stack(merged)
-
-
-def refitted(planes: Floats, size: Size, fit: Fit) -> Floats:
-    """Resize RGB floats (C, H, W) in [0, 1] as Darknet does. As in C, a picture of the right size is left alone."""
-    if planes.shape[:0:-1] == size:
-        return planes
-    # `fitted` takes 0 to 255 in OpenCV's channel order, and `as_rgb` swaps the order either way.
-    as_if_bytes: Any = interleaved(planes[None] * 255)[0]
-    return fitted(as_rgb(as_if_bytes), size, fit).transpose(2, 0, 1)
-
+Box = tuple[float, float, float, float]  # centre x, centre y, width and height
+Found = tuple[Any, Any, Box]  # a class's name, its score and the box
 
 _Floats = POINTER(c_float)
 
@@ -103,6 +48,61 @@ class METADATA(Structure):
     _fields_ = (("classes", c_int), ("names", POINTER(c_char_p)))
 
 
+class Handle:
+    """Stands for C's pointer to a network. It predicts, and keeps the outputs until boxes are asked for."""
+
+    def __init__(self, cfg: StrPath, weights: StrPath | None, device: str | None) -> None:
+        self.model = open_trained_model(cfg, weights, None)
+        self.graph = self.model.graph
+        if not self.graph.heads:
+            raise DarknetError(f"{self.graph.file} has no head; darknet_py.load gives its raw output")
+        self.graph.require("decoding", "detection")
+        self.engine = start_engine(self.model, InferenceOptions(device=device))
+        self.state: RecurrentState = {}  # what recurrent layers carry from one prediction to the next
+        self._outputs: Any = None
+
+    def predict(self, batch: Floats) -> Floats | None:
+        """Run RGB floats (N, C, H, W) of the network's size. Give a classifier's probabilities, or else None."""
+        channels = self.graph.input_shape.channels
+        if batch.shape[1] != channels:
+            raise DarknetError(f"the image has {batch.shape[1]} channels, but {self.graph.file} takes {channels}")
+        self._outputs = self.engine.forward(self.engine.as_input(interleaved(batch)), self.state)
+        return None if self.graph.box_heads else self.engine.decode(self._outputs)[0]
+
+    def candidates(self, picture: Size, thresh: float, relative: bool, letterbox: bool) -> list[Candidates]:
+        """The last prediction's boxes before NMS, for each picture in its batch. Scores up to `thresh` become 0.
+
+        A box is its centre x, centre y, width and height, in pixels of a picture of the size `picture` unless
+        `relative`.
+        """
+        if self._outputs is None or not self.graph.box_heads:
+            raise DarknetError("boxes come from a detector that has predicted; call predict_image on one first")
+        scale = np.float32(1) if relative else np.array([*picture, *picture], np.float32)
+        found = []
+        for boxes, scores, objectness in self.engine.candidates(self._outputs, checked_fraction("thresh", thresh)):
+            require_finite(scores, None)
+            if letterbox:
+                boxes = without_letterbox(boxes, picture, self.graph.size)
+            found.append(Candidates(boxes * scale, np.where(scores > np.float32(thresh), scores, 0), objectness))
+        return found
+
+
+def interleaved(batch: Floats) -> Floats:
+    """Turn C's planes (N, C, H, W) into float32 (N, H, W, C)."""
+    merged = [interleave(planes) for planes in np.asarray(batch, np.float32)]
+    return merged[0][None] if len(merged) == 1 else np.stack(merged)
+
+
+def refitted(planes: Floats, size: Size, fit: Fit) -> Floats:
+    """Resize RGB floats (C, H, W) in [0, 1] as Darknet does. As in C, a picture of the right size is left alone."""
+    _, height, width = planes.shape
+    if (width, height) == size:
+        return planes
+    # `fitted` takes 0 to 255 in OpenCV's channel order, and `as_rgb` swaps the order either way.
+    as_if_bytes: Any = interleaved(planes[None] * 255)[0]
+    return fitted(as_rgb(as_if_bytes), size, fit).transpose(2, 0, 1)
+
+
 def float_pointer(values: Floats) -> Any:
     """A C pointer to the values as float32. It keeps them alive, and so does any structure that it is put in."""
     floats = np.require(values, np.float32, ["C_CONTIGUOUS", "WRITEABLE"])
@@ -110,14 +110,19 @@ def float_pointer(values: Floats) -> Any:
     return pointer(c_float.from_buffer(floats.data)) if floats.size else _Floats()
 
 
-def array_pointer(kind: Any, items: Sequence[Any]) -> Any:
-    """A C pointer to a new array that holds these items, of the ctypes type `kind`."""
-    return cast((kind * len(items))(*items), POINTER(kind))
+def c_array(ctype: Any, values: Sequence[Any]) -> Any:
+    return (ctype * len(values))(*values)
+
+
+def array_pointer(ctype: Any, values: Sequence[Any]) -> Any:
+    """A C pointer to a new array that holds these values."""
+    return cast(c_array(ctype, values), POINTER(ctype))
 
 
 def image_of(planes: Floats) -> IMAGE:
     """Wrap floats (C, H, W) as an IMAGE."""
-    return IMAGE(*planes.shape[::-1], float_pointer(planes))
+    channels, height, width = planes.shape
+    return IMAGE(width, height, channels, float_pointer(planes))
 
 
 def planes_of(image: IMAGE) -> Floats:
@@ -137,8 +142,7 @@ def detections_of(found: Candidates) -> Any:
     return array_pointer(DETECTION, records)
 
 
-def box_of(detection: DETECTION) -> tuple[float, float, float, float]:
-    """The centre x, centre y, width and height."""
+def box_of(detection: DETECTION) -> Box:
     return detection.bbox.x, detection.bbox.y, detection.bbox.w, detection.bbox.h
 
 
@@ -147,7 +151,7 @@ def scores_of(detection: DETECTION, classes: int) -> Floats:
     return np.ctypeslib.as_array(detection.prob, (min(classes, detection.classes),))
 
 
-def scored(detections: Any, names: Sequence[Any], count: int) -> list[Any]:
+def scored(detections: Any, names: Sequence[Any], count: int) -> list[Found]:
     """The name, score and box for every score that is not 0."""
     return [
         (names[label], detections[index].prob[label], box_of(detections[index]))

@@ -1,1 +1,1 @@
-"""What every other package builds on: errors, limits, shared types, the machine and the optional libraries."""
+"""What every other package builds on: errors, limits, files, the cache, box geometry and facts about the machine."""

@@ -1,14 +1,8 @@
-"""Darknet's non-maximum suppression (NMS): greedy, for each class, across all heads (do_nms_sort, diounms_sort).
-
-Of the boxes of one class, the best is kept and those that overlap it too much are dropped, and so on down the scores.
-The result here is that of this loop, but it is found with a few operations on whole arrays.
-
-Intersection over union (IoU): the one measure of overlap, for losses, NMS, scoring and anchors alike.
+"""How much boxes overlap (IoU), and the non-maximum suppression (NMS) that keeps one box for each object.
 
 A box is its centre x, centre y, width and height along the last dimension. The other dimensions broadcast, so
-`iou(a[:, None], b)` compares every pair. Each function takes NumPy arrays or torch tensors, and imports no torch.
-
-Decoded boxes on their way to non-maximum suppression.
+`iou(a[:, None], b)` compares every pair. Losses, NMS, scoring and anchors all use these measures of overlap, which
+take NumPy arrays or torch tensors. NMS takes NumPy arrays.
 """
 
 import sys
@@ -25,6 +19,23 @@ if TYPE_CHECKING:
 Array = TypeVar("Array", Floats, "Tensor")
 
 _TINY = 1e-30  # two boxes with no area have an IoU of 0, not of 0 / 0
+_BLOCK = 128  # boxes compared with their neighbours at a time, which bounds the memory
+
+
+class Candidates(NamedTuple):
+    """One picture's boxes before NMS. A box is its centre x, centre y, width and height, relative to the picture."""
+
+    boxes: Floats  # (n, 4)
+    scores: Floats  # (n, classes), with 0 for a score that is too low
+    objectness: Floats  # (n,)
+
+
+class Survivors(NamedTuple):
+    """What NMS kept of one picture's candidates: the row and the class of each detection, best first."""
+
+    candidates: Candidates
+    rows: Indices
+    classes: Indices
 
 
 def iou(a: Array, b: Array) -> Array:
@@ -41,7 +52,9 @@ def shape_iou(a: Array, b: Array) -> Array:
 
 
 def intersection_and_union(a: Array, b: Array) -> tuple[Array, Array]:
-    xp, (a_left, a_top, a_right, a_bottom), (b_left, b_top, b_right, b_bottom) = _library(a), _edges(a), _edges(b)
+    xp = _library(a)
+    a_left, a_top, a_right, a_bottom = _edges(a)
+    b_left, b_top, b_right, b_bottom = _edges(b)
     width = (xp.minimum(a_right, b_right) - xp.maximum(a_left, b_left)).clip(min=0)
     height = (xp.minimum(a_bottom, b_bottom) - xp.maximum(a_top, b_top)).clip(min=0)
     shared = width * height
@@ -50,9 +63,12 @@ def intersection_and_union(a: Array, b: Array) -> tuple[Array, Array]:
 
 def enclosing_size(a: Array, b: Array) -> tuple[Array, Array]:
     """The width and height of the smallest box that holds both."""
-    xp, (a_left, a_top, a_right, a_bottom), (b_left, b_top, b_right, b_bottom) = _library(a), _edges(a), _edges(b)
+    xp = _library(a)
+    a_left, a_top, a_right, a_bottom = _edges(a)
+    b_left, b_top, b_right, b_bottom = _edges(b)
     width = xp.maximum(a_right, b_right) - xp.minimum(a_left, b_left)
-    return width, xp.maximum(a_bottom, b_bottom) - xp.minimum(a_top, b_top)
+    height = xp.maximum(a_bottom, b_bottom) - xp.minimum(a_top, b_top)
+    return width, height
 
 
 def distance_penalty(a: Array, b: Array) -> Array:
@@ -64,21 +80,23 @@ def distance_penalty(a: Array, b: Array) -> Array:
 
 def _edges(box: Any) -> tuple[Any, Any, Any, Any]:
     """Left, top, right and bottom."""
-    x, y, half_width, half_height = box[..., 0], box[..., 1], box[..., 2] / 2, box[..., 3] / 2
+    x, y = box[..., 0], box[..., 1]
+    half_width, half_height = box[..., 2] / 2, box[..., 3] / 2
     return x - half_width, y - half_height, x + half_width, y + half_height
 
 
 def _library(array: object) -> Any:
+    """NumPy or torch. Whoever passes a tensor has imported torch, so this module never has to."""
     return np if isinstance(array, np.ndarray) else sys.modules["torch"]
-
-
-_BLOCK = 128  # boxes compared with their neighbours at a time, which bounds the memory
 
 
 def non_max_suppression(
     boxes: Floats, scores: Floats, thresh: float, nms: float, exponent: float | None
 ) -> tuple[Indices, Indices]:
-    """The row in `boxes` and the class of each detection, best first.
+    """Darknet's NMS (do_nms_sort, diounms_sort). Gives the row in `boxes` and the class of each survivor, best first.
+
+    Of the boxes of one class, the best is kept and those that overlap it too much are dropped, and so on down the
+    scores. The result here is that of this loop, but it is found with a few operations on whole arrays.
 
     `boxes` is (n, 4) of centre x, centre y, width and height, and `scores` is (n, classes). A score must exceed
     `thresh`. A box is suppressed by a better one that overlaps it by more than `nms`, unless `nms` is 0. With an
@@ -140,25 +158,10 @@ def overlapping_pairs(boxes: Floats, limit: np.float32, exponent: float | None) 
             overlaps = iou(boxes[block, None], boxes[start:end])
         a, b = np.nonzero(overlaps > limit)
         a, b = a[a < b], b[a < b]
-        overlap, a, b = overlaps[a, b], a + start, b + start
+        overlap = overlaps[a, b]
+        a, b = a + start, b + start
         if exponent is not None:
             overlap -= distance_penalty(boxes[a], boxes[b]) ** exponent
         pairs.append(np.stack([a, b])[:, overlap > limit])
     first, second = np.sort(order[np.concatenate(pairs, axis=1)], axis=0)
     return first, second
-
-
-class Candidates(NamedTuple):
-    """One picture's boxes before NMS. A box is its centre x, centre y, width and height, relative to the picture."""
-
-    boxes: Floats  # (n, 4)
-    scores: Floats  # (n, classes), with 0 for a score that is too low
-    objectness: Floats  # (n,)
-
-
-class Survivors(NamedTuple):
-    """What NMS kept of one picture's candidates: the row and the class of each detection, best first."""
-
-    candidates: Candidates
-    rows: Indices
-    classes: Indices

@@ -1,4 +1,4 @@
-"""A cache on disk for what engines build and devices prove, so that the next start is quick.
+"""A cache on disk for what engines build and for the checks that devices pass, so that the next start is quick.
 
 An entry is a list of byte strings, named by a hash of everything that they depend on. Entries hold machine code, so
 one is used only if it is whole and nobody but the user could have written it. One that is not, or that cannot be
@@ -6,6 +6,7 @@ written, is no error: it is just built again.
 """
 
 import hashlib
+import io
 import logging
 import os
 import struct
@@ -22,8 +23,7 @@ from .errors import DarknetError
 from .outputs import atomic
 
 _MOST_BYTES = 4_000_000_000
-_LENGTH = struct.Struct("<Q")  # stands in front of each part, and a checksum in front of them all
-_ENTRIES = "[0-9a-f]" * 64 + ".engine"
+_LENGTH = struct.Struct("<Q")  # a file has a SHA-256 checksum, and then each part with its length in front
 
 _log = logging.getLogger("darknet_py")
 
@@ -34,28 +34,30 @@ def cache_key(*parts: object) -> str:
 
 
 def fetch(key: str) -> list[bytes] | None:
+    """The parts that were stored under this key, or None if there is no entry that can be trusted."""
     path = _path(key)
     try:
         with path.open("rb") as file:
             if not (_is_private(os.fstat(file.fileno())) and _is_private(path.parent.stat())):
                 return None
-            checksum, content = file.read(32), file.read()
+            checksum = file.read(32)
+            content = file.read()
     except OSError:
         return None
     if checksum != _checksum(key, [content]):
         return None
     with suppress(OSError):
         path.touch()  # so that it counts as recently used
-    parts, start = [], 0
-    while start < len(content):
-        [length], start = _LENGTH.unpack_from(content, start), start + _LENGTH.size
-        parts.append(content[start : start + length])
-        start += length
+    parts = []
+    stream = io.BytesIO(content)
+    while length := stream.read(_LENGTH.size):
+        parts.append(stream.read(*_LENGTH.unpack(length)))
     return parts
 
 
 def store(key: str, parts: Sequence[bytes]) -> None:
-    path, pieces = _path(key), [piece for part in parts for piece in (_LENGTH.pack(len(part)), part)]
+    path = _path(key)
+    pieces = [piece for part in parts for piece in (_LENGTH.pack(len(part)), part)]
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not _is_private(path.parent.stat()):
@@ -69,10 +71,9 @@ def store(key: str, parts: Sequence[bytes]) -> None:
 
 
 def _path(key: str) -> Path:
-    """In a folder of our own, since the one that the user names may be open to others."""
-    return Path(
-        os.environ.get("DARKNET_PY_CACHE") or platformdirs.user_cache_dir("darknet-py"), "built", f"{key}.engine"
-    )
+    """Entries lie in a folder of our own, since the one that the user names may be open to others."""
+    root = os.environ.get("DARKNET_PY_CACHE") or platformdirs.user_cache_dir("darknet-py")
+    return Path(root, "built", f"{key}.engine")
 
 
 def _is_private(status: os.stat_result) -> bool:
@@ -88,9 +89,9 @@ def _checksum(key: str, pieces: Sequence[bytes]) -> bytes:
 
 
 def _forget_the_oldest(folder: Path) -> None:
-    """Earlier releases kept their entries one folder up, and those count too."""
+    """Delete the entries that were used least recently, once the others fill the cache."""
     total = 0
-    for path in sorted([*folder.glob(_ENTRIES), *folder.parent.glob(_ENTRIES)], key=lambda path: -path.stat().st_mtime):
+    for path in sorted(folder.glob("[0-9a-f]" * 64 + ".engine"), key=lambda path: -path.stat().st_mtime):
         if total > _MOST_BYTES:
             path.unlink()
         else:
@@ -99,6 +100,6 @@ def _forget_the_oldest(folder: Path) -> None:
 
 @cache
 def _own_source() -> str:
-    """Whatever is mended in the package, nothing is served from before the mend."""
-    files = sorted(map(str, Path(__file__).parent.parent.rglob("*.py")))
-    return hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()
+    """A hash of the package's source, so that no entry outlives a change to the code that built it."""
+    files = sorted(Path(__file__).parent.parent.rglob("*.py"), key=str)
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

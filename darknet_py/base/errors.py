@@ -1,8 +1,6 @@
-"""What users are told about their files: errors, warnings, and the report that collects both.
+"""What users are told: errors, warnings, the report that collects both, and how a message spells what to type.
 
-What happens when a GPU is there but unfit. One that the user named is an error, and one that we picked gives way.
-
-Commands that are printed for the user to paste.
+Passwords in addresses are hidden here, once, for every error, warning and log record.
 """
 
 import logging
@@ -21,7 +19,8 @@ from .addresses import without_secrets
 # What a problem makes impossible. One that stops nothing is only ever a warning.
 Stops = Literal["loading", "decoding", "detection", "training", "nothing"]
 
-_ERRORS_SHOWN = _WARNINGS_SHOWN = 20
+_PROBLEMS_SHOWN = 20
+_LINES_SHOWN = 8  # of one problem that recurs
 
 _is_muted = ContextVar("is_muted", default=False)
 _spells_flags = False
@@ -41,6 +40,18 @@ class DarknetError(Exception):
 
     def __init__(self, message: object = "") -> None:
         super().__init__(without_secrets(str(message)))
+
+
+class UnfitDeviceError(DarknetError):
+    """The device fails to compute, or gives wrong results."""
+
+
+class UnsuitedError(DarknetError):
+    """This engine cannot run this network, though another may. `auto` logs it and tries the next."""
+
+
+class BrokenEngineError(UnsuitedError):
+    """This engine should run here and does not. `auto` warns of that, and tries the next."""
 
 
 class DarknetWarning(UserWarning):
@@ -120,6 +131,13 @@ def option(keyword: str, value: object = None) -> str:
     return flag if value is None or value is True else f"{flag} {value}"
 
 
+def command_line(*words: object) -> str:
+    """The words, quoted for this system's shell."""
+    if sys.platform == "win32":  # cmd.exe knows only double quotes, which no path there can hold
+        return " ".join(word if re.fullmatch(r"[\w.:/\\+-]+", word) else f'"{word}"' for word in map(str, words))
+    return shlex.join(map(str, words))
+
+
 @dataclass(frozen=True)
 class Problem:
     """One thing that is wrong in a user's file. The message says what it is and how to mend it."""
@@ -128,8 +146,8 @@ class Problem:
     file: str = ""
     line: int = 0
     stops: Stops = "loading"
-    pictures: tuple[str, ...] = field(default=(), compare=False)  # those that show it, for a report
-    rows: Sequence[int] = field(default=(), compare=False)  # the boxes that do, among the training labels
+    pictures: tuple[str, ...] = field(default=(), compare=False)  # the pictures that show it, for a report
+    rows: Sequence[int] = field(default=(), compare=False)  # the rows of the training labels that show it
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file
@@ -176,19 +194,20 @@ class Report:
 
     def raise_if_stopping(self, *what: Stops) -> None:
         """Raise one DarknetError that lists the problems that make any of `what` impossible, if there are any."""
-        if errors := [str(problem) for problem in self.stopping(*what)]:
-            hidden = len(errors) - _ERRORS_SHOWN
-            rest = [f"and {hidden} more, which `darknet-py check` lists"] if hidden > 0 else []
-            raise DarknetError("\n".join(errors[:_ERRORS_SHOWN] + rest))
+        if errors := self.stopping(*what):
+            raise DarknetError("\n".join(_first_messages(errors)))
 
     def raise_or_warn(self) -> None:
         """Raise the problems that stop loading. If there are none, issue the others as warnings."""
         self.raise_if_stopping("loading")
-        problems = self.merged()
-        for problem in problems[:_WARNINGS_SHOWN]:
-            warn(str(problem))
-        if hidden := problems[_WARNINGS_SHOWN:]:
-            warn(f"and {len(hidden)} more, which `darknet-py check` lists")
+        for message in _first_messages(self.merged()):
+            warn(message)
+
+
+def _first_messages(problems: list[Problem]) -> Iterator[str]:
+    yield from map(str, problems[:_PROBLEMS_SHOWN])
+    if hidden := problems[_PROBLEMS_SHOWN:]:
+        yield f"and {len(hidden)} more, which `darknet-py check` lists"
 
 
 def _on_lines(problem: Problem, lines: list[int]) -> Problem:
@@ -196,24 +215,7 @@ def _on_lines(problem: Problem, lines: list[int]) -> Problem:
     first, *others = lines
     if not others:
         return replace(problem, line=first)
-    listed = ", ".join(map(str, others[:8])) + (f" and {len(others) - 8} more" if others[8:] else "")
+    listed = ", ".join(map(str, others[:_LINES_SHOWN]))
+    if hidden := others[_LINES_SHOWN:]:
+        listed += f" and {len(hidden)} more"
     return replace(problem, line=first, message=f"{problem.message} (also on line {listed})")
-
-
-class UnfitDeviceError(DarknetError):
-    """The device does not compute, or not rightly."""
-
-
-def command_line(*words: object) -> str:
-    """The words, quoted for this system's shell."""
-    if sys.platform == "win32":  # cmd.exe knows only double quotes, which no path there can hold
-        return " ".join(word if re.fullmatch(r"[\w.:/\\+-]+", word) else f'"{word}"' for word in map(str, words))
-    return shlex.join(map(str, words))
-
-
-class UnsuitedError(DarknetError):
-    """This engine cannot run this network, though another may. `auto` logs it and tries the next."""
-
-
-class BrokenEngineError(UnsuitedError):
-    """This engine should run here and does not. `auto` warns of that, and tries the next."""

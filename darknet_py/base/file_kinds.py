@@ -1,4 +1,4 @@
-"""Telling what a file appears to be from its first bytes, for when it is not what was asked for."""
+"""The kinds of file that we know, by suffix and by first bytes, so that an error can say what a wrong file is."""
 
 import re
 from enum import Enum
@@ -96,6 +96,8 @@ def require_kind(path: Path | str, start: bytes, expected: FileKind) -> None:
     if start and not any(start) and expected is not FileKind.WEIGHTS:
         raise DarknetError(f"{path}: it holds only zero bytes, as a crash or an unfinished copy leaves a file")
     found = sniff(start)
-    if found not in (None, expected) and (found, expected) != (FileKind.HTML, FileKind.XML):  # both may start <?xml
+    if found is FileKind.HTML and expected is FileKind.XML:
+        return  # both may start with <?xml
+    if found and found is not expected:
         advice = f". {_ADVICE[found]}" if found in _ADVICE else ""
         raise DarknetError(f"{path}: expected {expected.value}, but this appears to be {found.value}{advice}")

@@ -1,19 +1,7 @@
-"""Finding and opening users' files, with clear errors.
+"""Finding and reading users' files, with clear errors.
 
-Finding the files in a folder or a glob. Links are followed, but never in a circle.
-
-Hidden files are left out, and so are pipes and devices, whose reader might wait for ever.
-Files are strings here. A folder may hold a million, and a `Path` takes five times the memory.
-
-A record of the files that a command has read, so that none of its outputs can replace one.
-
-A command reads far more than its arguments: a .data file names lists, whose pictures have labels, and a cfg may name a
-tree. So each reader notes its file here, and no command has to list them.
-
-A file's bytes as they were when it was read.
-
-Training replaces `_last.weights` every few minutes. A program that hashed the file, and then opened it again to build
-from it, could mix two models. So weights are read once, and everything else is done with this copy.
+Every reader notes the file that it opens, so that no output of the same command can replace it. A command reads far
+more than its arguments: a .data file names lists, whose pictures have labels, and a cfg may name a tree.
 """
 
 import glob
@@ -42,12 +30,63 @@ from .addresses import shown_path
 from .errors import DarknetError, warn
 from .file_kinds import CONVERT_THEM, SNIFF_BYTES, UNREAD_SUFFIXES, FileKind, require_kind, sniff
 
+StrPath = str | os.PathLike[str]
+
+_LIKE_ASCII = ("utf-7", "hz")  # nobody saves these files so, and a plain name such as x+YWJj.jpg would be taken for one
+_MOST_IN_MEMORY = 64_000_000  # a larger snapshot goes into a temporary file that has no name
+_PIECE_BYTES = 1 << 20
+
 _inputs: ContextVar[set[str]] = ContextVar("inputs")
+
+
+def as_path(path: StrPath) -> Path:
+    """A user's path with ~ expanded. Anything that is not a path raises a DarknetError."""
+    if not isinstance(path, str | os.PathLike):
+        raise DarknetError(f"expected a file's path, not {type(path).__name__}")
+    if "\0" in os.fspath(path):
+        raise DarknetError(f"{os.fspath(path)!r} has a zero byte, which no path can have")
+    return Path(os.path.expanduser(path))  # Path.expanduser raises on a name like ~old.jpg
+
+
+def locate(written: str, *folders: Path, root: Path | None = None) -> Path:
+    """Find a path that is written in another file: from the working directory as in C, or else from one of `folders`.
+
+    Backslashes are also tried as slashes. CVAT starts every path with data/, for an export that is unzipped into
+    Darknet's folder of that name, so the `folders` are tried without it too. If nothing exists, the path is returned as
+    written. With a `root`, a relative path starts from there alone.
+    """
+    spellings = [as_path(spelling) for spelling in dict.fromkeys([written, written.replace("\\", "/")])]
+    if root:
+        spellings = [root / spelling for spelling in spellings]
+        folders = ()
+    without_data = [Path(*path.parts[1:]) for path in spellings if len(path.parts) > 1 and path.parts[0] == "data"]
+    places = chain(spellings, (folder / path for path in spellings + without_data for folder in folders))
+    return next(filter(os.path.exists, places), spellings[0])
+
+
+@contextmanager
+def translating_os_errors(path: StrPath, verb: str = "read") -> Iterator[None]:
+    """Turn the system's refusal to read or write `path` into a DarknetError."""
+    try:
+        yield
+    except OSError as error:
+        name = shown_path(path) if verb == "read" else path
+        raise DarknetError(f"{name}: cannot {verb} it: {error.strerror or error}") from None  # which may quote a URL
+
+
+@contextmanager
+def closing_quietly(file: TextIO) -> Iterator[TextIO]:
+    """Close a file that is flushed after each write. If that fails, a write has failed already and was reported."""
+    try:
+        yield file
+    finally:
+        with suppress(OSError):
+            file.close()
 
 
 @contextmanager
 def recording_inputs() -> Iterator[None]:
-    """Keep a record for the length of one command or public function."""
+    """Record the files that are read, for the length of one command or public function."""
     token = _inputs.set(set())
     try:
         yield
@@ -62,11 +101,6 @@ def note_input(path: Path | str) -> None:
 
 def recorded_inputs() -> set[str]:
     return _inputs.get(set())
-
-
-StrPath = str | os.PathLike[str]
-
-_LIKE_ASCII = ("utf-7", "hz")  # nobody saves these files so, and a plain name such as x+YWJj.jpg would be taken for one
 
 
 @dataclass(frozen=True)
@@ -105,33 +139,6 @@ class Text:
         return f". This file was read as {self.encoding}, a guess; save it as UTF-8" if self.is_guessed else ""
 
 
-def as_path(path: StrPath) -> Path:
-    """A user's path with ~ expanded. Anything that is not a path raises a DarknetError."""
-    if not isinstance(path, str | os.PathLike):
-        raise DarknetError(f"expected a file's path, not {type(path).__name__}")
-    if "\0" in os.fspath(path):
-        raise DarknetError(f"{os.fspath(path)!r} has a zero byte, which no path can have")
-    return Path(os.path.expanduser(path))  # Path.expanduser raises on a name like ~old.jpg
-
-
-@contextmanager
-def translating_os_errors(path: StrPath, verb: str = "read") -> Iterator[None]:
-    """Turn the system's refusal to read or write `path` into a DarknetError."""
-    try:
-        yield
-    except OSError as error:
-        name = shown_path(path) if verb == "read" else path
-        raise DarknetError(f"{name}: cannot {verb} it: {error.strerror or error}") from None  # which may quote a URL
-
-
-def kind_of(path: Path) -> FileKind | None:
-    """What a file appears to be from its first bytes. A pipe, which can be read only once, is left alone."""
-    if not os.path.isfile(path):
-        return None
-    with translating_os_errors(path), path.open("rb") as file:
-        return sniff(file.read(SNIFF_BYTES))
-
-
 def read_text(path: Path, expected: FileKind, limit: int = limits.TEXT_BYTES) -> Text:
     """Read a text file in any encoding. It is refused if it is binary, of another kind, or over `limit` bytes."""
     with translating_os_errors(path), path.open("rb") as file:
@@ -149,126 +156,12 @@ def read_text(path: Path, expected: FileKind, limit: int = limits.TEXT_BYTES) ->
     return Text.of(data.decode(encoding, errors="replace"), encoding.lower())
 
 
-def locate(written: str, *folders: Path, root: Path | None = None) -> Path:
-    """Find a path that is written in another file: from the working directory as in C, or else from one of `folders`.
-
-    Backslashes are also tried as slashes. CVAT starts every path with data/, for an export that is unzipped into
-    Darknet's folder of that name, so the `folders` are tried without it too. If nothing exists, the path is returned as
-    written. With a `root`, a relative path starts from there alone.
-    """
-    spellings = [as_path(spelling) for spelling in dict.fromkeys([written, written.replace("\\", "/")])]
-    if root:
-        spellings, folders = [root / spelling for spelling in spellings], ()
-    inner = [*spellings, *(Path(*spelling.parts[1:]) for spelling in spellings if spelling.parts[:-1][:1] == ("data",))]
-    places = chain(spellings, (folder / spelling for spelling in inner for folder in folders))
-    return next(filter(os.path.exists, places), spellings[0])
-
-
-def sha256_of(path: Path) -> str:
-    with translating_os_errors(path), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-@contextmanager
-def closing_quietly(file: TextIO) -> Iterator[TextIO]:
-    """For a file that is flushed after each write. Closing can only fail as such a write has, which is reported."""
-    try:
-        yield file
-    finally:
-        with suppress(OSError):
-            file.close()
-
-
-def files_under(folder: Path) -> Iterator[str]:
-    """The files of a folder and of all the folders in it, in no particular order."""
-    return (file for _, files in _walk(folder) for file in files)
-
-
-def files_matching(pattern: Path) -> Iterator[str]:
-    """The files that a glob matches, with those in the folders that it matches.
-
-    A part that names something as it stands is no pattern, so x[1]/*.png looks in a folder called x[1].
-    """
-    found = [os.curdir]
-    for part in pattern.parts[:-1] if pattern.name == "**" else pattern.parts:
-        found = list(dict.fromkeys(str(match) for folder in found for match in _matches(Path(folder), part)))
-    for match in found:
-        if os.path.isdir(match):
-            yield from files_under(Path(match))
-        elif not is_special(match):
-            yield match
-
-
-def with_suffixes(files: Iterable[str], suffixes: Collection[str], origin: Path) -> list[str]:
-    """The files with one of the suffixes. It warns of pictures and videos in formats that we cannot read.
-
-    They are sorted as text, on which a data set's split and the order of a resumed training depend.
-    """
-    kept = [file for file in files if (suffix := suffix_of(file)) in suffixes or suffix in UNREAD_SUFFIXES]
-    kept.sort(key=lambda file: os.path.normcase(file).replace(os.sep, "\0"))  # as `Path` sorts: folder by folder
-    if unread := Counter(suffix_of(file) for file, _ in groupby(kept) if suffix_of(file) in UNREAD_SUFFIXES):
-        counts = ", ".join(f"{count} {suffix}" for suffix, count in sorted(unread.items()))
-        warn(f"{origin}: skipped files of kinds that are not read ({counts}); {CONVERT_THEM}")
-    return [file for file, _ in groupby(kept) if suffix_of(file) in suffixes]
-
-
-def natural_order(file: str) -> str:
-    """A key that sorts folder by folder, and numbers by their value: frame2.jpg comes before frame10.jpg."""
-    path = os.path.normcase(file).replace(os.sep, "\0")
-    return re.sub("0*([0-9]+)", lambda number: f"{len(number[1]):03}{number[1]}", path)
-
-
-def is_special(path: str | os.PathLike[str]) -> bool:
-    """Whether it is a pipe, a socket or a device. A broken link is none, so that it is reported as missing."""
-    return not os.path.isfile(path) and not os.path.isdir(path) and os.path.exists(path)
-
-
-def suffix_of(file: str | Path) -> str:
-    """The suffix with its dot, in lower case."""
-    return os.path.splitext(file)[1].lower()
-
-
-def _matches(folder: Path, part: str) -> Iterable[Path]:
-    if part == "**":
-        return [inner for inner, _ in _walk(folder)] if os.path.isdir(folder) else []
-    if os.path.lexists(folder / part):
-        return [folder / part]
-    return (folder / name for name in glob.iglob(part, root_dir=folder))
-
-
-def _walk(top: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder under `top` once, with its files. Links come last, so that a folder keeps its own name."""
-    seen = set(Path(os.path.realpath(top)).parents)  # a link to one of these leads back here
-    waiting = deque([top])
-    while waiting:
-        folder = waiting.popleft()
-        if (real := Path(os.path.realpath(folder))) in seen:
-            continue
-        seen.add(real)
-        prefix = os.path.join(folder, "") if folder.parts else ""
-        try:
-            entries = [prefix + name for name in sorted(os.listdir(folder)) if not name.startswith(".")]
-        except OSError as error:
-            warn(f"{folder}: skipped this folder: {error.strerror}")
-            continue
-        files = []
-        for entry in entries:
-            if not os.path.isdir(entry):
-                if not is_special(entry):
-                    files.append(entry)
-            elif os.path.islink(entry):
-                waiting.append(Path(entry))
-            else:
-                waiting.appendleft(Path(entry))
-        yield folder, files
-
-
-_MOST_IN_MEMORY = 64_000_000  # a larger copy goes into a temporary file that has no name
-_PIECE_BYTES = 1 << 20
-
-
 class Snapshot:
-    """Threads and forked processes may share it, and it pickles as its bytes."""
+    """A file's bytes as they were when it was read. Threads and forked processes may share it, and it pickles.
+
+    Training replaces `_last.weights` every few minutes. A program that hashed the file, and then opened it again to
+    build from it, could mix two models. So weights are read once, and everything else is done with this copy.
+    """
 
     def __init__(self, source: IO[bytes]) -> None:
         self.size = source.seek(0, os.SEEK_END)
@@ -328,3 +221,107 @@ class Snapshot:
         shutil.copyfileobj(source, copy, _PIECE_BYTES)
         copy.flush()
         return copy
+
+
+def kind_of(path: Path) -> FileKind | None:
+    """What a file appears to be from its first bytes. A pipe, which can be read only once, is left alone."""
+    if not os.path.isfile(path):
+        return None
+    with translating_os_errors(path), path.open("rb") as file:
+        return sniff(file.read(SNIFF_BYTES))
+
+
+def sha256_of(path: Path) -> str:
+    with translating_os_errors(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def files_under(folder: Path) -> Iterator[str]:
+    """The files of a folder and of all the folders in it, in no particular order.
+
+    Hidden files are left out, and so are pipes and devices, whose reader might wait for ever. The files are given as
+    strings, since a folder may hold a million and a `Path` takes five times the memory.
+    """
+    return (file for _, files in _walk(folder) for file in files)
+
+
+def files_matching(pattern: Path) -> Iterator[str]:
+    """The files that a glob matches, with those in the folders that it matches.
+
+    A part that names something as it stands is no pattern, so x[1]/*.png looks in a folder called x[1].
+    """
+    found = [os.curdir]
+    for part in pattern.parts[:-1] if pattern.name == "**" else pattern.parts:
+        found = list(dict.fromkeys(str(match) for folder in found for match in _matches(Path(folder), part)))
+    for match in found:
+        if os.path.isdir(match):
+            yield from files_under(Path(match))
+        elif not is_special(match):
+            yield match
+
+
+def with_suffixes(files: Iterable[str], suffixes: Collection[str], origin: Path) -> list[str]:
+    """The files with one of the suffixes. It warns of pictures and videos in formats that we cannot read.
+
+    They are sorted as text, on which a data set's split and the order of a resumed training depend.
+    """
+    wanted = {*suffixes, *UNREAD_SUFFIXES}
+    kept = [file for file in files if suffix_of(file) in wanted]
+    kept.sort(key=lambda file: os.path.normcase(file).replace(os.sep, "\0"))  # as `Path` sorts: folder by folder
+    kept = [file for file, _ in groupby(kept)]  # without repeats
+    if unread := Counter(suffix for suffix in map(suffix_of, kept) if suffix in UNREAD_SUFFIXES):
+        counts = ", ".join(f"{count} {suffix}" for suffix, count in sorted(unread.items()))
+        warn(f"{origin}: skipped files of kinds that are not read ({counts}); {CONVERT_THEM}")
+    return [file for file in kept if suffix_of(file) in suffixes]
+
+
+def natural_order(file: str) -> str:
+    """A key that sorts folder by folder, and numbers by their value: frame2.jpg comes before frame10.jpg."""
+    path = os.path.normcase(file).replace(os.sep, "\0")
+    return re.sub("0*([0-9]+)", lambda number: f"{len(number[1]):03}{number[1]}", path)
+
+
+def is_special(path: str | os.PathLike[str]) -> bool:
+    """Whether it is a pipe, a socket or a device. A broken link is none, so that it is reported as missing."""
+    return not os.path.isfile(path) and not os.path.isdir(path) and os.path.exists(path)
+
+
+def suffix_of(file: str | Path) -> str:
+    """The suffix with its dot, in lower case."""
+    return os.path.splitext(file)[1].lower()
+
+
+def _matches(folder: Path, part: str) -> Iterable[Path]:
+    if part == "**":
+        return [inner for inner, _ in _walk(folder)] if os.path.isdir(folder) else []
+    if os.path.lexists(folder / part):
+        return [folder / part]
+    return (folder / name for name in glob.iglob(part, root_dir=folder))
+
+
+def _walk(top: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder under `top` once, with its files. Links are followed last, so that a folder keeps its own name."""
+    seen = set(Path(os.path.realpath(top)).parents)  # a link to one of these leads back here
+    waiting = deque([top])
+    while waiting:
+        folder = waiting.popleft()
+        real = Path(os.path.realpath(folder))
+        if real in seen:
+            continue
+        seen.add(real)
+        prefix = os.path.join(folder, "") if folder.parts else ""
+        try:
+            entries = [prefix + name for name in sorted(os.listdir(folder)) if not name.startswith(".")]
+        except OSError as error:
+            warn(f"{folder}: skipped this folder: {error.strerror}")
+            continue
+        files = []
+        for entry in entries:
+            if not os.path.isdir(entry):
+                if not is_special(entry):
+                    files.append(entry)
+            elif os.path.islink(entry):
+                waiting.append(Path(entry))
+            else:
+                waiting.appendleft(Path(entry))
+        yield folder, files

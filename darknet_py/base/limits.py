@@ -1,9 +1,6 @@
-"""Sizes past which input is refused before anything is allocated. docs/files.md lists them.
+"""Refusing what cannot be done: sizes past a limit, options out of range, and jobs that the memory cannot hold.
 
-Lack of memory, as a clear error.
-
-Linux grants more memory than it has, and kills the process that goes on to use it. So where the need is known, it is
-checked beforehand. Elsewhere each library's own way of failing is turned into one error.
+The limits are checked before anything is allocated, and docs/files.md lists them.
 """
 
 import re
@@ -64,15 +61,19 @@ def checked_fraction(name: str, value: float) -> float:
 
 
 def is_as_darknet(pixels: object) -> bool:
-    """Read the option `pixels`: whether even a picture that C Darknet leaves nearly blank is to be read as in C."""
+    """Read the option `pixels`: whether to read every picture as C Darknet does, even if that leaves it blank."""
     if pixels not in ("auto", "darknet"):
         raise DarknetError(f"pixels must be auto or darknet, not {pixels!r}")
     return pixels == "darknet"
 
 
 def require_memory(needed: int, job: str, advice: str) -> None:
-    """Refuse a job that needs more bytes than this process could ever get."""
-    if needed > (most := _all_memory()):
+    """Refuse a job that needs more bytes than this process could ever get.
+
+    Linux grants more memory than it has and then kills the process that uses it, so a known need is checked up front.
+    """
+    most = _all_memory()
+    if needed > most:
         raise LackOfMemoryError(
             f"there is too little memory for {job}: it needs at least {needed / 1e9:,.1f} GB, "
             f"and this machine has {most / 1e9:,.1f} GB; {advice}"
@@ -81,7 +82,7 @@ def require_memory(needed: int, job: str, advice: str) -> None:
 
 @contextmanager
 def explaining_lack_of_memory(job: str, advice: str) -> Iterator[None]:
-    """Raise a LackOfMemoryError if an allocation in the block fails."""
+    """Raise a LackOfMemoryError if an allocation in the block fails, in whichever library."""
     try:
         yield
     except DarknetError:
@@ -98,7 +99,6 @@ def _all_memory() -> float:
         kibibytes = dict(re.findall(r"(\w+): +(\d+)", Path("/proc/meminfo").read_text()))
     except OSError:
         return inf
-    memory, swap = (1024 * int(kibibytes[name]) for name in ("MemTotal", "SwapTotal"))
-    if budget := proclimits.get_memory_budget():
-        memory = budget.limit
-    return memory + swap
+    budget = proclimits.get_memory_budget()
+    memory = budget.limit if budget else 1024 * int(kibibytes["MemTotal"])
+    return memory + 1024 * int(kibibytes["SwapTotal"])

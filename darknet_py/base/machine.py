@@ -1,7 +1,4 @@
-"""How many CPUs this process may use, whether it has a GPU, and what it may do with its memory.
-
-A setting of the whole process that threads change for a while, such as one of torch's switches.
-"""
+"""This process and its machine: how many CPUs it may use, whether there is a GPU, and process-wide settings."""
 
 import ctypes
 import logging
@@ -28,12 +25,21 @@ from .errors import UnfitDeviceError, warn
 TORCH_WHEELS = "https://pytorch.org/get-started/locally/"
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # malloc.h
+_LINUX_GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/nvgpu", "/dev/nvhost-ctrl")
+
+T = TypeVar("T")
 
 
 def allowed_cpus() -> int:
     """The number of CPUs that this process may use, which a container or taskset can put far below the machine's."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cpus, ceil(proclimits.get_cpu_limit() or cpus))
+
+
+def allowed_threads() -> int:
+    """The number of threads for an inference runtime. It obeys OMP_NUM_THREADS, as torch does and they do not."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return min(allowed_cpus(), int(asked)) if asked.isdecimal() and int(asked) else allowed_cpus()
 
 
 def keep_freed_memory() -> None:
@@ -57,19 +63,11 @@ def is_executable_memory_denied() -> bool:
     return False
 
 
-def allowed_threads() -> int:
-    """The number of threads for an inference runtime. It obeys OMP_NUM_THREADS, as torch does and they do not."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return min(allowed_cpus(), int(asked)) if asked.isdecimal() and int(asked) else allowed_cpus()
-
-
 def may_have_gpu() -> bool:
     """False if there is certainly no GPU to use. This avoids importing torch, which takes longer than a detection."""
     if not find_spec("torch") or _is_torch_for_cpus_only():
         return False
-    return sys.platform != "linux" or any(
-        map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/nvgpu", "/dev/nvhost-ctrl"))
-    )
+    return sys.platform != "linux" or any(map(os.path.exists, _LINUX_GPU_FILES))
 
 
 def has_cuda() -> bool:
@@ -78,10 +76,14 @@ def has_cuda() -> bool:
 
 
 def fall_back_to_cpu(error: UnfitDeviceError, is_named: bool = False, precision: str = "fp32") -> None:
-    """Raise the error, or warn that the CPU takes over. That computes in fp32, as it would only emulate the others."""
+    """Warn that the CPU takes over from an unfit GPU, or raise the error if the user named that GPU.
+
+    The CPU then computes in fp32, since it would only emulate the other precisions.
+    """
     if is_named:
         raise error
-    warn(f"the CPU is used{'' if precision == 'fp32' else ', in fp32'}, since {error}")
+    in_fp32 = "" if precision == "fp32" else ", in fp32"
+    warn(f"the CPU is used{in_fp32}, since {error}")
 
 
 def advice_on_cuda() -> str | None:
@@ -114,12 +116,10 @@ def _is_torch_for_cpus_only() -> bool:
     return not (version.get("cuda") or version.get("hip"))
 
 
-T = TypeVar("T")
-
-
 class SharedSetting(Generic[T]):
-    """`setting(value)` is a context manager that any thread may enter. `change(value)` sets it, and then restores it.
+    """A setting of the whole process, such as one of torch's switches, that threads change for a while.
 
+    It wraps `change(value)`, a context manager that sets it and then restores it, so that any thread may enter that.
     Threads that want one value share it: the first to enter sets it, and the last to leave restores it. A thread that
     wants another waits for them. In a nested block, the outer block's value holds.
     """
@@ -131,14 +131,16 @@ class SharedSetting(Generic[T]):
             os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._turn, self._is_free = threading.Lock(), threading.Condition()
+        self._turn = threading.Lock()
+        self._is_free = threading.Condition()
         self._users: set[int] = set()
         self._value: T | None = None
         self._restoring = ExitStack()
 
     @contextmanager
     def __call__(self, value: T) -> Iterator[None]:
-        if (thread := threading.get_ident()) in self._users:
+        thread = threading.get_ident()
+        if thread in self._users:
             yield
             return
         with self._turn, self._is_free:  # a waiting thread keeps the turn, so that newcomers cannot starve it

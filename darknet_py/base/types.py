@@ -1,7 +1,4 @@
-"""The small types that every package shares.
-
-The number formats that a network can compute in, and how far each may take a result from float32's.
-"""
+"""The small types that packages share, and the precisions that a network can compute in."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Union
@@ -32,7 +29,7 @@ class Tolerance(NamedTuple):
 
     detections: float  # for `verify`: in a detection's score, and in its box as a share of the picture
     outputs: float | None  # for `convert`: in any output, detected or not. None if no format has this precision
-    on_a_gpu: float | None  # for a device's proof: in the rms of what a head receives, as a share of it
+    on_a_gpu: float | None  # for the device check: in the rms of what a head receives, as a share of it
 
 
 PRECISIONS = {

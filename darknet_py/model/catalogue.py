@@ -21,8 +21,8 @@ class Published:
     size: int | None = None
     sha256: tuple[str, ...] = ()
     sha1: tuple[str, ...] = ()
-    seen_on_mirror_only: bool = False
-    classes: Literal["COCO", "VOC"] | None = None
+    seen_on_mirror_only: bool = False  # the hash is that of a mirror's copy, so a mismatch is only a warning
+    classes: Literal["COCO", "VOC"] | None = None  # the data set whose class names go with it
 
     @property
     def name(self) -> str:
@@ -149,28 +149,29 @@ def hashes_of(content: Snapshot) -> Iterator[str]:
 
 def identify(content: Snapshot) -> Published | None:
     """The published file with this content."""
-    return next(
-        (entry for hashed in hashes_of(content) for entry in PUBLISHED.values() if hashed in entry.hashes), None
-    )
+    matches = (entry for hashed in hashes_of(content) for entry in PUBLISHED.values() if hashed in entry.hashes)
+    return next(matches, None)
 
 
 def bundled_cfgs() -> dict[str, Path]:
     """The paths of the cfgs that ship with the package, by name, in an installed package or in a checkout."""
     package = Path(__file__).parent.parent
-    installed, checkout = package / "_cfg", package.parent / "cfg"
-    return {path.stem: path for path in sorted((installed if installed.is_dir() else checkout).glob("*.cfg"))}
+    folder = package / "_cfg" if (package / "_cfg").is_dir() else package.parent / "cfg"
+    return {path.stem: path for path in sorted(folder.glob("*.cfg"))}
 
 
 def find_cfg(model: StrPath) -> Path:
     """The file that `model` stands for, given a path or the bare name of a bundled cfg. Raises if there is none."""
-    path, bundled = as_path(model), bundled_cfgs()
+    path = as_path(model)
+    bundled = bundled_cfgs()
     with translating_os_errors(path):
         if str(model) in bundled and not path.is_file():
             return bundled[str(model)]
         if path.exists():
             return path
-    hint = f"For the built-in cfg, write {path.stem} alone" if path.stem in bundled else ""
-    raise DarknetError(f"{path}: no such file. {hint or 'The built-in cfgs are ' + ', '.join(bundled)}")
+    if path.stem in bundled:
+        raise DarknetError(f"{path}: no such file. For the built-in cfg, write {path.stem} alone")
+    raise DarknetError(f"{path}: no such file. The built-in cfgs are {', '.join(bundled)}")
 
 
 def find_weights(weights: StrPath) -> Path:

@@ -1,7 +1,4 @@
-"""Which names go with a model's classes.
-
-From the names or numbers by which a user chooses classes to the classes' numbers.
-"""
+"""A model's class names, and the choice of classes by name or by number."""
 
 import logging
 import os
@@ -11,15 +8,16 @@ from difflib import get_close_matches
 from numbers import Integral
 from pathlib import Path
 
-from ..base.errors import DarknetError, Report
+from ..base.errors import DarknetError, Report, option
 from ..base.files import StrPath, as_path
 from ..formats.names import names_file, read_names
 from .graph import Graph
 from .weights import Weights
 
-Names = StrPath | Iterable[str]
+Names = StrPath | Iterable[str]  # a .names or .data file, or the names themselves
+ClassKey = str | int  # a class as a user gives it: by name or by number
 
-_GIVEN = "the given list"
+_GIVEN = "the given list"  # the origin of names that come from no file
 
 _log = logging.getLogger("darknet_py")
 
@@ -51,7 +49,10 @@ def class_names(given: Names | None, graph: Graph, weights: Weights | None) -> l
     are a published file, or else the class numbers.
     """
     report = Report()
-    names, origin = _discover(graph, weights, report) if given is None else read_given_names(given, report)
+    if given is None:
+        names, origin = _discover(graph, weights, report)
+    else:
+        names, origin = read_given_names(given, report)
     check_names(names, origin, graph, report)
     report.raise_or_warn()
     if origin != _GIVEN:
@@ -60,7 +61,7 @@ def class_names(given: Names | None, graph: Graph, weights: Weights | None) -> l
 
 
 def are_numbers(names: Sequence[str]) -> bool:
-    """Whether they are only what stands in for unknown names."""
+    """Whether the names are just "0", "1" and so on, which stand in when the real ones are unknown."""
     return all(name == str(number) for number, name in enumerate(names))
 
 
@@ -93,19 +94,20 @@ def _discover(graph: Graph, weights: Weights | None, report: Report) -> tuple[li
         [path] = fitting.values()
         return read_names(path, report), f"{path}, found beside the cfg"
     may_be_published = any(len(names) == graph.classes for names in _BUILT_IN.values())
-    published = weights.published if weights and may_be_published else None
+    published = weights.published if weights and may_be_published else None  # which takes hashing the file
     if published and published.classes:
         origin = f"built-in {published.classes}, as the weights are the published {published.name}"
         return list(_BUILT_IN[published.classes]), origin
     found = " and ".join(path.name for path in fitting.values())
     reason = f"{found} would each fit" if found else "no .names file beside the cfg fits"
-    return [str(number) for number in range(graph.classes)], f"numbers, as {reason}; choose one with --names"
+    numbers = [str(number) for number in range(graph.classes)]
+    return numbers, f"numbers, as {reason}; choose one with {option('names')}"
 
 
 def _fitting_beside(graph: Graph) -> dict[tuple[str, ...], Path]:
     """The distinct lists with one name for each class among the .names files in the cfg's folder.
 
-    One that is named as the cfg is wins over the others.
+    If one of them has the same stem as the cfg, it alone is returned.
     """
     fitting: dict[tuple[str, ...], Path] = {}
     ignored = Report()
@@ -114,14 +116,11 @@ def _fitting_beside(graph: Graph) -> dict[tuple[str, ...], Path]:
             continue
         with ignored.catching():
             names = read_names(path, ignored)
-            if len(names) == graph.classes and path.stem == Path(graph.file).stem:
-                return {tuple(names): path}
             if len(names) == graph.classes:
+                if path.stem == Path(graph.file).stem:
+                    return {tuple(names): path}
                 fitting.setdefault(tuple(names), path)
     return fitting
-
-
-ClassKey = str | int
 
 
 def class_numbers(chosen: ClassKey | Iterable[ClassKey], names: Sequence[str]) -> tuple[int, ...]:
@@ -134,8 +133,10 @@ def class_numbers(chosen: ClassKey | Iterable[ClassKey], names: Sequence[str]) -
 
 def typed_class_numbers(texts: Iterable[str], names: Sequence[str]) -> tuple[int, ...]:
     """The same for lists as they are typed, such as "cat, dog". A name may itself have a comma, if it stands alone."""
-    keys = [key.strip() for text in texts for key in ([text] if text in names else text.split(","))]
-    return class_numbers(filter(None, keys), names)
+    keys = []
+    for text in texts:
+        keys += [text] if text in names else text.split(",")
+    return class_numbers([key.strip() for key in keys if key.strip()], names)
 
 
 def _numbers_of(key: object, names: Sequence[str]) -> list[int]:
@@ -154,7 +155,7 @@ def _numbers_of(key: object, names: Sequence[str]) -> list[int]:
 
 def _advice(typed: str, names: Sequence[str]) -> str:
     if all(name.isdecimal() for name in names):
-        return "this model's classes have only numbers, so give their names with --names"
+        return f"this model's classes have only numbers, so give their names with {option('names')}"
     by_lower_case = {name.lower(): name for name in names}
     [nearest] = get_close_matches(typed.lower(), by_lower_case, n=1, cutoff=0)
     return f"the nearest name is {by_lower_case[nearest]!r}"

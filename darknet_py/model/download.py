@@ -1,4 +1,4 @@
-"""Fetching published weights."""
+"""Downloading published weights, with retries, resuming and a check of what arrived."""
 
 import logging
 import time
@@ -51,19 +51,15 @@ def download(entry: Published, folder: Path, progress: Progress) -> Path:
         failures = []
         for url in entry.urls:
             try:
-                _fetch_and_check(url, entry, part, progress)
+                _fetch_with_retries(url, part, progress)
+                if mismatch := _mismatch(entry, part):
+                    part.unlink()
+                    raise DarknetError(f"{url} was downloaded and deleted again, because {mismatch}")
                 return part.replace(target)
             except DarknetError as error:
                 failures.append(str(error))
         resume = "; run the command again to resume" if part.exists() else ""
         raise DarknetError("\n".join(failures) + resume)
-
-
-def _fetch_and_check(url: str, entry: Published, part: Path, progress: Progress) -> None:
-    _fetch_with_retries(url, part, progress)
-    if mismatch := _mismatch(entry, part):
-        part.unlink()
-        raise DarknetError(f"{url} was downloaded and deleted again, because {mismatch}")
 
 
 def _mismatch(entry: Published, path: Path) -> str | None:
@@ -73,9 +69,8 @@ def _mismatch(entry: Published, path: Path) -> str | None:
     except DarknetError as error:
         return f"it is not weights ({error})"
     if not entry.hashes:
-        size = content.size
-        if entry.size not in (None, size):
-            return f"it has {size:,} bytes where {entry.size:,} were published"
+        if entry.size not in (None, content.size):
+            return f"it has {content.size:,} bytes where {entry.size:,} were published"
         warn(f"no checksum is published for {entry.name}, so its content is not verified")
     elif not entry.hashes.isdisjoint(hashes_of(content)):
         _log.info("the checksum of %s matches", entry.name)
@@ -88,15 +83,14 @@ def _mismatch(entry: Published, path: Path) -> str | None:
 
 def _fetch_with_retries(url: str, part: Path, progress: Progress) -> None:
     """Fetch, and try again after ever longer waits for as long as the failure may be temporary."""
-    waits = iter(_RETRY_WAITS_SECONDS)
-    while True:
+    for wait in (*_RETRY_WAITS_SECONDS, None):
         try:
-            return _fetch(url, part, progress)
+            _fetch(url, part, progress)
+            return
         except requests.RequestException as error:
             status = error.response.status_code if isinstance(error, requests.HTTPError) else None
             reason = f"the server answered {status}" if status else type(error).__name__
             is_final = status is not None and status < 500 and status not in (408, 416, 429)
-            wait = next(waits, None)
             if is_final or wait is None:
                 raise DarknetError(f"cannot download {url}: {reason}") from error
             _log.info("%s; trying again in %s s", reason, wait)
@@ -106,7 +100,9 @@ def _fetch_with_retries(url: str, part: Path, progress: Progress) -> None:
 def _fetch(url: str, part: Path, progress: Progress) -> None:
     """Make one request, which appends to `part` if the server can resume and starts it afresh if not."""
     done = part.stat().st_size if part.exists() else 0
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={done}-"} if done else {})
+    headers = {"Accept-Encoding": "identity"}
+    if done:
+        headers["Range"] = f"bytes={done}-"
     with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
         if response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             if response.headers.get("Content-Range") == f"bytes */{done}":

@@ -1,6 +1,7 @@
-"""A model: a graph with the source of its weights. What the user names is resolved into one of these, once.
+"""A model is a graph with the source of its weights. This module opens one, and describes it for `info`.
 
-Describing a model as text.
+Whatever the user names, be it a cfg with its weights, a built-in cfg, a .safetensors or an .onnx file, becomes a
+`Model` once. Networks and engines are built from that.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from ..base.errors import DarknetError
 from ..base.files import StrPath
 from ..base.types import Size
 from ..formats.weights import Header
+from ..sections.spec import Node, Spec
 from .catalogue import find_cfg, find_weights
 from .classes import Names, class_names
 from .graph import Graph, open_graph
@@ -19,6 +21,9 @@ from .onnx_file import OnnxFile, only_for_running
 from .safetensors import SafetensorsFile
 from .weights import RandomWeights, Weights
 from .weights_file import WeightsFile, expected_size
+
+# The headings of the layer table, each with its alignment.
+_COLUMNS = {"layer": ">", "line": ">", "section": "<", "settings": "<", "output": ">", "parameters": ">", "BFLOPs": ">"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,9 @@ class Model:
 
     def names(self, given: Names | None) -> list[str]:
         """The class names: those given, else those stored with the weights, else any that can be found."""
-        return class_names(self.weights.class_names if given is None else given, self.graph, self.weights)
+        if given is None:
+            given = self.weights.class_names
+        return class_names(given, self.graph, self.weights)
 
     def resized(self, size: Size) -> Self:
         """The same model for an input of another (width, height)."""
@@ -48,14 +55,6 @@ class Model:
         if backbone := self.weights.backbone(self.graph, count):
             return replace(self, graph=replace(self.graph, nodes=self.graph.nodes[:count]), weights=backbone)
         return self
-
-
-def is_safetensors(model: object) -> bool:
-    return isinstance(model, str | Path) and str(model).lower().endswith(".safetensors")
-
-
-def is_onnx(model: object) -> bool:
-    return isinstance(model, str | Path) and str(model).lower().endswith(".onnx")
 
 
 def open_model(model: StrPath, weights: StrPath | None, size: Size | None = None) -> Model:
@@ -93,34 +92,27 @@ def open_trained_model(model: StrPath, weights: StrPath | None, size: Size | Non
     return opened
 
 
-_COLUMNS = {"layer": ">", "line": ">", "section": "<", "settings": "<", "output": ">", "parameters": ">", "BFLOPs": ">"}
+def is_safetensors(model: object) -> bool:
+    return isinstance(model, str | Path) and str(model).lower().endswith(".safetensors")
+
+
+def is_onnx(model: object) -> bool:
+    return isinstance(model, str | Path) and str(model).lower().endswith(".onnx")
 
 
 def describe_graph(graph: Graph) -> Iterator[str]:
     """Yield the lines of the layer table, and then the totals."""
-    parameters = [sum(param.size for param in node.params) for node in graph.nodes]
-    flops = [node.spec.flops(*node.input_shapes) for node in graph.nodes]
-    rows = [
-        (
-            str(node.index),
-            str(node.section.line),
-            node.spec.names[0],
-            node.spec.summary(),
-            str(node.shape),
-            f"{count:,}" if count else "",
-            f"{work / 1e9:.3f}" if work else "",
-        )
-        for node, count, work in zip(graph.nodes, parameters, flops, strict=True)
-    ]
-    yield from _table([tuple(_COLUMNS), *rows])
+    yield from _table([tuple(_COLUMNS), *map(_row, graph.nodes)])
     yield ""
-    yield f"input: {graph.input_shape} (width x height x channels){', letterboxed' if graph.net.letter_box else ''}"
+    letterboxed = ", letterboxed" if graph.net.letter_box else ""
+    yield f"input: {graph.input_shape} (width x height x channels){letterboxed}"
     if graph.classes:
         yield f"classes: {graph.classes}"
-    yield f"parameters: {sum(parameters):,}, batch norm statistics included"
-    yield f"BFLOPs: {sum(flops) / 1e9:.3f}"
-    new, old = expected_size(graph, Header()), expected_size(graph, Header(minor=1))
-    yield f"expected weights: {new:,} bytes, or {old:,} with the old header"
+    parameters = sum(param.size for node in graph.nodes for param in node.params)
+    yield f"parameters: {parameters:,}, batch norm statistics included"
+    yield f"BFLOPs: {graph.flops / 1e9:.3f}"
+    with_old_header = expected_size(graph, Header(minor=1))
+    yield f"expected weights: {expected_size(graph, Header()):,} bytes, or {with_old_header:,} with the old header"
 
 
 def describe_weights(weights: Weights, graph: Graph) -> Iterator[str]:
@@ -133,6 +125,13 @@ def describe_weights(weights: Weights, graph: Graph) -> Iterator[str]:
     yield f"seen: {header.seen:,} pictures, which is {header.seen // graph.net.batch_size:,} iterations of this cfg"
     weights.require_match(graph)
     yield "the weights fit the cfg"
+
+
+def _row(node: Node[Spec]) -> Sequence[str]:
+    parameters = sum(param.size for param in node.params)
+    flops = node.spec.flops(*node.input_shapes)
+    layer = [str(node.index), str(node.section.line), node.spec.names[0], node.spec.summary(), str(node.shape)]
+    return [*layer, f"{parameters:,}" if parameters else "", f"{flops / 1e9:.3f}" if flops else ""]
 
 
 def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:

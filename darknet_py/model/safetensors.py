@@ -33,26 +33,25 @@ class SafetensorsFile(Weights):
     content: Snapshot
 
     def __init__(self, path: Path) -> None:
-        self.path, self.content = path, Snapshot.of(path, FileKind.SAFETENSORS)
+        self.path = path
+        self.content = Snapshot.of(path, FileKind.SAFETENSORS)
         with _reporting_damage(path):
             self._layout = {name: (tensor["dtype"], tensor["shape"]) for name, tensor in self._tensors().items()}
             # The library gives the metadata only for a path. The file starts with an 8-byte length and then JSON.
-            index = json.loads(self.content.read(8, int.from_bytes(self.content.read(0, 8), "little")))
-            if (metadata := (index.get("__metadata__") or {}).get("darknet_py")) is None:
+            length = int.from_bytes(self.content.read(0, 8), "little")
+            metadata = json.loads(self.content.read(8, length)).get("__metadata__") or {}
+            if "darknet_py" not in metadata:
                 raise DarknetError(f"{path}: it holds no cfg, so it was not written by `darknet-py convert`")
-            about = json.loads(metadata)
+            about = json.loads(metadata["darknet_py"])
             if about["version"] > FORMAT_VERSION:
                 raise DarknetError(f"{path}: its format {about['version']} is from a later darknet-py; upgrade")
             linked = {name: Text.of(text) for name, text in about["files"].items()}
-            self.header, self._names = Header(**about["header"]), about["names"]
             self.source = CfgSource(str(path), Text.of(about["cfg"]), None, linked)
-            if self._names is not None and self._names != [str(name) for name in self._names]:
+            self.class_names = about["names"]
+            if self.class_names is not None and self.class_names != [str(name) for name in self.class_names]:
                 raise ValueError("its class names are not a list of strings")
+            self.header = Header(**about["header"])
             bytes(self.header)  # raises unless the header's fields are numbers that a .weights file can hold
-
-    @property
-    def class_names(self) -> list[str] | None:
-        return self._names
 
     @property
     def brings_its_cfg(self) -> bool:
@@ -64,12 +63,10 @@ class SafetensorsFile(Weights):
             for node in graph.nodes
             for param in node.stored_params
         }
-        found = self._layout
-        for name in expected | found:
-            if expected.get(name) != found.get(name):
-                raise DarknetError(
-                    f"{self.path}: its cfg needs {name} to be {expected.get(name)}, not {found.get(name)}"
-                )
+        for name in expected | self._layout:
+            needed, found = expected.get(name), self._layout.get(name)
+            if needed != found:
+                raise DarknetError(f"{self.path}: its cfg needs {name} to be {needed}, not {found}")
 
     def layers(self, graph: Graph) -> Iterator[Arrays]:
         tensors = self._tensors()

@@ -1,4 +1,4 @@
-"""Where a model's values come from: a file, a network in memory, or explicitly nowhere."""
+"""The source of a model's values. `Weights` is what every source offers, be it a file or a network in memory."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -22,6 +22,10 @@ class Weights:
     header: Header = Header()
     path: Path | None = None  # the file that the values came from, even if a network holds them now
     content: Snapshot | None = None  # the bytes of a file with exactly these values, which caches are keyed on
+    class_names: list[str] | None = None  # the names that are stored with the weights
+    letterbox: bool | None = None  # whether the file asks for letterboxed pictures; None leaves that to the cfg
+    device: Device | None = None  # where the values are already, if they are in memory
+    brings_its_cfg = False  # the cfg came with the weights, so the user has no file of it
 
     @property
     def published(self) -> Published | None:
@@ -29,32 +33,12 @@ class Weights:
         return identify(self.content) if self.content else None
 
     @property
-    def class_names(self) -> list[str] | None:
-        """The names that are stored with the weights."""
-        return None
-
-    @property
-    def letterbox(self) -> bool | None:
-        """Whether the file says that pictures are to be letterboxed. None leaves that to the cfg."""
-        return None
-
-    @property
-    def device(self) -> Device | None:
-        """Where the values are already, if they are in memory."""
-        return None
-
-    @property
-    def brings_its_cfg(self) -> bool:
-        """Whether the cfg came with the weights, so that the user has no file of it."""
-        return False
-
-    @property
     def alteration(self) -> str | None:
         """How a network in memory differs from what its cfg describes, if it does."""
         return None
 
     def frozen(self) -> "Weights":
-        """The same values, out of reach of any later change to where they came from."""
+        """The values as they are now, which later changes to their source do not affect."""
         return self
 
     def require_match(self, graph: Graph) -> None:
@@ -71,7 +55,8 @@ class Weights:
             if node.stored_params != node.params:
                 warn(f"{node} has dontload or dontloadscales, so it keeps initial values, as in C")
             left_out = (param for param in node.params if param.name not in stored)
-            yield {param.name: np.full(param.shape, param.initial, np.float32) for param in left_out} | {**stored}
+            initial = {param.name: np.full(param.shape, param.initial, np.float32) for param in left_out}
+            yield {**initial, **stored}
 
     def covers_all_layers(self, graph: Graph) -> bool:
         """Whether every layer has values. A backbone or weights for another class count can only be trained from."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 
-from ..base.errors import DarknetError, warn
+from ..base.errors import DarknetError, option, warn
 from ..base.file_kinds import SNIFF_BYTES, FileKind
 from ..base.files import Snapshot
 from ..formats.weights import FLOAT_BYTES, Header
@@ -28,9 +28,11 @@ class WeightsFile(Weights):
     content: Snapshot
 
     def __init__(self, path: Path, graph: Graph | None = None) -> None:
-        """Only with the `graph` can the header that PyTorch ports write be told from Darknet's old one."""
-        self.path, self.content = path, Snapshot.of(path, FileKind.WEIGHTS)
-        self.header, self.size = Header.parse(bytes(self.content.read(0, 20)), path), self.content.size
+        """The `graph` is needed to tell the header that PyTorch ports write from Darknet's old one."""
+        self.path = path
+        self.content = Snapshot.of(path, FileKind.WEIGHTS)
+        self.header = Header.parse(bytes(self.content.read(0, 20)), path)
+        self.size = self.content.size  # the bytes that count, which are fewer in a `backbone`
         if graph is not None and self._has_header_of_ports(graph):
             self.header = Header(seen=self.header.seen)
             warn(
@@ -52,8 +54,9 @@ class WeightsFile(Weights):
         `classes` is the number that the file was trained for, if it differs from the graph's. The arrays of the layers
         that feed the heads then have a row for each of the outputs that they had.
         """
-        pairs = () if classes is None else prediction_layers(graph)
-        widths = {layer.index: head.spec.input_size_for(classes or 0) for head, layer in pairs}
+        widths = {}
+        if classes is not None:
+            widths = {layer.index: head.spec.input_size_for(classes) for head, layer in prediction_layers(graph)}
         position = self.header.size
         for node in graph.nodes:
             params = node.stored_params
@@ -88,7 +91,8 @@ class WeightsFile(Weights):
         if classes := self.classes_that_fit(graph):
             warn(
                 f"{self.path} was trained for {classes} classes, not {graph.classes}: all but the layers that feed "
-                "the heads are loaded, and training starts at iteration 0. --old-names would keep what those know"
+                f"the heads are loaded, and training starts at iteration 0. {option('old_names')} would keep what "
+                "those know"
             )
             feeders = {layer.index for _, layer in prediction_layers(graph)}
             return ({} if index in feeders else each for index, each in enumerate(self.layers(graph, classes))), 0
@@ -104,9 +108,8 @@ class WeightsFile(Weights):
 
         Each class adds the same number of floats to the layers that feed the heads, so this solves a linear equation.
         """
-        base, with_one = _prediction_floats(graph, 0), _prediction_floats(graph, 1)
-        floats = sum(base.get(node.index, node.stored_floats) for node in graph.nodes)
-        per_class = sum(with_one.values()) - sum(base.values())
+        floats = _stored_floats(graph, classes=0)
+        per_class = _stored_floats(graph, classes=1) - floats
         if not per_class:
             return None
         classes, rest = divmod(self.size - self.header.size - FLOAT_BYTES * floats, FLOAT_BYTES * per_class)
@@ -160,17 +163,17 @@ class WeightsFile(Weights):
         )
 
 
-def _prediction_floats(graph: Graph, classes: int) -> dict[int, int]:
-    """By layer index, the floats that each layer that feeds a head would store for that many classes."""
-    return {
-        layer.index: layer.stored_floats // layer.shape.channels * head.spec.input_size_for(classes)
-        for head, layer in prediction_layers(graph)
-    }
-
-
 def expected_size(graph: Graph, header: Header) -> int:
     """The size in bytes of a whole .weights file for this graph."""
     return header.size + FLOAT_BYTES * sum(node.stored_floats for node in graph.nodes)
+
+
+def _stored_floats(graph: Graph, classes: int) -> int:
+    """How many floats a .weights file would hold if the graph had that many classes."""
+    floats = [node.stored_floats for node in graph.nodes]
+    for head, layer in prediction_layers(graph):
+        floats[layer.index] = layer.stored_floats // layer.shape.channels * head.spec.input_size_for(classes)
+    return sum(floats)
 
 
 def write_weights(path: Path, nodes: Iterable[Node[Spec]], header: Header, layers: Iterable[Arrays]) -> None:

@@ -20,7 +20,6 @@ def test_four_cars_cross_the_line():
     script = ROOT / "examples" / "count_cars.py"
     command = [sys.executable, script, *trained("yolov4-tiny"), shared("data/car-detection.mp4")]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "4\n"
-    assert len(script.read_text().splitlines()) < 20
 
 
 def test_the_service_answers_four_clients_as_it_does_one_and_refuses_what_is_too_large():

@@ -7,6 +7,7 @@ import pytest
 from support import DEMO, STORED, start, write
 
 import darknet_py as dn
+from darknet_py.base.outputs import free_path
 
 
 def refused(cli, victim, *arguments):
@@ -68,3 +69,14 @@ def test_a_list_on_standard_input_is_spared(data, tmp_path):
 
 def test_an_output_folder_that_is_a_file_is_called_so(cli):
     assert "notes is a file" in cli("detect", *DEMO, "--out", write(Path("notes"), "kept"), status=1).stderr
+
+
+def test_a_free_name_is_the_first_that_nothing_has(tmp_path):
+    wanted = tmp_path / "a.csv"
+    assert free_path(wanted) == wanted
+    wanted.touch()
+    (tmp_path / "a-2.csv").mkdir()
+    (tmp_path / "a-4.csv").touch()
+    assert free_path(wanted) == tmp_path / "a-3.csv"
+    assert free_path(wanted, "{stem}{suffix}.old{n}", start=1) == tmp_path / "a.csv.old1"
+    assert free_path(wanted, is_taken=Path.is_file) == tmp_path / "a-2.csv"

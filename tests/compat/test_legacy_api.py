@@ -1,4 +1,4 @@
-"""The stand-ins for AlexeyAB's older darknet.py and for pjreddie's."""
+"""The stand-ins for the legacy API of AlexeyAB's darknet.py, and for pjreddie's."""
 
 import json
 from pathlib import Path

@@ -1,7 +1,4 @@
-"""Writing the object file and its header, and checking the result against the network.
-
-Calling an object file from Python, as a C program would. The self-check of `convert` does that.
-"""
+"""Writing a model as an object file for C programs, and checking that file by calling it as they would."""
 
 import ctypes
 import sys
@@ -26,74 +23,41 @@ from ..native.self_test import self_tested
 from ..native.targets import TARGETS, Target, host_target, host_targets
 from ..network.in_memory import NetworkWeights
 from ..network.network import Network, decode, head_layers
+from .export import Check, Export, errors, require_finite
 
 DETECTION = np.dtype([("xyxy", "f4", 4), ("score", "f4"), ("class_id", "i4")])
-
-
-class LoadedLibrary:
-    """The very file, loaded into this process. Each call opens and closes a handle of its own."""
-
-    def __init__(self, path: Path, name: str, target: Target) -> None:
-        self._loader, self._name = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(target)), name
-        self._loader.add_object_file(llvm.ObjectFileRef.from_path(str(path)))
-        self._loader.finalize_object()
-
-    def detect(self, picture: Pixels, thresh: float, nms: float, capacity: int) -> NDArray[np.void]:
-        found = np.zeros(capacity, DETECTION)
-        arguments = c_float(thresh), c_float(nms), c_void_p(found.ctypes.data), c_int(capacity)
-        return found[: self._run("detect", picture, *arguments)]
-
-    def classify(self, picture: Pixels, classes: int) -> Floats:
-        probabilities = np.zeros(classes, np.float32)
-        self._run("classify", picture, c_void_p(probabilities.ctypes.data))
-        return probabilities
-
-    def _run(self, verb: str, picture: Pixels, *others: Any) -> int:
-        if not (handle := c_void_p(self._call("open", c_void_p, c_int(2)))):
-            raise DarknetError("the library cannot be opened here, perhaps for lack of memory")
-        picture = np.ascontiguousarray(picture)
-        sizes = map(c_int, (picture.shape[1], len(picture), picture[0].nbytes))
-        status = self._call(verb, c_int, handle, c_void_p(picture.ctypes.data), *sizes, *others)
-        self._call("close", None, handle)
-        if status < 0:
-            raise DarknetError(
-                f"the library fails on a trial picture: {Failure(status).name.lower().replace('_', ' ')}"
-            )
-        return int(status)
-
-    def _call(self, verb: str, result: Any, *arguments: "ctypes._SimpleCData[Any]") -> Any:
-        address = self._loader.get_function_address(f"{self._name}_{verb}")
-        return CFUNCTYPE(result, *map(type, arguments))(address)(*arguments)
-
-
 HOST = "host"
 _USUAL_THREADS = 4  # on a machine that we know nothing of
 _COMPARED = 100  # of the best detections
 _INSTRUCTIONS = {"avx2": "AVX2", "avx512": "AVX-512", "aarch64": "NEON"}
 
 
-def write_library(path: Path, network: Network, names: list[str], fit: Fit, target_name: str) -> tuple[float, str]:
-    """Gives the largest difference from the network, and what was run to find it.
+def write_library(export: Export) -> Check:
+    """Write the object file, and its header beside it.
 
     Code for another processor cannot run here. Then the same library is built for this one too, and that is checked.
     """
-    graph, weights, target = network.graph, NetworkWeights(network), _target(target_name)
-    _require_possible(network)
-    name, own = c_name(path.stem), target if target in host_targets() else host_target()
-    threads = allowed_threads() if target_name == HOST else _USUAL_THREADS
+    graph, path = export.graph, export.path
+    target = _target(export.options.target)
+    _require_possible(export.network)
+    weights = NetworkWeights(export.network)
+    names = export.class_names()
+    name = c_name(path.stem)
+    own = target if target in host_targets() else host_target()
+    threads = allowed_threads() if export.options.target == HOST else _USUAL_THREADS
     trial = path if own == target else path.with_name(f"{path.name}.trial")
     try:
         with self_tested(own):
             for place, each in {path: target, trial: own}.items():
-                write_object(place, name, graph, weights.checked_layers(graph), names, fit, each, threads)
+                write_object(place, name, graph, weights.checked_layers(graph), names, export.fit, each, threads)
     except UnsuitedError as error:
         raise DarknetError(f"a C library is made of the native engine's code, and {error}") from None
-    difference = _difference(LoadedLibrary(trial, name, own), network, fit)
+    difference = _difference(LoadedLibrary(trial, name, own), export.network, export.fit)
     path.with_suffix(".h").write_text(header_text(name, graph, _INSTRUCTIONS[target.name]), newline="\n")
     if trial == path:
-        return difference, "the library"
+        return Check("the library", difference)
     trial.unlink()
-    return difference, f"the same library for {own.name}, as this machine cannot run {target.name}"
+    return Check(f"the same library for {own.name}, as this machine cannot run {target.name}", difference)
 
 
 def _target(name: str) -> Target:
@@ -114,28 +78,65 @@ def _require_possible(network: Network) -> None:
 
 
 @torch.no_grad()
-def _difference(library: LoadedLibrary, network: Network, fit: Fit) -> float:
-    """On a picture of another size and shape than the input, so that the resize is checked too."""
+def _difference(library: "LoadedLibrary", network: Network, fit: Fit) -> float:
+    """Compare the two on a picture of another size and shape than the input, so that the resize is checked too."""
     graph = network.graph
     size = graph.size[0] * 5 // 4 + 3, graph.size[1] + 5
     picture = seeded_picture(size, graph.input_shape.channels, 0)
     x = torch.from_numpy(fitted(picture, graph.size, fit)).permute(2, 0, 1)[None]
     expected = [part[0].numpy() for part in decode(head_layers(network), network(x), graph.size, as_c=True)]
-    if not all(np.isfinite(part).all() for part in expected):
-        raise DarknetError("the network overflows: its weights are damaged, barely trained, or for another cfg")
+    require_finite(expected)
     if not graph.box_heads:
         return float(np.abs(library.classify(picture, graph.classes) - expected[0]).max())
 
     boxes, scores, objectness = expected
     boxes = without_letterbox(boxes, size, graph.size) if fit == "letterbox" else boxes
     corners = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
-    scores = scores * (objectness > 0) if graph.needs_objectness else scores
+    scores = np.where(objectness > 0, scores, 0) if graph.needs_objectness else scores
     best = -np.sort(-scores, axis=None)[:_COMPARED].clip(max=0)
     # A tree's scores do not include the objectness, which must pass the threshold too.
     found = library.detect(picture, 0 if graph.word_tree else min(best[-1] / 2, 1), 0, len(best))
-    differences = [np.abs(np.pad(found["score"], (0, len(best) - len(found))) - best) / best.clip(min=1)]
-    for (*xyxy,), score, label in found:  # near ties may come in another order, so each is sought among all boxes
-        misses = np.column_stack([corners - np.divide(xyxy, size * 2), scores[:, label] - score])
-        units = np.abs(np.column_stack([corners, scores[:, label]])).clip(min=1)
-        differences.append(np.abs(misses / units).max(1).min(keepdims=True))
+    differences = [errors(np.pad(found["score"], (0, len(best) - len(found))), best)]
+    for xyxy, score, label in found:  # near ties may come in another order, so each is sought among all boxes
+        detection = np.append(np.divide(xyxy, size * 2), score)
+        candidates = np.column_stack([corners, scores[:, label]])
+        differences.append(errors(detection, candidates).max(1).min(keepdims=True))
     return float(np.concatenate(differences).max())
+
+
+class LoadedLibrary:
+    """An object file, loaded into this process. Each call opens and closes a handle of its own."""
+
+    def __init__(self, path: Path, name: str, target: Target) -> None:
+        self._name = name
+        self._loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(target))
+        self._loader.add_object_file(llvm.ObjectFileRef.from_path(str(path)))
+        self._loader.finalize_object()
+
+    def detect(self, picture: Pixels, thresh: float, nms: float, capacity: int) -> NDArray[np.void]:
+        found = np.zeros(capacity, DETECTION)
+        arguments = c_float(thresh), c_float(nms), c_void_p(found.ctypes.data), c_int(capacity)
+        return found[: self._run("detect", picture, *arguments)]
+
+    def classify(self, picture: Pixels, classes: int) -> Floats:
+        probabilities = np.zeros(classes, np.float32)
+        self._run("classify", picture, c_void_p(probabilities.ctypes.data))
+        return probabilities
+
+    def _run(self, verb: str, picture: Pixels, *others: Any) -> int:
+        handle = c_void_p(self._call("open", c_void_p, c_int(2)))
+        if not handle:
+            raise DarknetError("the library cannot be opened here, perhaps for lack of memory")
+        picture = np.ascontiguousarray(picture)
+        sizes = map(c_int, (picture.shape[1], len(picture), picture[0].nbytes))
+        status = self._call(verb, c_int, handle, c_void_p(picture.ctypes.data), *sizes, *others)
+        self._call("close", None, handle)
+        if status < 0:
+            raise DarknetError(
+                f"the library fails on a trial picture: {Failure(status).name.lower().replace('_', ' ')}"
+            )
+        return int(status)
+
+    def _call(self, verb: str, result: Any, *arguments: "ctypes._SimpleCData[Any]") -> Any:
+        address = self._loader.get_function_address(f"{self._name}_{verb}")
+        return CFUNCTYPE(result, *map(type, arguments))(address)(*arguments)

@@ -1,28 +1,40 @@
-"""The public `convert`. It writes a model into a scratch folder, checks it there, and only then moves it into place.
+"""`convert` writes a model into a scratch folder, checks it there, and only then moves it into place.
 
-The formats themselves are in writers.py.
+To add a format, write a function that takes an `Export` and returns a `Check`, and give it a row in `FORMATS`.
 """
 
 import filecmp
-from collections.abc import Iterable
-from dataclasses import dataclass, fields
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
-from ..base.errors import DarknetError
+import numpy as np
+import torch
+
+from ..base.errors import DarknetError, muting, option
 from ..base.files import StrPath, as_path, recording_inputs, translating_os_errors
 from ..base.limits import is_as_darknet
 from ..base.outputs import require_not_input, scratch_folder
-from ..base.types import Size
+from ..base.types import Floats, Size
+from ..formats.weights import Header
 from ..media.sources import Source, calibration_inputs
 from ..model.classes import Names
 from ..model.model import Model, open_model
-from ..network.load import build
+from ..model.safetensors import write_safetensors
+from ..model.weights_file import WeightsFile, write_weights
+from ..network.load import build, load
+from ..network.network import Network, layer_arrays
 from ..network.resolve import ModelArgument, resolve_model
-from . import program as self_check
-from .dialect import is_checkpoint, translated
-from .job import Check, ConvertOptions, Export
-from .ports import OwnCheckpoint
-from .writers import FORMATS, Format
+from .checkpoints import OwnCheckpoint, is_checkpoint
+from .dialects import translate
+from .export import Check, Export, other_size
+from .onnx_file import write_onnx
+from .program import TOLERANCES, expected_outputs
+from .source_code import write_module
+from .tracing import write_pt2
 
 
 @dataclass(frozen=True)
@@ -35,11 +47,8 @@ class Conversion:
     _remark: str = ""  # such as how far int8's detections agree with fp32's
 
     def __str__(self) -> str:
-        lines = (
-            f"wrote {' and '.join(map(str, self.files))}",
-            f"largest difference in {self.runtime}: {self.difference:.3g}",
-        )
-        return "\n".join(filter(None, [*lines, self._remark]))
+        written = f"wrote {' and '.join(map(str, self.files))}"
+        return f"{written}\nlargest difference in {self.runtime}: {self.difference:.3g}\n{self._remark}".rstrip()
 
 
 @recording_inputs()
@@ -70,75 +79,85 @@ def convert(
 
     The options are those of `darknet-py convert`. A result that does not match the network is not written.
     """
+    options = SimpleNamespace(**locals())
     path = as_path(out)
-    options = ConvertOptions(
-        dynamic_batch, dynamic_size, raw, precision, opset, layers, size, names, letterbox, target, layout, thresh, nms
-    )
-    file_format = _format_of(path, options)
-    if (precision == "int8") != (calibrate is not None) or (precision == "int8" and not file_format.supports_int8):
-        raise DarknetError(
-            "int8 is for .onnx files, and goes with --calibrate, a folder of pictures like those that it will see"
-        )
-    if dialect is not None and layers is not None:
-        raise DarknetError("a translation may add layers, so translate first, and use --layers on the new files")
+    write = _writer_for(path, options)
     inputs = [model, weights, names]
     require_not_input(path, inputs, "name")
+
     opened = _open(model, weights, size, dialect)
     if layers is not None:
         opened = opened.for_first_layers(layers)
     network = build(opened)
-    fit = opened.graph.fit(letterbox)
-    if opened.graph.recurrent and (dynamic_batch or dynamic_size or calibrate is not None):
+    graph = opened.graph
+    if graph.recurrent and (dynamic_batch or dynamic_size or calibrate is not None):
         raise DarknetError(
-            f"{opened.graph.recurrent[0]} carries a state, so it converts only at a fixed size, and not to int8"
+            f"{graph.recurrent[0]} carries a state, so it converts only at a fixed size, and not to int8"
         )
     if dynamic_size:
-        self_check.other_size(opened.graph)  # raises if the network runs at only one size
+        other_size(graph)  # raises if the network runs at only one size
+    fit = graph.fit(letterbox)
     calibration = None
     if calibrate is not None:
-        calibration = calibration_inputs(calibrate, opened.graph.input_shape, fit, is_as_darknet(pixels))
+        calibration = calibration_inputs(calibrate, graph.input_shape, fit, is_as_darknet(pixels))
+
     with translating_os_errors(path, "write"), scratch_folder(path.parent) as scratch:
-        export = Export(
-            network=network,
-            path=scratch / path.name,
-            options=options,
-            names=lambda: opened.names(names) if opened.graph.classes else [],
-            letterbox=fit == "letterbox",
-            calibration=calibration,
-            has_cfg=not opened.weights.brings_its_cfg,
+        check = write(Export(opened, network, scratch / path.name, options, fit, calibration))
+        if not check.difference <= TOLERANCES[precision]:  # NaN fails too
+            raise DarknetError(
+                f"in {check.runtime} the converted model differs from the network by {check.difference:.3g}, "
+                f"where {precision} allows {TOLERANCES[precision]:g}, so nothing was written"
+            )
+        return Conversion(_move_into_place(scratch / path.name, path, inputs, force), *check)
+
+
+def _writer_for(path: Path, options: SimpleNamespace) -> Callable[[Export], Check]:
+    """The writer of the format that the path's suffix names. It is an error if the options do not suit it."""
+    suffix = path.suffix.lower()
+    if options.layers is not None and suffix not in FORMATS:  # backbones have names such as yolov4.conv.137
+        suffix = ".weights"
+    if suffix not in FORMATS:
+        raise DarknetError(
+            f"{path}: its suffix picks the format, so end it in {', '.join(FORMATS)}. "
+            "docs/deploying.md shows the way from those to ncnn, LiteRT, OpenVINO, Core ML and TensorRT"
         )
-        check = check if isinstance(check := file_format.write(export), Check) else Check(check)
-        runtime = check.runtime or file_format.runtime
-        self_check.require_within(check.difference, precision, runtime)
-        return Conversion(_move_into_place(export.path, path, inputs, force), runtime, check.difference, check.remark)
+    write, taken = FORMATS[suffix]
+    for name in sorted(set().union(*(other.options for other in FORMATS.values())) - taken):
+        if _is_given(options, name):
+            raise DarknetError(f"{option(name)} does not apply to a {suffix} file")
+    if options.precision not in TOLERANCES:
+        raise DarknetError(f"convert takes the precision {', '.join(TOLERANCES)}, not {options.precision!r}")
+    if (options.precision == "int8") != (options.calibrate is not None):
+        raise DarknetError(
+            f"int8 is for .onnx files, and goes with {option('calibrate')}, "
+            "a folder of pictures like those that it will see"
+        )
+    if options.layout != "nms" and (_is_given(options, "thresh") or _is_given(options, "nms")):
+        raise DarknetError(
+            f"{option('thresh')} and {option('nms')} are for {option('layout', 'nms')}; "
+            "the other layouts leave them to their reader"
+        )
+    if options.dialect is not None and options.layers is not None:
+        raise DarknetError(
+            f"a translation may add layers, so translate first, and use {option('layers')} on the new files"
+        )
+    return write
+
+
+def _is_given(options: SimpleNamespace, name: str) -> bool:
+    """Whether the option has another value than its default in `convert`."""
+    value = getattr(options, name)
+    default = inspect.signature(convert).parameters[name].default
+    return value is not None if default is None else bool(value != default)
 
 
 def _open(model: ModelArgument, weights: StrPath | None, size: Size | None, dialect: str | None) -> Model:
     """Open what any command takes, or a model in a dialect, or a cfg with a PyTorch checkpoint of our own."""
     if dialect is not None:
-        return translated(dialect, model, weights, size)
+        return translate(dialect, model, weights, size)
     if isinstance(model, str | Path) and weights is not None and is_checkpoint(as_path(weights)):
         return Model(open_model(model, None, size).graph, OwnCheckpoint(as_path(weights)))
     return resolve_model(model, weights, size)
-
-
-def _format_of(target: Path, options: ConvertOptions) -> Format:
-    """The format that the target's suffix names. It is an error if that does not take the options."""
-    suffix = target.suffix.lower()
-    if options.layers is not None and suffix not in FORMATS:  # backbones have names such as yolov4.conv.137
-        suffix = ".weights"
-    if suffix not in FORMATS:
-        raise DarknetError(
-            f"{target}: its suffix picks the format, so end it in {', '.join(FORMATS)}. "
-            "docs/deploying.md shows the way from those to ncnn, LiteRT, OpenVINO, Core ML and TensorRT"
-        )
-    file_format = FORMATS[suffix]
-    for field in fields(options):
-        if field.name not in file_format.options and getattr(options, field.name) != field.default:
-            raise DarknetError(f"--{field.name.replace('_', '-')} does not apply to a {suffix} file")
-    if options.precision not in self_check.TOLERANCES:
-        raise DarknetError(f"convert takes the precision {', '.join(self_check.TOLERANCES)}, not {options.precision!r}")
-    return file_format
 
 
 def _move_into_place(written: Path, target: Path, inputs: Iterable[object], force: bool) -> tuple[Path, ...]:
@@ -150,15 +169,90 @@ def _move_into_place(written: Path, target: Path, inputs: Iterable[object], forc
     moves = {file: target.parent / file.relative_to(written.parent) for file in files}
     for file, place in moves.items():
         require_not_input(place, inputs, "name")
-        is_derived = place.suffix.lower() in (".onnx", ".pt2", ".o")  # nobody edits or trains those
-        if place.exists() and not (
-            force or is_derived or _is_our_header(place) or filecmp.cmp(file, place, shallow=False)
-        ):
-            raise DarknetError(f"{place} exists and is different; use --force to replace it")
+        if place.exists() and not (force or _is_generated(place) or filecmp.cmp(file, place, shallow=False)):
+            raise DarknetError(f"{place} exists and is different; use {option('force', True)} to replace it")
     for file, place in moves.items():
         file.replace(place)
     return tuple(moves.values())
 
 
-def _is_our_header(path: Path) -> bool:
-    return path.suffix == ".h" and path.is_file() and b"that darknet-py made" in path.read_bytes().partition(b"\n")[0]
+def _is_generated(path: Path) -> bool:
+    """Whether the file is of a kind that nobody edits or trains, so that replacing it loses nothing."""
+    if path.suffix == ".h" and path.is_file():
+        return b"that darknet-py made" in path.read_bytes().partition(b"\n")[0]
+    return path.suffix.lower() in (".onnx", ".pt2", ".o")
+
+
+def _write_c_library(export: Export) -> Check:
+    from .c_library import write_library  # only this format needs LLVM
+
+    return write_library(export)
+
+
+def _write_safetensors(export: Export) -> Check:
+    """Write one file that holds the weights, the cfg and any class names."""
+    graph = export.graph
+    is_letterboxed = export.fit == "letterbox"
+    if is_letterboxed and not graph.box_heads:
+        raise DarknetError(
+            f"a classifier's cfg cannot ask for a letterbox; give {option('letterbox', True)} to classify instead"
+        )
+    needs_edit = graph.box_heads and is_letterboxed != graph.net.letter_box
+    cfg = graph.cfg_text({graph.net_section.line: {"letter_box": int(is_letterboxed)}} if needs_edit else {})
+    names = export.class_names()
+    are_numbers = names == [str(number) for number in range(len(names))]
+    arrays = layer_arrays(export.network, export.path)
+    write_safetensors(export.path, graph, cfg, export.network.header, arrays, None if are_numbers else names)
+    return _check_reloaded(export, load(export.path, device="cpu"))
+
+
+def _write_weights(export: Export) -> Check:
+    """Write Darknet's own format, with a cfg beside it if the user has none."""
+    if export.options.layers is not None:
+        return _write_backbone(export, export.options.layers)
+    export.network.save_weights(export.path)
+    if not export.model.weights.brings_its_cfg:
+        return _check_reloaded(export, build(Model(export.graph, WeightsFile(export.path))))
+    cfg = export.path.with_suffix(".cfg")
+    with muting():  # the cfg's warnings have been given
+        reloaded = load(export.graph.write_cfg(cfg), export.path, device="cpu")
+    return _check_reloaded(export, reloaded)
+
+
+def _write_backbone(export: Export, layers: int) -> Check:
+    """Write only the first layers, as C's `partial` does: every section counts as a layer, and `seen` is cleared."""
+    graph, path = export.graph, export.path
+    if not 1 <= layers <= len(graph.nodes):
+        raise DarknetError(f"cannot keep {layers} layers: {graph.file} has {len(graph.nodes)}")
+    write_weights(path, graph.nodes[:layers], Header(), layer_arrays(export.network, path))
+    pairs = zip(WeightsFile(path).layers(graph), layer_arrays(export.network, path), strict=False)
+    differences = (float(np.abs(read[name] - ours[name]).max()) for read, ours in pairs for name in read)
+    return Check("darknet-py", max(differences, default=0))
+
+
+def _check_reloaded(export: Export, reloaded: Network) -> Check:
+    """Compare the network with a copy that was read back, in what their heads receive, as not every head decodes."""
+
+    def run(x: Floats, *state: Floats) -> Any:
+        return expected_outputs(reloaded, torch.from_numpy(x), True, [torch.from_numpy(part) for part in state])
+
+    return Check("darknet-py", export.difference(run, raw=True))
+
+
+class Format(NamedTuple):
+    """An option that some format lists is refused by the formats that do not."""
+
+    write: Callable[[Export], Check]
+    options: set[str]
+
+
+_STORED = {"size", "names", "letterbox"}
+_TRACED = {*_STORED, "dynamic_batch", "dynamic_size", "raw", "precision"}
+FORMATS = {
+    ".onnx": Format(write_onnx, {*_TRACED, "calibrate", "opset", "layout", "thresh", "nms"}),
+    ".o": Format(_write_c_library, {*_STORED, "target"}),
+    ".pt2": Format(write_pt2, _TRACED),
+    ".py": Format(write_module, {"size", "names", "raw", "dynamic_batch", "dynamic_size"}),
+    ".safetensors": Format(_write_safetensors, _STORED),
+    ".weights": Format(_write_weights, {"layers"}),
+}

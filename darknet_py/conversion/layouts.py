@@ -1,9 +1,6 @@
-"""A detector's results as the one tensor that a given program reads. To add a layout, give it a row in `LAYOUTS`.
+"""A detector's results as the one tensor that a given program reads. To add a layout, give it a row in `LAYOUTS`."""
 
-The end of the layout `nms`: ONNX's own NMS within each class, and then the best 300 detections in a fixed shape.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -16,10 +13,12 @@ from ..base.types import Floats, Size
 from ..layers.head import HeadLayer
 from ..network.network import Network
 from ..sections.heads import Head, cut_off
+from .export import errors
 from .program import Program
 from .tracing import onnx_runner
 
 OUTPUT = "output"
+_MOST = 300  # detections for each picture in the layout `nms`
 
 
 class Decoded(NamedTuple):
@@ -32,18 +31,20 @@ class Decoded(NamedTuple):
 
     @property
     def in_pixels(self) -> Tensor:
-        """Multiplied side by side, since a dynamic size cannot become a tensor."""
+        """The boxes in the input's pixels. Each side is scaled alone, since a dynamic size cannot become a tensor."""
         return torch.cat([self.boxes[..., at : at + 1] * self.size[at % 2] for at in range(4)], dim=-1)
 
 
 class Layout(NamedTuple):
-    """`read` undoes `arrange`, as the program would. From the output, the input's size and the number of classes, it
-    gives relative (N, K, 4) boxes and (N, K, classes) scores, in which those that the layout leaves out are 0.
+    """How predictions are arranged for one program, and how that program reads them.
+
+    `read` takes the output, the input's size and the number of classes. It gives relative (N, K, 4) boxes and
+    (N, K, classes) scores, in which those that the layout leaves out are 0.
     """
 
     arrange: Callable[[Decoded], Tensor]
     read: Callable[[Floats, Size, int], tuple[Floats, Floats]]
-    is_opencvs: bool = False  # which has low scores cut to 0, and no axis for a batch of one
+    is_for_opencv: bool = False  # which has low scores cut to 0, and no axis for a batch of one
 
 
 def _as_opencv(found: Decoded) -> Tensor:
@@ -67,21 +68,22 @@ def _from_yolov8(output: Floats, size: Size, classes: int) -> tuple[Floats, Floa
 def _as_deepstream(found: Decoded) -> Tensor:
     boxes = found.in_pixels
     centres, halves = boxes[..., :2], boxes[..., 2:] / 2
-    best, label = found.scores.amax(-1, keepdim=True), found.scores.argmax(-1, keepdim=True)
+    best = found.scores.amax(-1, keepdim=True)
+    label = found.scores.argmax(-1, keepdim=True)
     return torch.cat([centres - halves, centres + halves, best, label.float()], dim=-1)
 
 
 def _from_deepstream(output: Floats, size: Size, classes: int) -> tuple[Floats, Floats]:
     low, high = output[..., :2], output[..., 2:4]
     boxes = (np.concatenate([(low + high) / 2, high - low], axis=-1) / (size * 2)).astype(np.float32)
-    return boxes, output[..., 4:5] * (output[..., 5:] == np.arange(classes))
+    return boxes, np.where(output[..., 5:] == np.arange(classes), output[..., 4:5], 0)
 
 
 LAYOUTS = {
-    "opencv": Layout(_as_opencv, _from_opencv, is_opencvs=True),
+    "opencv": Layout(_as_opencv, _from_opencv, is_for_opencv=True),
     "yolov8": Layout(_as_yolov8, _from_yolov8),
     "deepstream": Layout(_as_deepstream, _from_deepstream),
-    "nms": Layout(_as_yolov8, _from_yolov8),  # after which onnx_nms.py adds its operators
+    "nms": Layout(_as_yolov8, _from_yolov8),  # after which `append_nms` adds its operators
 }
 
 
@@ -93,12 +95,14 @@ class LaidOut(nn.Module):
         heads = network.graph.box_heads
         self.body = Program(network, raw=True, dtype=dtype)
         self.heads = nn.ModuleList(network.layers[head.index].for_inference() for head in heads)
-        self._cut_offs = [cut_off(head) for head in heads] if layout.is_opencvs else []
-        self._layout, self._keeps_batch = layout, has_any_batch or not layout.is_opencvs
+        self._cut_offs = [cut_off(head) for head in heads] if layout.is_for_opencv else []
+        self._layout = layout
+        self._keeps_batch = has_any_batch or not layout.is_for_opencv
         self.eval().requires_grad_(False)
 
     def forward(self, images: Tensor) -> Tensor:
-        size, by_head = (images.shape[3], images.shape[2]), list[Sequence[Tensor]]()
+        size = images.shape[3], images.shape[2]
+        by_head = []
         for number, x in enumerate(self.body(images)):
             head = cast("HeadLayer[Head]", self.heads[number])
             boxes, scores = head.decode(x, size)
@@ -110,10 +114,8 @@ class LaidOut(nn.Module):
         return output if self._keeps_batch else output.reshape(-1, output.shape[2])
 
 
-MOST = 300
-
 # NonMaxSuppression gives a list of any length. Its scores are put back among zeros, so that TopK can fix the shape.
-_GRAPH = """
+_NMS_GRAPH = """
 <ir_version: {ir_version}, opset_import: ["" : {opset}]>
 nms (float[batch, rows, boxes] predictions) => (float[{batch}, {most}, 6] detections)
 <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] two = {{2}}, int64[1] three = {{3}}, int64[1] four = {{4}},
@@ -153,14 +155,17 @@ nms (float[batch, rows, boxes] predictions) => (float[{batch}, {most}, 6] detect
 """
 
 
-def with_nms(model: Any, thresh: float, nms: float, sample: Floats) -> tuple[Any, float]:
-    """Add NMS to an `onnx.ModelProto` in the layout `yolov8`. Also gives how far it is from our own on a `sample`."""
+def append_nms(model: Any, thresh: float, nms: float, sample: Floats) -> float:
+    """Add ONNX's NMS within each class to an `onnx.ModelProto` in the layout `yolov8`.
+
+    Returns how far it is from our own NMS on `sample`, an output of the model as it was.
+    """
     onnx = quietly_import("onnx")
     batch = model.graph.input[0].type.tensor_type.shape.dim[0].dim_value or "batch"
     [opset] = (each.version for each in model.opset_import if not each.domain)
-    settings = {"ir_version": model.ir_version, "opset": opset, "batch": batch, "most": MOST}
-    tail = onnx.parser.parse_model(_GRAPH.format(thresh=thresh, nms=nms or 1, **settings))
-    difference = _difference(tail, sample, thresh, nms)
+    settings = {"ir_version": model.ir_version, "opset": opset, "batch": batch, "most": _MOST}
+    tail = onnx.parser.parse_model(_NMS_GRAPH.format(thresh=thresh, nms=nms or 1, **settings))
+    difference = _nms_difference(tail, sample, thresh, nms)
     tail = onnx.compose.add_prefix(tail, "nms_")
     for node in model.graph.node:
         node.name = "nms_predictions" if node.name == OUTPUT else node.name
@@ -169,18 +174,19 @@ def with_nms(model: Any, thresh: float, nms: float, sample: Floats) -> tuple[Any
     model.graph.node.extend(tail.graph.node)
     model.graph.initializer.extend(tail.graph.initializer)
     model.graph.output[0].CopyFrom(tail.graph.output[0])
-    return model, difference
+    return difference
 
 
-def _difference(tail: Any, sample: Floats, thresh: float, nms: float) -> float:
+def _nms_difference(tail: Any, sample: Floats, thresh: float, nms: float) -> float:
     """A trial picture shows no objects, so its scores are replaced by random ones, of which some 200 pass."""
-    sample, random = sample[:1].copy(), np.random.default_rng(0)
+    sample = sample[:1].copy()
+    random = np.random.default_rng(0)
     passes = random.random(sample[:, 4:].shape) < 200 / sample[:, 4:].size
-    sample[:, 4:] = passes * random.uniform(thresh, 1, passes.shape)
+    sample[:, 4:] = np.where(passes, random.uniform(thresh, 1, passes.shape), 0)
     [[found]] = onnx_runner(tail.SerializeToString())(sample)
     boxes, scores = sample[0, :4].T, sample[0, 4:].T
-    rows, labels = (each[:MOST] for each in non_max_suppression(boxes, scores, thresh, nms, None))
+    rows, labels = (each[:_MOST] for each in non_max_suppression(boxes, scores, thresh, nms, None))
     centres, halves = boxes[rows, :2], boxes[rows, 2:] / 2
-    expected = np.zeros((MOST, 6), np.float32)
+    expected = np.zeros((_MOST, 6), np.float32)
     expected[: len(rows)] = np.column_stack([centres - halves, centres + halves, scores[rows, labels], labels])
-    return float((np.abs(found - expected) / np.abs(expected).clip(min=1)).max())
+    return float(errors(found, expected).max())

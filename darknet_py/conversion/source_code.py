@@ -25,7 +25,8 @@ from torch import Tensor, fx, nn
 from ..base.errors import Report
 from ..base.types import Floats
 from ..network.network import Network
-from .program import Runner, input_names
+from .export import Check, Export, Runner
+from .program import input_names
 
 _LONGEST_EXPRESSION = 64
 _INFIX = {
@@ -267,8 +268,13 @@ def load(path=None):
 '''
 
 
-def write_module(path: Path, weights: Path, network: Network, names: list[str], raw: bool) -> None:
-    """Write the module's source to `path`, and its state dict to `weights`. With `raw` it decodes no heads."""
+def write_module(export: Export) -> Check:
+    """Write the module's source, with its state dict in a .pt file beside it."""
+    path, network, raw = export.path, export.network, export.options.raw
+    if not raw:
+        export.graph.require("decoding", "detection")
+    weights = path.with_suffix(".pt")
+    names = export.class_names()
     members = Members()
     methods = _methods(network, members, raw)
     body = "\n\n".join(methods)
@@ -284,6 +290,7 @@ def write_module(path: Path, weights: Path, network: Network, names: list[str], 
     saved = io.BytesIO()
     torch.save(members.state, saved)
     weights.write_bytes(saved.getbuffer())
+    return Check("PyTorch", export.difference(module_runner(path), raw))
 
 
 def tensors_by_key(network: Network) -> dict[str, torch.Tensor]:

@@ -342,7 +342,7 @@ def test_a_safetensors_file_keeps_the_letterbox(model):
     dn.convert(*model, out="a.safetensors", letterbox=True)
     found, expected = dn.Detector("a.safetensors")(noise()), dn.Detector(*model, letterbox=True)(noise())
     np.testing.assert_allclose(found.xyxy, expected.xyxy, atol=1e-3)
-    with pytest.raises(dn.DarknetError, match="--letterbox does not apply"):
+    with pytest.raises(dn.DarknetError, match=r"^letterbox does not apply"):
         dn.convert(*model, out="a.weights", letterbox=True)
 
 
@@ -350,7 +350,7 @@ def test_opset_17_takes_a_route_with_groups_and_a_refused_export_is_one_line(mod
     write(model[0], model[0].read_text().replace("[yolo]", "[route]\nlayers=-1,-1\ngroups=2\ngroup_id=1\n[yolo]"))
     cli("convert", *model, "a.onnx", "--opset", 17)
     assert quietly_import("onnx").load("a.onnx").opset_import[0].version == 17
-    monkeypatch.setattr(traced, "write_onnx", lambda path, *_: path.write_bytes(b"no model"))
+    monkeypatch.setattr("onnx.save", lambda model, path, *_: path.write_bytes(b"no model"))
     assert "ONNX Runtime refuses" in cli("convert", *model, "b.onnx", status=1).stderr
 
 

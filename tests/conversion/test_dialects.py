@@ -118,7 +118,7 @@ def test_our_own_state_dict_gives_the_weights_back(model, saved, dialect):
 def test_a_checkpoint_that_is_not_plainly_ours_is_refused_with_the_cause(model):
     net = dn.load(*model, device="cpu")
     both = torch.nn.ModuleDict({"net": net, "ema": net}).state_dict()
-    for content, message in [(both, "under 'ema.' and 'net.'"), (state_of(PORTS[0]), "--dialect eriklindernoren")]:
+    for content, message in [(both, "under 'ema.' and 'net.'"), (state_of(PORTS[0]), "dialect='erik")]:
         torch.save(content, "best.pt")
         with pytest.raises(dn.DarknetError, match=message):
             dn.convert(model[0], "best.pt", out="new.weights")
@@ -156,7 +156,7 @@ def without(key):
         (lambda: without("module_list.0.conv_0.weight"), "has no module_list.0.conv_0.weight"),
         (lambda: without("") | {"module_list.99.conv_99.weight": torch.ones(1)}, "no place for its module_list.99"),
         (lambda: without("") | {"module_list.0.conv_0.weight": torch.ones(1)}, r"has the shape \(1,\)"),
-        (lambda: state_of("scaled-yolov4"), "those of --dialect ultralytics-yolov3, "),
+        (lambda: state_of("scaled-yolov4"), "those of dialect='ultralytics-yolov3' or "),
     ],
 )
 def test_a_checkpoint_that_does_not_fit_is_refused(make, message):

@@ -129,8 +129,8 @@ def test_every_operator_that_changed_goes_back_to_opset_13():
     ("options", "message"),
     [
         ({"layout": "v8"}, "use opencv, yolov8"),
-        ({"thresh": 0.5}, "for --layout nms"),
-        ({"layout": "nms", "raw": True}, "--raw"),
+        ({"thresh": 0.5}, "for layout='nms'"),
+        ({"layout": "nms", "raw": True}, "raw=True"),
         ({"opset": 12}, "is 13"),
     ],
 )

@@ -1,37 +1,43 @@
-"""The PyTorch ports that build a network from a cfg. Each reads only some of its keys, and ignores the rest.
+"""The dialects: PyTorch ports that build a network from a cfg, and forks of C Darknet with sections of their own.
 
-Forks of C Darknet that have a section of their own.
-
-Our own checkpoints: the state dict of a `Network` or of the .py export, after the user has trained it.
+To add one, subclass `Port` or `Fork` and enter it in `DIALECTS`, at the end.
 """
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
-import torch
 
-from ..base.errors import DarknetError
-from ..base.types import Floats
+from ..base.errors import DarknetError, option
+from ..base.files import StrPath
+from ..base.types import Floats, Size
 from ..formats.weights import BATCH_NORM_EPSILON
+from ..model.catalogue import find_cfg, find_weights
 from ..model.graph import Graph
-from ..model.weights import Arrays, Weights
+from ..model.model import Model
 from ..model.weights_file import WeightsFile, expected_size
-from ..network.load import build_partly
-from ..network.network import layer_arrays
 from ..sections.spec import Node, Spec
-from .dialect import Dialect, Draft, DraftLayer, Layers, is_checkpoint, read_checkpoint, why_unfit
-from .source_code import tensors_by_key
+from .checkpoints import OwnCheckpoint, is_checkpoint, read_checkpoint, why_unfit
+from .translation import Dialect, Draft, DraftLayer, Layers
 
 _BATCH_NORM = {"weight": "scale", "bias": "bias", "running_mean": "mean", "running_var": "variance"}
 
 _log = logging.getLogger("darknet_py")
 
 
+def translate(name: str, cfg: object, weights: StrPath | None, size: Size | None) -> Model:
+    """Open a cfg with its checkpoint or weights in the dialect of this name."""
+    if name not in DIALECTS:
+        raise DarknetError(f"there is no dialect {name!r}; use {', '.join(sorted(DIALECTS))}")
+    if not isinstance(cfg, str | Path) or weights is None:
+        raise DarknetError(f"{option('dialect')} takes a cfg, and its checkpoint or weights")
+    return DIALECTS[name](Draft.read(find_cfg(cfg)), find_weights(weights)).translate(size)
+
+
 class Port(Dialect):
-    """A checkpoint's keys are `module_list.LAYER.MODULE.TENSOR`."""
+    """A PyTorch port, which reads only some of a cfg's keys. Its tensors are `module_list.LAYER.MODULE.TENSOR`."""
 
     modules: ClassVar[tuple[str, str]]  # the names of a layer's convolution and batch norm, where {} is its number
     epsilon: ClassVar[float] = BATCH_NORM_EPSILON
@@ -43,20 +49,21 @@ class Port(Dialect):
         self.unread: dict[str, Floats] = {}  # of the checkpoint
 
     def translate_cfg(self) -> None:
-        for index, layer in enumerate(self.draft.layers):
-            if layer.name not in self.sections:
-                raise layer.refusal(f"the dialect {self.name} has no such section, or none that C can compute")
-            self.translate_layer(index, layer)
-        _log.info("that code keeps a picture's proportions, so detect with --letterbox to come nearest to its results")
+        super().translate_cfg()
+        advice = f"detect with {option('letterbox', True)} to come nearest to its results"
+        _log.info("that code keeps a picture's proportions, so %s", advice)
 
     def translate_layer(self, index: int, layer: DraftLayer) -> None:
+        if layer.name not in self.sections:
+            raise layer.refusal(f"the dialect {self.name} has no such section, or none that C can compute")
         if layer.name == "convolutional":
             layer.number("size", 1)  # which refuses MixConv's list of sizes
             layer.drop("padding", "dilation", "antialiasing", "share_index", "flipped", "xnor")
             layer.keys["activation"] = self.activations.get(layer.keys.get("activation", ""), "linear")
         elif layer.name == "maxpool":
             layer.drop("padding", "stride_x", "stride_y", "maxpool_depth", "out_channels", "antialiasing")
-            if (size := layer.number("size", 1)) % 2 == 0 and size > 2:
+            size = layer.number("size", 1)
+            if size % 2 == 0 and size > 2:
                 layer.keys["padding"] = str(size - 2)
         elif layer.name == "upsample":
             layer.drop("scale")
@@ -65,15 +72,15 @@ class Port(Dialect):
         elif layer.name == "yolo":
             layer.drop("scale_x_y")
 
-    def read_checkpoint(self, path: Path, graph: Graph) -> Layers:
-        self.unread = read_checkpoint(path)
-        layers = [self._arrays_of(node, path) for node in graph.nodes]
-        self.read_own_keys(layers, graph, path)
+    def read_checkpoint(self, graph: Graph) -> Layers:
+        self.unread = read_checkpoint(self.path)
+        layers = [self._arrays_of(node) for node in graph.nodes]
+        self.read_own_keys(layers, graph)
         if self.unread:
-            raise DarknetError(f"{path}: the cfg has no place for its {next(iter(self.unread))}")
+            raise DarknetError(f"{self.path}: the cfg has no place for its {next(iter(self.unread))}")
         return layers
 
-    def read_own_keys(self, layers: Layers, graph: Graph, path: Path) -> None:
+    def read_own_keys(self, layers: Layers, graph: Graph) -> None:
         """Take what else the port's checkpoints have out of `unread`."""
 
     def translate_weights(self, layers: Layers, graph: Graph) -> None:
@@ -90,25 +97,17 @@ class Port(Dialect):
 
         No key says that. A 2x2 convolution of each channel that only copies its last tap adds those zeros exactly.
         """
-        keys = {
-            "filters": channels,
-            "groups": channels,
-            "size": 2,
-            "padding": 1,
-            "activation": "linear",
-            "learning_rate": 0,
-        }
         pool = self.draft.layers[index]
         pool.keys["padding"] = "0"
-        self.draft.insert(
-            index, DraftLayer("convolutional", {key: str(value) for key, value in keys.items()}, pool.place)
-        )
+        keys = {"filters": str(channels), "groups": str(channels), "size": "2", "padding": "1"}
+        keys |= {"activation": "linear", "learning_rate": "0"}
+        self.draft.insert(index, DraftLayer("convolutional", keys, pool.place))
         weight = np.zeros((channels, 1, 2, 2), np.float32)
         weight[..., 1, 1] = 1
         layers.insert(index, {"bias": np.zeros(channels, np.float32), "weight": weight})
         _log.info("a layer that pads with zeros is added before the pooling in layer %d", index)
 
-    def _arrays_of(self, node: Node[Spec], path: Path) -> dict[str, Floats]:
+    def _arrays_of(self, node: Node[Spec]) -> dict[str, Floats]:
         start = f"module_list.{node.index}."
         conv, norm = (f"{start}{name.format(node.index)}." for name in self.modules)
         keys = {"weight": f"{conv}weight", "bias": f"{conv}bias"}
@@ -117,11 +116,13 @@ class Port(Dialect):
             keys |= {ours: norm + theirs for theirs, ours in _BATCH_NORM.items()}
         arrays = {}
         for param in node.params:
-            if (array := self.unread.pop(key := keys[param.name], None)) is None:
-                raise DarknetError(f"{path}: it has no {key}; {why_unfit(self.unread, self.name)}")
+            key = keys[param.name]
+            array = self.unread.pop(key, None)
+            if array is None:
+                raise DarknetError(f"{self.path}: it has no {key}; {why_unfit(self.unread, self.name)}")
             if array.shape != param.shape:
                 raise DarknetError(
-                    f"{path}: its {key} has the shape {array.shape}, and the cfg gives {param.shape}; "
+                    f"{self.path}: its {key} has the shape {array.shape}, and the cfg gives {param.shape}; "
                     "give the cfg that it was trained with"
                 )
             arrays[param.name] = array
@@ -164,14 +165,14 @@ class Eriklindernoren(Port):
             layer.drop("pad", "stride_x", "stride_y")
             size = layer.number("size", 1)
             layer.keys |= {"pad": "1"} if size % 2 else {"padding": str((size - 1) // 2)}
-        elif layer.name == "route" and layer.number("groups", 1) > 1 < len(layer.references(index, "layers")):
+        elif layer.name == "route" and layer.number("groups", 1) > 1 and len(layer.references(index, "layers")) > 1:
             raise layer.refusal("this dialect takes a group of the joined layers, and C a group of each")
         elif layer.name == "shortcut":
             layer.drop("weights_type", "weights_normalization")
         elif layer.name == "yolo" and "new_coords" in layer.keys:
             layer.keys["new_coords"] = "1"  # it takes any text for true
 
-    def read_own_keys(self, layers: Layers, graph: Graph, path: Path) -> None:
+    def read_own_keys(self, layers: Layers, graph: Graph) -> None:
         """A checkpoint's anchors replace the cfg's there."""
         for head in graph.box_heads:
             for name in ("anchors", "anchor_grid"):
@@ -179,7 +180,7 @@ class Eriklindernoren(Port):
                 if stored is not None and stored.ravel().tolist() != np.ravel(head.spec.anchor_sizes).tolist():
                     listed = ",".join(f"{side:g}" for side in stored.ravel())
                     raise DarknetError(
-                        f"{path}: it was trained with the anchors {listed} in layer {head.index}; write those"
+                        f"{self.path}: it was trained with the anchors {listed} in layer {head.index}; write those"
                     )
 
 
@@ -199,7 +200,8 @@ class UltralyticsYolov3(Port):
         elif layer.name == "route" and layer.number("groups", 1) > 1:
             raise layer.refusal("this dialect has no groups in a route, so the model was trained in some other")
         elif layer.name in ("route2", "route3", "route_lhalf"):  # WongKinYiu's copies added these
-            layer.keys |= {"groups": "2", "group_id": "0"} if layer.name == "route_lhalf" else {}
+            if layer.name == "route_lhalf":
+                layer.keys |= {"groups": "2", "group_id": "0"}
             layer.name = "route"
         elif layer.name == "shortcut" and "weights_type" in layer.keys:
             raise layer.refusal("its weights go through a logistic and need not add up to 1, which C's must")
@@ -236,11 +238,13 @@ class ScaledYolov4(UltralyticsYolov3):
     def translate_layer(self, index: int, layer: DraftLayer) -> None:
         super().translate_layer(index, layer)
         if layer.name in self._IMPLICIT:
-            [self._implicit[index], *_] = *layer.references(index, "from"), -1
+            sources = layer.references(index, "from")
+            self._implicit[index] = sources[0] if sources else -1
         if layer.name in ("silence", *self._IMPLICIT, *self._IMPLICIT.values()):
             layer.pass_through()
         elif layer.name == "reorg":
-            layer.name, layer.keys = "reorg3d", {"stride": "2"}
+            layer.name = "reorg3d"
+            layer.keys = {"stride": "2"}
         elif layer.name in ("sam", "scale_channels"):
             layer.drop("activation", "scale_wh")
         elif layer.name == "local_avgpool" and (layer.number("size", 1), layer.number("stride", 1)) != (2, 2):
@@ -252,39 +256,37 @@ class ScaledYolov4(UltralyticsYolov3):
 
     def translate_head(self, index: int, layer: DraftLayer) -> None:
         """It squashes every value, and then decodes as C does with new_coords=1 and scale_x_y=2."""
-        feeder = self.draft.layers[index - 1 - (index - 1 in self._implicit)]
+        feeder = self.draft.layers[index - 2 if index - 1 in self._implicit else index - 1]
         if feeder.name != "convolutional" or feeder.keys["activation"] != "linear":
-            raise layer.refusal("it must follow a linear convolution. A cfg with new_coords=1 may need no --dialect")
+            advice = f"A cfg with new_coords=1 may need no {option('dialect')}"
+            raise layer.refusal(f"it must follow a linear convolution. {advice}")
         feeder.keys["activation"] = "logistic"
         layer.drop("from")
         layer.keys |= {"scale_x_y": "2", "new_coords": "1"}
 
-    def read_weights(self, path: Path, graph: Graph) -> tuple[Layers, int]:
+    def read_weights(self, graph: Graph) -> tuple[Layers, int]:
         if self._implicit:
-            raise DarknetError(f"{path}: a .weights file lacks YOLOR's implicit layers; give the .pt")
-        return super().read_weights(path, graph)
+            raise DarknetError(f"{self.path}: a .weights file lacks YOLOR's implicit layers; give the .pt")
+        return super().read_weights(graph)
 
-    def read_own_keys(self, layers: Layers, graph: Graph, path: Path) -> None:
+    def read_own_keys(self, layers: Layers, graph: Graph) -> None:
         """YOLOR adds a vector a before a 1x1 convolution, and multiplies by m after it. m(W(x + a) + b) is one such."""
         vectors = {at: self.unread.pop(f"module_list.{at}.implicit", None) for at in self._implicit.values()}
         for index in sorted(self._implicit, key=lambda index: self._written[index] != "shift_channels"):
             is_shift = self._written[index] == "shift_channels"
             conv = self._plain_convolution(index + 1 if is_shift else index - 1, index, graph)
-            arrays, vector = layers[conv], vectors[self._implicit[index]]
-            weight = arrays["weight"]
-            if (
-                vector is None
-                or vector.size != weight.shape[is_shift]
-                or weight.shape[2:] != (1, 1)
-                or "scale" in arrays
-            ):
-                raise self.draft.layers[index].refusal(
-                    "it needs an implicit layer, and a plain 1x1 convolution beside it"
-                )
+            arrays = layers[conv]
+            vector = vectors[self._implicit[index]]
+            filters, channels, *window = arrays["weight"].shape
+            is_plain = window == [1, 1] and "scale" not in arrays
+            if vector is None or vector.size != (channels if is_shift else filters) or not is_plain:
+                why = "it needs an implicit layer, and a plain 1x1 convolution beside it"
+                raise self.draft.layers[index].refusal(why)
             if is_shift:
-                arrays["bias"] = arrays["bias"] + weight[..., 0, 0] @ vector.ravel()
+                arrays["bias"] = arrays["bias"] + arrays["weight"][..., 0, 0] @ vector.ravel()
             else:
-                arrays["weight"], arrays["bias"] = weight * vector.reshape(-1, 1, 1, 1), arrays["bias"] * vector.ravel()
+                arrays["weight"] = arrays["weight"] * vector.reshape(-1, 1, 1, 1)
+                arrays["bias"] = arrays["bias"] * vector.ravel()
 
     def translate_weights(self, layers: Layers, graph: Graph) -> None:
         """Its [reorg] takes a block's pixels by column, and C's [reorg3d] by row. The next layer makes up for that."""
@@ -296,11 +298,12 @@ class ScaledYolov4(UltralyticsYolov3):
 
     def _plain_convolution(self, conv: int, other: int, graph: Graph) -> int:
         """The convolution that takes over the work of the `other` layer. Nothing else may read what lies between."""
-        layers, between = self.draft.layers, min(conv, other)
+        layers = self.draft.layers
+        readers = [node for node in graph.nodes if min(conv, other) in node.sources]
         is_plain = (
             0 <= conv < len(layers) and layers[conv].name == "convolutional" and layers[conv].number("groups", 1) == 1
         )
-        if not is_plain or sum(between in node.sources for node in graph.nodes) > 1:
+        if not is_plain or len(readers) > 1:
             raise layers[other].refusal("it must be next to a convolution with no groups, with no other reader between")
         if conv < other and self._written[other + 1 : other + 2] != ["yolo"]:
             raise layers[other].refusal("it must lie between a head and its convolution")
@@ -315,14 +318,9 @@ class Fork(Dialect):
         "leaky", "tanh", "stair",
     }  # fmt: skip
 
-    def translate_cfg(self) -> None:
-        for index, layer in enumerate(self.draft.layers):
-            if layer.keys.get("activation", "linear") not in self.activations:
-                layer.keys["activation"] = "relu"
-            self.translate_layer(index, layer)
-
     def translate_layer(self, index: int, layer: DraftLayer) -> None:
-        raise NotImplementedError
+        if layer.keys.get("activation", "linear") not in self.activations:
+            layer.keys["activation"] = "relu"
 
 
 class Hjimce(Fork):
@@ -331,9 +329,11 @@ class Hjimce(Fork):
     name = "hjimce"
 
     def translate_layer(self, index: int, layer: DraftLayer) -> None:
+        super().translate_layer(index, layer)
         if layer.name == "depthwise_convolutional":
             channels = str(self._channels_before(index))
-            layer.name, layer.keys = "convolutional", layer.keys | {"filters": channels, "groups": channels}
+            layer.name = "convolutional"
+            layer.keys |= {"filters": channels, "groups": channels}
             layer.drop("flipped")  # which it reads and does not act on
         elif layer.name in ("maxpool", "max"):
             self._translate_pooling(layer)
@@ -360,53 +360,25 @@ class Sowson(Fork):
     activations: ClassVar = {*Fork.activations, "mish", "selu", "relu10", "lelu"}
 
     def translate_layer(self, index: int, layer: DraftLayer) -> None:
+        super().translate_layer(index, layer)
+        has_factors = any(layer.keys.get(key, "1") not in ("1", "1.0") for key in ("alpha", "beta"))
         if layer.name == "yolo":
             layer.drop("scale_x_y", "new_coords")
         elif layer.name == "yolo4":
             layer.name = "yolo"
-        elif layer.name == "shortcut" and any(
-            layer.keys.get(key, "1") not in ("1", "1.0") for key in ("alpha", "beta")
-        ):
+        elif layer.name == "shortcut" and has_factors:
             raise layer.refusal("C has no factors alpha and beta")
         if layer.keys.get("activation") in ("relu10", "lelu"):
             raise layer.refusal(f"C has no activation {layer.keys['activation']}")
 
 
-class OwnCheckpoint(Weights):
-    """It fits its cfg as that is written, so `convert` takes it with no translation."""
-
-    path: Path
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def layers(self, graph: Graph) -> Iterator[Arrays]:
-        """The cfg is built, or exported again, to learn which tensor each key stands for."""
-        path, stored = self.path, read_checkpoint(self.path)
-        network = build_partly(graph, path, [], 0, variance=1).eval().requires_grad_(False)
-        own = network.state_dict(keep_vars=True)
-        trained = {id(tensor) for tensor in own.values()}
-        is_exported = any(key.startswith(("conv", "linear")) for key in stored)
-        for key, tensor in (tensors_by_key(network) if is_exported else own).items():
-            array = stored.pop(key, None)
-            if id(tensor) not in trained:  # a constant of the cfg, such as the anchors. A raw export lacks those
-                if array is not None and not (array.shape == tensor.shape and np.allclose(array, tensor, rtol=1e-2)):
-                    raise DarknetError(f"{path}: its {key} differs from the cfg's; write it into the cfg")
-            elif array is None or array.shape != tensor.shape:
-                advice = why_unfit(stored, OwnExport.name)
-                raise DarknetError(f"{path}: it has no {key} of the shape {tuple(tensor.shape)}; {advice}")
-            else:
-                tensor.copy_(torch.from_numpy(array))
-        if stored:
-            raise DarknetError(f"{path}: the cfg has no place for its {next(iter(stored))}")
-        return layer_arrays(network, path)
-
-
 class OwnExport(Dialect):
+    """Our own checkpoints. As a dialect, they get a cfg written beside the weights."""
+
     name = "darknet-py"
 
-    def read_checkpoint(self, path: Path, graph: Graph) -> Layers:
-        return [dict(arrays) for arrays in OwnCheckpoint(path).layers(graph)]
+    def read_checkpoint(self, graph: Graph) -> Layers:
+        return [dict(arrays) for arrays in OwnCheckpoint(self.path).layers(graph)]
 
 
 DIALECTS = {

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import DEMO, python
 
-from darknet_py.conversion.quiet import silenced
+from darknet_py.base.errors import muting
 
 # It runs in a process of its own, because pytest has handlers and filters of its own, and imports chatter only once.
 # Each time that an exporter or a quantiser is called, another thread speaks in every way, and is waited for.
@@ -17,7 +17,7 @@ import logging, sys, threading, warnings
 import torch
 import darknet_py as dn
 from darknet_py.base.extras import quietly_import
-from darknet_py.conversion.quiet import silenced
+from darknet_py.base.errors import muting
 
 def speak(name):
     logging.getLogger("host").error(f"record in {name}")
@@ -55,7 +55,7 @@ dn.Detector(*model, engine="onnxruntime")
 dn.Detector(*model, engine="openvino")
 interrupt(quietly_import("onnxruntime.quantization"), "quantize_static")
 dn.Detector(*model, engine="onnxruntime", **int8)
-with silenced():  # as the package imports it
+with muting():  # as the package imports it
     interrupt(quietly_import("nncf"), "quantize")
 dn.Detector(*model, engine="openvino", **int8)
 assert logging.getLogger("nncf").level == logging.INFO  # as NNCF sets it
@@ -92,9 +92,9 @@ def speak(text):
 
 
 def test_blocks_in_two_threads_may_overlap(caplog, recwarn):
-    filters, block = warnings.filters[:], silenced()
+    filters, block = warnings.filters[:], muting()
     with ThreadPoolExecutor(1) as other:
-        with silenced():
+        with muting():
             other.submit(block.__enter__).result()
             speak("dropped")
         speak("first")
@@ -106,7 +106,7 @@ def test_blocks_in_two_threads_may_overlap(caplog, recwarn):
 
 
 def test_a_filter_that_another_thread_adds_meanwhile_stays():
-    with silenced():
+    with muting():
         thread = threading.Thread(target=warnings.filterwarnings, args=["error", "mine"])
         thread.start()
         thread.join()

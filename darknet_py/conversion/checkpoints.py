@@ -1,0 +1,118 @@
+"""Reading a PyTorch checkpoint without running any code that it may hold, and the weights in one of our own."""
+
+import pickle
+import re
+from argparse import Namespace
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..base.errors import DarknetError, muting, option
+from ..base.file_kinds import FileKind
+from ..base.files import kind_of, note_input, translating_os_errors
+from ..base.types import Floats
+from ..model.graph import Graph
+from ..model.weights import Arrays, Weights
+from ..network.load import build_partly
+from ..network.network import Network, layer_arrays
+from .source_code import tensors_by_key
+
+_NO_WEIGHTS = ("num_batches_tracked", "total_ops", "total_params")  # the last two are left by the profiler thop
+# What comes before a layer's key. It is the network's place in a wrapper, such as DataParallel or a LightningModule.
+_PREFIX = re.compile(r"(?:[^.]+\.)*?(?=(?:layers\.|module_list\.|conv|linear)\d+\.)")
+_DIALECTS_BY_KEY = {
+    r"module_list\.0\.conv_0\.": ["eriklindernoren"],  # Ultralytics' earlier releases had its keys and its epsilon
+    r"module_list\.0\.Conv2d\.": ["ultralytics-yolov3", "ultralytics-yolov3-2019", "scaled-yolov4"],
+    r"conv0\.|layers\.0\.": ["darknet-py"],
+}
+
+
+def is_checkpoint(path: Path) -> bool:
+    return kind_of(path) in (FileKind.ZIP, FileKind.PICKLE)
+
+
+def read_checkpoint(path: Path) -> dict[str, Floats]:
+    """The network's arrays by their keys. The file is a state dict or a whole `Network`, or a dict that holds one."""
+    note_input(path)
+    harmless = [
+        Network,
+        Namespace,
+        type(path),
+        *_numpy_globals(),
+    ]  # settings are often saved beside the model
+    with translating_os_errors(path), path.open("rb") as file, muting(), torch.serialization.safe_globals(harmless):
+        try:
+            content = torch.load(file, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            held = re.search(r"GLOBAL (\S+)", str(error))
+            raise DarknetError(
+                f"{path}: it holds {held[1] if held else 'more than tensors'}, and loading that could run any code. "
+                "If you trust it, load it in its own project and save `model.state_dict()`"
+            ) from None
+        except Exception as error:  # torch's readers have many kinds of error for damaged bytes
+            raise DarknetError(f"{path}: it is damaged, or is no PyTorch checkpoint") from error
+    for key in ("model", "state_dict", "model_state_dict"):
+        if isinstance(content, dict) and isinstance(content.get(key), dict | Network):
+            content = content[key]
+    if isinstance(content, Network):
+        content = content.state_dict()
+    if not (isinstance(content, dict) and content and all(isinstance(each, torch.Tensor) for each in content.values())):
+        raise DarknetError(f"{path}: it has no state dict, neither alone nor under 'model' or 'state_dict'")
+    matches = [_PREFIX.match(str(key)) for key in content]
+    prefix, *others = sorted({match[0] for match in matches if match}) or [""]
+    if others:
+        raise DarknetError(f"{path}: it holds networks under {prefix!r} and {others[0]!r}; save one's state_dict()")
+    return {
+        str(key).removeprefix(prefix): tensor.detach().to_dense().float().numpy()
+        for key, tensor in content.items()
+        if str(key).startswith(prefix) and not str(key).endswith(_NO_WEIGHTS)
+    }
+
+
+def why_unfit(keys: Collection[str], dialect: str) -> str:
+    """The advice for a checkpoint that lacks a key which this dialect expects."""
+    for start, names in _DIALECTS_BY_KEY.items():
+        if dialect not in names and any(re.match(start, key) for key in keys):
+            return f"its keys are those of {' or '.join(option('dialect', name) for name in names)}"
+    return "give the cfg that it was trained with"
+
+
+def _numpy_globals() -> list[Any]:
+    """What arrays and scalars of numbers unpickle through, under NumPy's old name for its core and its new one."""
+    makers: list[Any] = [np.zeros(0).__reduce__()[0], np.float64(0).__reduce__()[0]]
+    named = [(maker, f"numpy.{core}.multiarray.{maker.__name__}") for maker in makers for core in ("core", "_core")]
+    return [*named, np.ndarray, np.dtype, *{type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + "efd"}]
+
+
+class OwnCheckpoint(Weights):
+    """The state dict of a `Network` or of its .py export. It fits the cfg as written, and needs no translation."""
+
+    path: Path
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def layers(self, graph: Graph) -> Iterator[Arrays]:
+        """The cfg is built, or exported again, to learn which tensor each key stands for."""
+        path = self.path
+        stored = read_checkpoint(path)
+        network = build_partly(graph, path, [], 0, variance=1).eval().requires_grad_(False)
+        own = network.state_dict(keep_vars=True)
+        trained = {id(tensor) for tensor in own.values()}
+        is_exported = any(key.startswith(("conv", "linear")) for key in stored)
+        for key, tensor in (tensors_by_key(network) if is_exported else own).items():
+            array = stored.pop(key, None)
+            if id(tensor) not in trained:  # a constant of the cfg, such as the anchors. A raw export lacks those
+                if array is not None and not (array.shape == tensor.shape and np.allclose(array, tensor, rtol=1e-2)):
+                    raise DarknetError(f"{path}: its {key} differs from the cfg's; write it into the cfg")
+            elif array is None or array.shape != tensor.shape:
+                advice = why_unfit(stored, "darknet-py")
+                raise DarknetError(f"{path}: it has no {key} of the shape {tuple(tensor.shape)}; {advice}")
+            else:
+                tensor.copy_(torch.from_numpy(array))
+        if stored:
+            raise DarknetError(f"{path}: the cfg has no place for its {next(iter(stored))}")
+        return layer_arrays(network, path)

@@ -18,7 +18,7 @@ from ..base.file_kinds import FileKind
 from ..base.files import read_text, suffix_of
 from ..formats.labels import TOP_LEFT, report_other_conventions
 from .file_index import Part, Survey
-from .label_format import (
+from .dataset_format import (
     Annotation,
     ClassNames,
     Corners,

@@ -17,7 +17,7 @@ from ..formats.names import names_file, read_names
 from .coco import Coco
 from .dataset import NO_LABELS, LabelledPictures
 from .file_index import Part, Survey, surveys_around
-from .label_format import ClassNames, Form, Labels, TextForm, class_name
+from .dataset_format import ClassNames, Form, Labels, TextForm, class_name
 from .pictures import report_bad_pictures
 from .splits import Split, fresh_split
 from .voc import Voc

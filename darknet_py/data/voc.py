@@ -14,7 +14,7 @@ from defusedxml import DefusedXmlException, ElementTree
 from ..base.errors import DarknetError
 from ..base.file_kinds import FileKind
 from ..base.files import read_text
-from .label_format import Annotation, ClassNames, NamedBox, PixelForm, around_rotated, class_name, pixel_number
+from .dataset_format import Annotation, ClassNames, NamedBox, PixelForm, around_rotated, class_name, pixel_number
 
 
 def read_voc(path: Path) -> Annotation | None:

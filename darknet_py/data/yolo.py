@@ -15,7 +15,7 @@ from ..base.files import as_path, suffix_of
 from ..formats.labels import find_labels
 from ..formats.names import YAML_SUFFIXES, DataYaml, names_file, read_data_yaml, read_names
 from .file_index import PART_WORDS, Part, Survey, has_boxes, parts_named
-from .label_format import BESIDE_THE_LABELS, ClassNames, Labels, TextForm
+from .dataset_format import BESIDE_THE_LABELS, ClassNames, Labels, TextForm
 from .splits import Split, listed_pictures
 
 

@@ -22,7 +22,7 @@ QUICK_TESTS = [
     "tests/media",
     "tests/model/test_download.py",
     "tests/cli/test_detect_command.py",
-    "tests/conversion/test_quiet.py",
+    "tests/conversion/test_muting.py",
     "tests/conversion/test_quick_onnx.py",
     "tests/conversion/test_convert.py::test_a_dynamic_export_is_right_at_other_sizes",
     "tests/conversion/test_convert.py::test_one_safetensors_file_stands_for_both",

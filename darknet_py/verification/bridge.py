@@ -92,9 +92,8 @@ class Darknet:
             return None
         image = self.call(name, Image, image, width, height)
         if fit == "crop":
-            image = self.call(
-                "crop_image", Image, image, int((image.w - width) / 2), int((image.h - height) / 2), width, height
-            )
+            corner = int((image.w - width) / 2), int((image.h - height) / 2)
+            image = self.call("crop_image", Image, image, *corner, width, height)
         if (image.c, image.h, image.w) != (len(picture), height, width):
             sys.exit("its image structure is not laid out as expected")
         return image.array()
@@ -113,7 +112,9 @@ class Darknet:
 
     def detections(self, request: dict[str, Any], width: int, height: int, is_letterboxed: bool) -> Any:
         """C's detections after NMS, as (n, 6): class, score, and relative centre x, centre y, width and height."""
-        count, classes, nms = c_int(), request["classes"], c_float(request["nms"])
+        count = c_int()
+        classes = request["classes"]
+        nms = c_float(request["nms"])
         if request["has_pixel_boxes"]:  # [detection] ignores `relative` (get_detection_detections)
             width = height = 1
         where = width, height, c_float(request["thresh"]), c_float(0.5), None, 1
@@ -163,9 +164,11 @@ def main() -> None:
         print("it has no function get_network_boxes")
         sys.exit(NOT_DARKNET)
     darknet = Darknet(library)
-    picture, x = np.load("picture.npy"), np.load("ours.npy")
+    picture = np.load("picture.npy")
+    x = np.load("ours.npy")
     fit = "letterbox" if darknet.fork == "pjreddie" else request["fit"]
-    if (theirs := darknet.fitted(picture, fit, x.shape[2], x.shape[1])) is None:
+    theirs = darknet.fitted(picture, fit, x.shape[2], x.shape[1])
+    if theirs is None:
         fit = request["fit"]
     else:
         x = theirs

@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from ..base.errors import DarknetError
+from ..base.errors import DarknetError, option
 from ..base.files import translating_os_errors
 from ..base.types import Fit, Pixels
 from ..media.pictures import as_rgb, write_picture
@@ -44,9 +44,10 @@ class CDarknet:
     def find(cls, given: Path, timeout: float) -> Self:
         """Take the given file, or search the given folder. A library is preferred, since only it shows the layers."""
         names = (given / folder / name for name in (*_LIBRARIES, *_EXECUTABLES) for folder in _SUBFOLDERS)
-        if (path := next(filter(os.path.isfile, [given, *names]), None)) is None:
+        path = next(filter(os.path.isfile, [given, *names]), None)
+        if path is None:
             what = f"it holds no {_LIBRARIES[0]} and no darknet executable" if given.is_dir() else "no such file"
-            raise DarknetError(f"{given}: {what}; --darknet takes your own build of C Darknet")
+            raise DarknetError(f"{given}: {what}; {option('darknet')} takes your own build of C Darknet")
         return cls(path.absolute(), timeout)
 
     @property
@@ -63,7 +64,7 @@ class CDarknet:
             return Observation(name, fork, pixels, thresh, layers, found)
         if graph.box_heads and graph.box_heads[-1].spec.has_pixel_boxes_in_c:
             raise DarknetError(
-                "C's `detector test` prints nothing for [detection], so give --darknet its library instead"
+                f"C's `detector test` prints nothing for [detection], so give {option('darknet')} its library instead"
             )
         fork = self._fork_of_executable()
         found = self._through_executable(scratch, graph, pixels, fit, thresh, fork)
@@ -123,9 +124,9 @@ class CDarknet:
         if writes_json:
             command += ["-dont_show", "-out", "found.json", *(["-letter_box"] if fit == "letterbox" else [])]
         output = self._run(command, scratch)
-        if not (writes_json or "Predicted in" in output):
-            raise self._failure("gave no prediction, so it may not be Darknet", output)
         if not writes_json:
+            if "Predicted in" not in output:
+                raise self._failure("gave no prediction, so it may not be Darknet", output)
             return _printed_scores(output)
         try:
             [entry] = json.loads((scratch / "found.json").read_text())
@@ -151,7 +152,8 @@ class CDarknet:
                     timeout=self.timeout,
                 ).returncode
             except subprocess.TimeoutExpired:
-                raise DarknetError(f"{self.path} did not finish in {self.timeout:g} s; raise --timeout") from None
+                message = f"{self.path} did not finish in {self.timeout:g} s; raise {option('timeout')}"
+                raise DarknetError(message) from None
             log.seek(0)
             output = log.read()
         if status == bridge.NOT_DARKNET and self.is_library:

@@ -1,11 +1,4 @@
-"""Comparing our network with what C computed for one picture, and searching for the known causes of a difference.
-
-Whether two lists of results are the same, given that rounding can decide a tie or a threshold in NMS.
-
-One close call changes which boxes are left to suppress others, so the lists after NMS may differ in boxes that were in
-no close call themselves. Each of C's results is therefore looked up among our boxes before NMS. Then both sides'
-choices from those same boxes are held to the rule of NMS.
-"""
+"""Comparing our network with what C computed for one picture, and searching for the known causes of a difference."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +15,11 @@ from ..network.network import Network, decode
 from .c_darknet import NMS, TOP
 from .quirks import QUIRKS, AnyLayer, Quirk
 from .recording import INPUT, Observation, ResultRows
+
+LAYER_TOLERANCE = 1e-3  # as a share of the root mean square (rms) of C's output
+
+_MIN_THRESH = 0.1
+_MAX_CANDIDATES = 300
 
 
 class Results(NamedTuple):
@@ -56,71 +54,6 @@ class Match:
     def __str__(self) -> str:
         errors = f"largest error {self.score_error:.1e} in a score and {self.box_error:.1e} in a box"
         return f"{self.ours} here and {self.theirs} in C, {self.unmatched} unmatched; {errors}"
-
-
-def match(ours: Results, theirs: ResultRows, thresh: float, tolerance: float) -> Match:
-    """Pair each of C's results with a candidate of ours, where the class is the same and the rest within `tolerance`.
-
-    The closest go first, and those that we kept before those that we suppressed. A result is unmatched if it has no
-    partner and is clear of `thresh`, or if either side's NMS should have decided otherwise.
-    """
-    candidates, kept = np.vstack([ours.kept, ours.suppressed]), len(ours.kept)
-    score_gaps, box_gaps, gaps = _gaps(candidates, theirs)
-    close = np.argwhere(gaps <= tolerance).tolist()
-    pairs: dict[int, int] = {}
-    for ours_at, theirs_at in sorted(close, key=lambda pair: (pair[0] >= kept, gaps[pair[0], pair[1]])):
-        if ours_at not in pairs and theirs_at not in pairs.values():
-            pairs[ours_at] = theirs_at
-    paired = list(pairs), list(pairs.values())
-    unmatched = np.count_nonzero(np.delete(theirs[:, 1], paired[1]) > thresh + tolerance)
-    for chosen in (paired[0], list(range(kept))):
-        unmatched += _nms_faults(candidates, chosen, thresh, tolerance, ours.exponent)
-    errors = (float(gap[paired].max(initial=0)) for gap in (score_gaps, box_gaps))
-    return Match(kept, len(theirs), int(unmatched), *errors)
-
-
-def _gaps(ours: ResultRows, theirs: ResultRows) -> tuple[ResultRows, ResultRows, ResultRows]:
-    """The differences between all pairs of results, as three arrays (ours, theirs).
-
-    They are the difference in score, that in box, and the larger of the two, which is infinite if the classes differ.
-    """
-    with np.errstate(invalid="ignore"):
-        scores = np.abs(ours[:, None, 1] - theirs[:, 1])
-        boxes = np.nan_to_num(np.abs(ours[:, None, 2:] - theirs[:, 2:]) / np.abs(theirs[:, 2:]).clip(min=1)).max(2)
-    return scores, boxes, np.where(ours[:, None, 0] == theirs[:, 0], np.maximum(scores, boxes), np.inf)
-
-
-def _nms_faults(
-    candidates: ResultRows, chosen: list[int], thresh: float, tolerance: float, exponent: float | None
-) -> int:
-    """How many boxes are wrongly kept or missing, if NMS kept the `chosen` candidates, however close calls went.
-
-    No two kept boxes may overlap too much, and each dropped box needs a kept one, no worse, that does.
-    """
-    kept, dropped = candidates[chosen], np.delete(candidates, chosen, axis=0)
-    slack = 5 * tolerance  # an overlap moves further than the sides of its boxes do
-    surplus = np.triu(_overlaps(kept, kept, exponent) > NMS + slack, 1).any(axis=0)
-    is_no_worse = kept[:, 1] >= dropped[:, None, 1] - 2 * tolerance
-    has_cause = (is_no_worse & (_overlaps(dropped, kept, exponent) > NMS - slack)).any(axis=1)
-    missing = dropped[~has_cause].astype(np.float32)
-    scores = missing[:, 1:2] * (missing[:, :1] == np.unique(missing[:, 0]))
-    rows, _ = non_max_suppression(missing[:, 2:], scores, thresh + tolerance, NMS, exponent)  # one for each object
-    return int(surplus.sum()) + len(rows)
-
-
-def _overlaps(first: ResultRows, second: ResultRows, exponent: float | None) -> Floats:
-    """The overlap of each pair as NMS measures it. It is minus infinity for two classes, or boxes that lie apart."""
-    a, b = first[:, None, 2:].astype(np.float32), second[:, 2:].astype(np.float32)
-    with np.errstate(all="ignore"):
-        shared = iou(a, b)
-        overlaps = shared if exponent is None else shared - distance_penalty(a, b) ** exponent
-    return np.where((first[:, None, 0] == second[:, 0]) & (shared > 0), overlaps, -np.inf)
-
-
-LAYER_TOLERANCE = 1e-3  # as a share of the root mean square (rms) of C's output
-
-_MIN_THRESH = 0.1
-_MAX_CANDIDATES = 300
 
 
 @dataclass(frozen=True)
@@ -177,7 +110,8 @@ def explain(network: Network, observed: Observation, fit: Fit) -> tuple[Comparis
         for added in additions:
             trial = compare(network, observed, fit, [*causes, *added])
             if trial.is_closer_than(closest):
-                closest, causes = trial, [*causes, *added]
+                closest = trial
+                causes += added
                 break
         else:
             break
@@ -199,7 +133,8 @@ def compare(network: Network, observed: Observation, fit: Fit, quirks: Sequence[
     x = fitted(observed.pixels, graph.size, fit)
 
     def checked(index: int, ours: Tensor) -> Tensor:
-        if (theirs := observed.layers.get(index)) is None:
+        theirs = observed.layers.get(index)
+        if theirs is None:
             return ours
         errors[index] = theirs.error(ours.cpu().numpy())
         is_replaceable = errors[index] > LAYER_TOLERANCE and len(theirs.values) == ours.numel()
@@ -211,13 +146,6 @@ def compare(network: Network, observed: Observation, fit: Fit, quirks: Sequence[
         outputs[node.index] = output if node.spec.has_no_output else checked(node.index, output)
     found = _results(network, layers, [outputs[index] for index in graph.outputs], observed, fit)
     return Comparison(errors, found.kept, match_results(found, observed.found, observed, "fp32"))
-
-
-def match_results(ours: Results, theirs: ResultRows | None, observed: Observation, precision: str) -> Match | None:
-    """Match our results with `theirs`, if there are any, within the tolerance of this precision."""
-    if theirs is None:
-        return None
-    return match(ours, theirs, observed.thresh, PRECISIONS[precision].detections + observed.rounding)
 
 
 @torch.no_grad()
@@ -248,7 +176,7 @@ def _results(
         [scores] = decoded
         return ranked_rows(np.argsort(-scores)[:TOP], np.sort(scores)[::-1][:TOP])
     boxes, scores, objectness = decoded
-    scores = scores * (objectness > observed.thresh) if graph.needs_objectness else scores
+    scores = np.where(objectness > observed.thresh, scores, 0) if graph.needs_objectness else scores
     height, width = observed.pixels.shape[:2]
     relative = without_letterbox(boxes, (width, height), graph.size) if fit == "letterbox" else boxes
     exponent = heads[-1].spec.nms_rule.exponent
@@ -261,3 +189,74 @@ def ranked_rows(classes: np.ndarray, scores: np.ndarray) -> Results:
     """A classifier's top classes as results, with NaN for the boxes."""
     rows = np.column_stack([classes, scores, np.full((len(classes), 4), np.nan)])
     return Results(rows, rows[:0])
+
+
+def match_results(ours: Results, theirs: ResultRows | None, observed: Observation, precision: str) -> Match | None:
+    """Match our results with `theirs`, if there are any, within the tolerance of this precision."""
+    if theirs is None:
+        return None
+    return match(ours, theirs, observed.thresh, PRECISIONS[precision].detections + observed.rounding)
+
+
+def match(ours: Results, theirs: ResultRows, thresh: float, tolerance: float) -> Match:
+    """Pair each of C's results with a candidate of ours, where the class is the same and the rest within `tolerance`.
+
+    The closest go first, and those that we kept before those that we suppressed. A result is unmatched if it has no
+    partner and is clear of `thresh`, or if either side's NMS should have decided otherwise.
+
+    The lists after NMS cannot simply be compared. Rounding may decide a tie or a threshold, and one close call changes
+    which boxes are left to suppress others. So C's results are looked up among our boxes before NMS.
+    """
+    candidates = np.vstack([ours.kept, ours.suppressed])
+    kept = len(ours.kept)
+    score_gaps, box_gaps, gaps = _gaps(candidates, theirs)
+    close = np.argwhere(gaps <= tolerance).tolist()
+    pairs: dict[int, int] = {}
+    for ours_at, theirs_at in sorted(close, key=lambda pair: (pair[0] >= kept, gaps[pair[0], pair[1]])):
+        if ours_at not in pairs and theirs_at not in pairs.values():
+            pairs[ours_at] = theirs_at
+    paired = list(pairs), list(pairs.values())
+    unmatched = np.count_nonzero(np.delete(theirs[:, 1], paired[1]) > thresh + tolerance)
+    for chosen in (paired[0], list(range(kept))):
+        unmatched += _nms_faults(candidates, chosen, thresh, tolerance, ours.exponent)
+    errors = (float(gap[paired].max(initial=0)) for gap in (score_gaps, box_gaps))
+    return Match(kept, len(theirs), int(unmatched), *errors)
+
+
+def _gaps(ours: ResultRows, theirs: ResultRows) -> tuple[ResultRows, ResultRows, ResultRows]:
+    """The differences between all pairs of results, as three arrays (ours, theirs).
+
+    They are the difference in score, that in box, and the larger of the two, which is infinite if the classes differ.
+    """
+    with np.errstate(invalid="ignore"):
+        scores = np.abs(ours[:, None, 1] - theirs[:, 1])
+        boxes = np.nan_to_num(np.abs(ours[:, None, 2:] - theirs[:, 2:]) / np.abs(theirs[:, 2:]).clip(min=1)).max(2)
+    return scores, boxes, np.where(ours[:, None, 0] == theirs[:, 0], np.maximum(scores, boxes), np.inf)
+
+
+def _nms_faults(
+    candidates: ResultRows, chosen: list[int], thresh: float, tolerance: float, exponent: float | None
+) -> int:
+    """How many boxes are wrongly kept or missing, if NMS kept the `chosen` candidates, however close calls went.
+
+    No two kept boxes may overlap too much, and each dropped box needs a kept one, no worse, that does.
+    """
+    kept = candidates[chosen]
+    dropped = np.delete(candidates, chosen, axis=0)
+    slack = 5 * tolerance  # an overlap moves further than the sides of its boxes do
+    surplus = np.triu(_overlaps(kept, kept, exponent) > NMS + slack, 1).any(axis=0)
+    is_no_worse = kept[:, 1] >= dropped[:, None, 1] - 2 * tolerance
+    has_cause = (is_no_worse & (_overlaps(dropped, kept, exponent) > NMS - slack)).any(axis=1)
+    missing = dropped[~has_cause].astype(np.float32)
+    scores = np.where(missing[:, :1] == np.unique(missing[:, 0]), missing[:, 1:2], 0)
+    rows, _ = non_max_suppression(missing[:, 2:], scores, thresh + tolerance, NMS, exponent)  # one for each object
+    return int(surplus.sum()) + len(rows)
+
+
+def _overlaps(first: ResultRows, second: ResultRows, exponent: float | None) -> Floats:
+    """The overlap of each pair as NMS measures it. It is minus infinity for two classes, or boxes that lie apart."""
+    a, b = first[:, None, 2:].astype(np.float32), second[:, 2:].astype(np.float32)
+    with np.errstate(all="ignore"):
+        shared = iou(a, b)
+        overlaps = shared if exponent is None else shared - distance_penalty(a, b) ** exponent
+    return np.where((first[:, None, 0] == second[:, 0]) & (shared > 0), overlaps, -np.inf)

@@ -96,10 +96,8 @@ def _flat_shortcut(layer: Shortcut) -> AnyLayer | None:
     if not any(layer.is_source_larger):
         return None
     plain = copy.copy(layer)
-    plain.is_source_larger, plain.surplus_channels = (
-        [False] * len(layer.is_source_larger),
-        [0] * len(layer.is_source_larger),
-    )
+    plain.is_source_larger = [False] * len(layer.is_source_larger)
+    plain.surplus_channels = [0] * len(layer.is_source_larger)
     return _with_forward(layer, lambda x, *others: plain(x, *(flat(other, x) for other in others)))
 
 

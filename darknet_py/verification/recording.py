@@ -92,10 +92,10 @@ def write_recording(path: Path, about: dict[str, Any], pictures: Sequence[Observ
 def read_recording(path: Path) -> tuple[dict[str, Any], list[Observation]]:
     """Give the JSON and the observations that `write_recording` wrote."""
     with reading_archive(path, RECORDING_VERSION, _IF_DAMAGED) as (about, archive):
-        return about, _parse(about, archive)
+        return about, _observations(about, archive)
 
 
-def _parse(about: dict[str, Any], archive: Mapping[str, Any]) -> list[Observation]:
+def _observations(about: dict[str, Any], archive: Mapping[str, Any]) -> list[Observation]:
     pictures = []
     for number, facts in enumerate(about["pictures"]):
         layers = {int(index): Output(archive[f"{number}/{index}"], *sizes) for index, sizes in facts["layers"].items()}

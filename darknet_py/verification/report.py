@@ -1,4 +1,4 @@
-"""The outcome of `verify`, as text and as JSON."""
+"""What `verify` found, as a verdict, as the text that the command prints, and as JSON."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -67,13 +67,8 @@ class Verification:
 
     def __str__(self) -> str:
         named = f" ({'; '.join(self.causes)})" if self.verdict == "explained" else ""
-        lines = [
-            f"C Darknet: {self.fork}'s",
-            *self._layer_lines(),
-            *self._result_lines(),
-            f"verdict: {self.verdict}{named}",
-        ]
-        return "\n".join(lines)
+        lines = [f"C Darknet: {self.fork}'s", *self._layer_lines(), *self._result_lines()]
+        return "\n".join([*lines, f"verdict: {self.verdict}{named}"])
 
     def _layer_lines(self) -> Iterator[str]:
         """The table of each layer's worst error over the pictures, and then the first layers to diverge."""
@@ -123,12 +118,8 @@ class Verification:
         return "the resized input" if index == INPUT else str(self._graph.nodes[index])
 
 
-def _finite(error: float) -> float | None:
-    return error if error < float("inf") else None
-
-
 def as_json(result: Verification) -> dict[str, Any]:
-    """The report as `--json` writes it."""
+    """The report as the option `json` writes it."""
     facts = {
         name: getattr(result, name) for name in ("verdict", "causes", "layer", "fork", "engine", "precision", "hashes")
     }
@@ -145,3 +136,7 @@ def as_json(result: Verification) -> dict[str, Any]:
         for picture in result._pictures
     ]
     return facts | {"pictures": pictures}
+
+
+def _finite(error: float) -> float | None:
+    return error if error < float("inf") else None

@@ -1,4 +1,4 @@
-"""`verify`: from the user's files and options to a verdict."""
+"""`verify` gets C's side from a build or a recording, compares each picture with it, and reports the verdict."""
 
 import hashlib
 import json as jsonlib
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..base.errors import DarknetError, warn
+from ..base.errors import DarknetError, option, warn
 from ..base.files import StrPath, as_path, recording_inputs, sha256_of
 from ..base.outputs import atomic, report_path
 from ..base.types import Device, Fit, Pixels, Size
@@ -50,13 +50,16 @@ def verify(
 ) -> Verification:
     """Compare a model with the user's own C Darknet, or with a recording of it. See `darknet-py verify`."""
     if (darknet is None) == (against is None):
-        raise DarknetError("give either --darknet, your own build of C Darknet, or --against, a recording of one")
+        raise DarknetError(
+            f"give either {option('darknet')}, your own build of C Darknet, or {option('against')}, a recording of one"
+        )
     about, recorded = read_recording(as_path(against)) if against is not None else ({}, [])
-    for option, given in (("size", size and list(size)), ("letterbox", letterbox)):
-        if about and given is not None and given != about[option]:
-            raise DarknetError(f"{against} was recorded with {option} {about[option]}, and holds that; give none")
+    for name, given in (("size", size and list(size)), ("letterbox", letterbox)):
+        if about and given is not None and given != about[name]:
+            raise DarknetError(f"{against} was recorded with {name} {about[name]}, and holds that; give none")
     opened = resolve_model(model, weights, size or about.get("size"))
-    graph, network = opened.graph, build(opened)
+    graph = opened.graph
+    network = build(opened)
     fit = graph.fit(about.get("letterbox") if letterbox is None else letterbox)
     letterbox = fit == "letterbox"
     inference = InferenceOptions(
@@ -66,14 +69,14 @@ def verify(
 
     if images is not None:
         images = list(expand(images, None))
-    for option, path in (("--save", save), ("--json", json)):
+    for name, path in (("save", save), ("json", json)):
         if path is not None:
-            report_path(path, [darknet, against, *(images or ())], option)
+            report_path(path, [darknet, against, *(images or ())], option(name))
 
     with tempfile.TemporaryDirectory() as scratch:
         c_weights = Path(scratch, "model.weights")
         network.save_weights(c_weights)
-        cfg = graph.cfg_text().encode() if not Path(graph.file).is_file() else Path(graph.file).read_bytes()
+        cfg = Path(graph.file).read_bytes() if Path(graph.file).is_file() else graph.cfg_text().encode()
         hashes = {"cfg": hashlib.sha256(cfg).hexdigest(), "weights": sha256_of(c_weights)}
         for kind, checksum in about.get("hashes", {}).items():
             if checksum != hashes[kind]:
@@ -82,16 +85,10 @@ def verify(
             pictures = iter(_as_recorded(recorded, images, graph.input_shape.channels))
         else:
             pictures = _observations(CDarknet.find(as_path(darknet), timeout), network, c_weights, images, fit)
-        reports, kept = [], []
+        reports = []
+        kept = []
         for observed in pictures:
-            plain, closest, causes = explain(network, observed, fit)
-            # Where C differs from our plain network, or gave no results, the engine is compared with that network.
-            is_c_usable = plain.agrees and observed.found is not None
-            expected = observed.found if is_c_usable else compare(network, replace(observed, layers={}), fit, []).found
-            matched = None
-            if pipeline:
-                matched = match_results(_engine_results(pipeline, observed), expected, observed, precision)
-            reports.append(PictureReport(observed.name, plain, closest, [cause.name for cause in causes], matched))
+            reports.append(_report(network, pipeline, observed, fit, precision))
             if save is not None:
                 kept.append(observed.sampled())
             fork = observed.fork
@@ -103,6 +100,20 @@ def verify(
         with atomic(as_path(json)) as file:
             file.write_text(jsonlib.dumps(as_json(result), indent=1) + "\n")
     return result
+
+
+def _report(
+    network: Network, pipeline: Pipeline[Any] | None, observed: Observation, fit: Fit, precision: str
+) -> PictureReport:
+    """Compare the plain network with C on one picture, and then the chosen engine."""
+    plain, closest, causes = explain(network, observed, fit)
+    matched = None
+    if pipeline:
+        expected = observed.found
+        if expected is None or not plain.agrees:  # C is no measure then, so the engine is held to the plain network
+            expected = compare(network, replace(observed, layers={}), fit, []).found
+        matched = match_results(_engine_results(pipeline, observed), expected, observed, precision)
+    return PictureReport(observed.name, plain, closest, [cause.name for cause in causes], matched)
 
 
 def _engine_results(pipeline: Pipeline[Any], observed: Observation) -> Results:
@@ -144,7 +155,8 @@ def _pictures(images: Source | None, channels: int) -> Iterator[tuple[str, Pixel
     if images is None:
         yield "a seeded picture", seeded_picture(_SEEDED_SIZE, channels, 0)
         return
-    if not (items := list(expand(images, None))):
+    items = list(expand(images, None))
+    if not items:
         raise DarknetError("there are no pictures to compare; give some, or None for a seeded one")
     for item in items:
         frame = next(frames_of(item, Reading(channels, as_darknet=True), None))  # of a video, the first

@@ -121,11 +121,11 @@ class Model:
         frame = _as_array(frame)
         if not isinstance(frame, np.ndarray) or not frame.size:
             raise DarknetError("the frame is not a picture; cv2.imread gives None for a file that it cannot read")
-        first, *others = np.ravel(self._blob_options["scalefactor"]).tolist()
-        options: dict[str, Any] = self._blob_options | {"scalefactor": 1 if any(others) else first}
-        blob = _opencv.blobFromImage(frame, **options)
-        if any(others):  # each channel has its own scale
-            blob = blob * np.array([first, *others, 0, 0], np.float32)[: blob.shape[1], None, None]
+        scales = np.ravel(self._blob_options["scalefactor"]).tolist()
+        is_per_channel = any(scales[1:])
+        blob = _opencv.blobFromImage(frame, **self._blob_options | {"scalefactor": 1 if is_per_channel else scales[0]})
+        if is_per_channel:
+            blob = blob * np.array([*scales, 0, 0], np.float32)[: blob.shape[1], None, None]
         self._net.setInput(blob)
         return self._net.forward(self._net.getUnconnectedOutLayersNames())
 
@@ -164,17 +164,15 @@ class DetectionModel(Model):
         centres, sizes = np.hsplit((rows[:, :4] * np.tile(frame_size, 2).astype(np.float32)).astype(np.int32), 2)
         corners = (centres - sizes // 2).clip(0, frame_size - 1)
         boxes = np.hstack([corners, sizes.clip(1, frame_size - corners)])
-        kept = np.arange(len(rows))
+        kept = list(range(len(rows)))
         if nmsThreshold:
-            groups = [kept] if self._across_classes else [kept[classes == label] for label in np.unique(classes)]
-            survivors = (
-                group[
-                    list(_opencv.NMSBoxes(boxes[group].tolist(), scores[group].tolist(), confThreshold, nmsThreshold))
-                ]
-                for group in groups
-            )
-            kept = np.concatenate([kept[:0], *survivors])
-        return (classes[kept], scores[kept], boxes[kept]) if len(kept) else ((), (), ())
+            groups = np.zeros_like(classes) if self._across_classes else classes
+            kept = []
+            for group in np.unique(groups):
+                rivals = np.flatnonzero(groups == group)
+                best = _opencv.NMSBoxes(boxes[rivals].tolist(), scores[rivals].tolist(), confThreshold, nmsThreshold)
+                kept += rivals[list(best)].tolist()
+        return (classes[kept], scores[kept], boxes[kept]) if kept else ((), (), ())
 
 
 class ClassificationModel(Model):

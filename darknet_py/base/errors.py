@@ -123,6 +123,11 @@ def on_the_command_line() -> Iterator[None]:
         _spells_flags = False
 
 
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, as in "1 error" or "2 errors"."""
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
 def option(keyword: str, value: object = None) -> str:
     """An option as this user would type it, for a message: max_batches=9 in Python, and --max-batches 9 in a shell."""
     if not _spells_flags:

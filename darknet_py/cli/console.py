@@ -78,11 +78,6 @@ def showing_library_messages() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def counted(count: int, noun: str) -> str:
-    """A count with its noun, as in "1 error" or "2 errors"."""
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
 _BROKEN_PIPE = 141  # the exit status that shells give for SIGPIPE
 
 

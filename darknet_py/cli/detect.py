@@ -1,26 +1,33 @@
-"""The command `detect`: its options. The work is in detecting.py, which `--help` need not import.
+"""The commands `detect`, `classify` and `demo`. They parse and print, and the work is in predict/job.py."""
 
-The commands `classify` and `demo`.
-"""
-
-import os
+import math
 import re
-from dataclasses import fields
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from ..base.errors import muting
+from ..base.errors import DarknetError, counted
 from ..base.files import natural_order
-from ..base.types import Size
-from ..engines.spec import InferenceOptions
-from ..model.model import open_trained_model
-from ..predict.options import DetectionOptions, Tile
-from ..predict.prelabels import LABEL_FORMATS
+from ..base.process_group import sharing_pictures
+from ..predict.options import STDOUT, JobOptions, LabelFormat, OptionError, Tile
 from . import console, options
 from .c_style.commands import WithCFlags
-from .request import Request
+
+if TYPE_CHECKING:  # these import OpenCV, which `--help` does without
+    from ..media.sources import Named
+    from ..predict.job import Job, Summary
+    from ..predict.results import Classifications, Detections
+
+_DEMO = Path(__file__).parent.parent / "_demo"
+_MOST_VIDEOS_MEASURED = 200  # each has to be opened, just to give the progress bar its end
+_FITS = {  # a model that was trained the other way finds less, and nothing else would show why
+    "stretch": "pictures are stretched to {}x{}; --letterbox keeps their proportions",
+    "letterbox": "pictures are letterboxed to {}x{}",
+}
 
 
 def _read_class_thresh(text: str) -> tuple[str, float]:
@@ -36,92 +43,74 @@ def _read_tile(text: str) -> Tile:
 
 
 def _read_shard(text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)) or int(match[1]) >= int(match[2]):
+    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
+    if not match or int(match[1]) >= int(match[2]):
         raise ValueError(f"{text!r} is not a shard such as 0/4; they count from 0, so the last of 4 is 3/4")
     return int(match[1]), int(match[2])
 
 
-def _share(flag: str, default: float, text: str) -> Any:
-    return click.option(flag, type=options.FRACTION, metavar="F", default=default, show_default=True, help=text)
-
-
-_finding = options.together(
-    _share("--thresh", 0.25, "The score to exceed."),
-    _share("--nms", 0.45, "The overlap that suppresses; 0 is off."),
-    click.option(
-        "--hier", type=options.FRACTION, metavar="F", help="Descend a WordTree while the path stays above this."
-    ),
-    click.option("--classes", multiple=True, metavar="A,B", help="Keep only these, by name or number."),
-    click.option(
-        "--class-thresh", multiple=True, type=_read_class_thresh, metavar="NAME=T", help="A class's own threshold."
-    ),
-    click.option("--agnostic-nms", is_flag=True, help="Let boxes of different classes suppress each other."),
-    click.option("--tile", type=_read_tile, metavar="WxH|auto", help="Also look at a large picture in tiles."),
-    _share("--overlap", 0.2, "The share of their sides that tiles have in common."),
-)
-_video = options.together(
-    click.option("--track", is_flag=True, help="Give each object a lasting id."),
-    click.option("--every", type=click.IntRange(min=1), default=1, metavar="N", help="Take one in N frames of video."),
-    click.option("--latest", is_flag=True, help="Skip to the newest frame of a camera or a stream."),
-    click.option("--reconnect", is_flag=True, help="Wait for a camera or a stream that has dropped."),
-)
-_outputs = options.together(
-    click.option("--out", metavar="DIR", help="Where annotated pictures and video go.  [default: predictions]"),
-    click.option("--no-save", is_flag=True, help="Write no annotated pictures or video."),
-    click.option("--quiet", is_flag=True, help="Print no lines for each picture."),
-    options.json,
-    click.option("--jsonl", metavar="FILE", help="Write a line of JSON for each picture; - is stdout."),
-    click.option("--csv", metavar="FILE", help="Write a row for each object; - is stdout."),
-    click.option("--save-labels", metavar="DIR", help="Write labels to correct. None is ever replaced."),
-    click.option("--label-format", type=click.Choice(list(LABEL_FORMATS)), help="Their format.  [default: yolo]"),
-    click.option("--save-crops", metavar="DIR", help="Write each object's picture, in a folder for its class."),
-    click.option("--blur", multiple=True, metavar="A,B", help="Blur these classes in all that is saved."),
-)
-_batches = options.together(
-    click.option("--resume", is_flag=True, help="Skip what the --jsonl file holds already."),
-    click.option("--shard", type=_read_shard, metavar="I/N", help="Do part I, from 0, of N parts of the sources."),
-)
+def _fraction(keyword: str, text: str) -> Any:
+    default = getattr(JobOptions, keyword)
+    return click.option(
+        f"--{keyword}", type=options.FRACTION, metavar="F", default=default, show_default=True, help=text
+    )
 
 
 @click.command(cls=WithCFlags)
 @options.model_and_sources
 @options.names
-@_finding
-@_video
-@_outputs
-@_batches
+@_fraction("thresh", "The score to exceed.")
+@_fraction("nms", "The overlap that suppresses; 0 is off.")
+@_fraction("hier", "Descend a WordTree while the path stays above this.")
+@click.option("--classes", multiple=True, metavar="A,B", help="Keep only these, by name or number.")
+@click.option(
+    "--class-thresh", multiple=True, type=_read_class_thresh, metavar="NAME=T", help="A class's own threshold."
+)
+@click.option("--agnostic-nms", is_flag=True, help="Let boxes of different classes suppress each other.")
+@click.option("--tile", type=_read_tile, metavar="WxH|auto", help="Also look at a large picture in tiles.")
+@_fraction("overlap", "The share of their sides that tiles have in common.")
+@click.option("--track", is_flag=True, help="Give each object a lasting id.")
+@click.option("--every", type=click.IntRange(min=1), default=1, metavar="N", help="Take one in N frames of video.")
+@click.option("--latest", is_flag=True, help="Skip to the newest frame of a camera or a stream.")
+@click.option("--reconnect", is_flag=True, help="Wait for a camera or a stream that has dropped.")
+@click.option("--out", metavar="DIR", help="Where annotated pictures and video go.  [default: predictions]")
+@click.option("--no-save", is_flag=True, help="Write no annotated pictures or video.")
+@click.option("--quiet", is_flag=True, help="Print no lines for each picture.")
+@options.json
+@click.option("--jsonl", metavar="FILE", help="Write a line of JSON for each picture; - is stdout.")
+@click.option("--csv", metavar="FILE", help="Write a row for each object; - is stdout.")
+@click.option("--save-labels", metavar="DIR", help="Write labels to correct. None is ever replaced.")
+@click.option("--label-format", type=click.Choice(get_args(LabelFormat)), help="Their format.  [default: yolo]")
+@click.option("--save-crops", metavar="DIR", help="Write each object's picture, in a folder for its class.")
+@click.option("--blur", multiple=True, metavar="A,B", help="Blur these classes in all that is saved.")
+@click.option("--resume", is_flag=True, help="Skip what the --jsonl file holds already.")
+@click.option("--shard", type=_read_shard, metavar="I/N", help="Do part I, from 0, of N parts of the sources.")
 @options.inference
 @options.pixels
 def detect(
-    cfg: str, weights: str | None, sources: tuple[str, ...], names: str | None, size: Size | None, **given: Any
+    cfg: str, weights: str | None, sources: Sequence[str], quiet: bool, json_file: str | None, **given: Any
 ) -> None:
     """Find objects in pictures, folders, globs, .txt lists, videos, cameras (0, 1, ...) and stream URLs."""
+    from ..predict.job import DetectJob
 
-    def options_of(kind: Any) -> dict[str, Any]:
-        return {field.name: given[field.name] for field in fields(kind) if field.name in given}
-
-    request = Request(**options_of(Request))
-    if given["tile"] is None and given["overlap"] != DetectionOptions.overlap:
-        raise click.UsageError("--overlap is for --tile")
-    if request.save_crops and os.path.realpath(request.save_crops) in map(os.path.realpath, sources):
-        raise click.UsageError("--save-crops needs a folder of its own, or the next run would crop the crops")
-    if request.track and list(sources) == sorted(sources):  # as a shell expands *.jpg, with frame10 before frame2
-        sources = tuple(sorted(sources, key=natural_order))
-    from ..base.process_group import sharing_pictures
-    from .detecting import run_detect
-    from .items import Items
-
+    given["classes"] = given["classes"] or None
+    given["class_thresh"] = dict(given["class_thresh"] or ())
+    if given["track"] and list(sources) == sorted(sources):  # as a shell expands *.jpg, with frame10 before frame2
+        sources = sorted(sources, key=natural_order)
     with sharing_pictures() as group:
         given["device"] = options.device_of_this_process(group, given["device"], given["engine"])
-        given |= {"classes": given["classes"] or None, "class_thresh": dict(given["class_thresh"])}
-        with muting(not group.is_main):
-            items = Items(sources, [cfg, weights, names], [request.folder, request.save_crops], request.save_labels)
-            model = open_trained_model(cfg, weights, size)
-        detection = DetectionOptions(**options_of(DetectionOptions), hints_at_tiles=group.is_main)
-        run_detect(group, items, model, names, InferenceOptions(**options_of(InferenceOptions)), detection, request)
-
-
-_DEMO = Path(__file__).parent.parent / "_demo"
+        try:
+            job = DetectJob(cfg, weights, sources, JobOptions(json=json_file, **given))
+        except OptionError as error:
+            raise click.UsageError(str(error)) from None
+        if group.is_main:
+            console.note(_FITS[job.pipeline.fit].format(*job.pipeline.graph.size))
+        try:
+            _run(job, None if quiet else _detection_lines)
+        finally:
+            if group.is_main and job.summary.seconds:
+                console.note(_summary_line(job.summary))
+    _fail_if_any_source_did(job)
 
 
 @click.command()
@@ -132,26 +121,14 @@ _DEMO = Path(__file__).parent.parent / "_demo"
 @options.inference
 @options.pixels
 def classify(
-    cfg: str,
-    weights: str | None,
-    sources: tuple[str, ...],
-    names: str | None,
-    size: Size | None,
-    top: int,
-    json_file: str | None,
-    **inference: Any,
+    cfg: str, weights: str | None, sources: Sequence[str], top: int, json_file: str | None, **given: Any
 ) -> None:
     """Give the likeliest classes of each picture. Sources are as for detect."""
-    from ..predict.pipeline import ClassificationPipeline
-    from .items import Items
-    from .job import Job
-    from .layouts import classification_entry, classification_lines
+    from ..predict.job import ClassifyJob
 
-    items = Items(sources, [cfg, weights, names])
-    classifier = ClassificationPipeline(open_trained_model(cfg, weights, size), names, InferenceOptions(**inference))
-    with Job(items, json_file) as job:
-        for ranked in job.with_progress(classifier.stream_frames(job.frames(classifier, items.all)), items.all):
-            job.report("\n".join(classification_lines(ranked[:top])), classification_entry(ranked[:top]))
+    job = ClassifyJob(cfg, weights, sources, JobOptions(json=json_file, no_save=True, **given), top)
+    _run(job, _classification_lines)
+    _fail_if_any_source_did(job)
 
 
 @click.command()
@@ -162,3 +139,75 @@ def demo(context: click.Context, out: str | None) -> None:
     console.note("This is a demo: the model is a toy that knows only drawn circles, squares and triangles.")
     files = tuple(str(_DEMO / name) for name in ("shapes.cfg", "shapes.weights", "shapes.png"))
     context.invoke(detect, arguments=files, out=out)
+
+
+def _run(job: "Job[Any]", lines_of: Callable[[Any], Iterator[str]] | None) -> None:
+    """Run a job, and print its errors, each result's lines, and on a terminal its progress."""
+    if STDOUT in job.options.reports:
+        lines_of = None
+    # Once nobody reads stdout, a job goes on only if it has an end, and if files or other processes need it.
+    outlives_stdout = (job.options.writes_files or job.group.world_size > 1) and not job.items.live
+    bar = None
+
+    def start(items: Sequence["Named"]) -> None:
+        nonlocal bar
+        if sys.stderr.isatty():
+            total = _count_pictures(items, job.options.every)
+            bar = None if total == 1 else stack.enter_context(console.progress_bar(total=total, unit=" pictures"))
+
+    def show(result: Any) -> None:
+        text = "\n".join(lines_of(result)) if lines_of else ""
+        if text:
+            console.say(text)
+        if bar is not None:
+            bar.update()
+        if console.is_stdout_lost() and not outlives_stdout:
+            job.stop()
+
+    with ExitStack() as stack:
+        job.run(on_start=start, on_result=show, on_error=lambda error: console.note(f"error: {error}"))
+
+
+def _fail_if_any_source_did(job: "Job[Any]") -> None:
+    """Only the main process fails, or torchrun would end it before its files are whole."""
+    if job.summary.errors and job.group.is_main:
+        raise DarknetError(f"{counted(len(job.summary.errors), 'source')} failed")
+
+
+def _count_pictures(items: Sequence["Named"], every: int) -> int | None:
+    """The pictures and frames in all, or None if that is not known."""
+    from ..media.sources import frame_count, is_video
+
+    videos = [item for item in items if not isinstance(item, str) or is_video(item)]
+    if len(videos) > _MOST_VIDEOS_MEASURED or not all(isinstance(video, str) for video in videos):
+        return None
+    frames = [math.ceil(frame_count(Path(str(video))) / every) for video in videos]
+    return len(items) - len(videos) + sum(frames) if all(frames) else None
+
+
+def _detection_lines(found: "Detections") -> Iterator[str]:
+    if not len(found) and found.frame is not None and sys.stdout.isatty():
+        return  # the progress bar stands in for a video's empty frames
+    yield f"{_title(found)}: {counted(len(found), 'object')}"
+    labels = [f"{name} {score:.0%}" for name, score in zip(found.name, found.score, strict=True)]
+    if found.track_id is not None:
+        labels = [text if id_ < 0 else f"{text} #{id_}" for text, id_ in zip(labels, found.track_id, strict=True)]
+    column = max(map(len, labels), default=0)
+    for label, (left, top, right, bottom) in zip(labels, found.xyxy.tolist(), strict=True):
+        box = f"left {left:z4.0f}  top {top:z4.0f}  width {right - left:4.0f}  height {bottom - top:4.0f}"
+        yield f"  {label:{column}}  {box}"
+
+
+def _classification_lines(ranked: "Classifications") -> Iterator[str]:
+    yield _title(ranked)
+    yield from (f"  {name}: {score:.6f}" for name, score in zip(ranked.name, ranked.score, strict=True))
+
+
+def _title(result: "Detections | Classifications") -> str:
+    return str(result.source) if result.frame is None else f"{result.source}, frame {result.frame}"
+
+
+def _summary_line(summary: "Summary") -> str:
+    speed = f"{summary.seconds:.1f} s, {summary.pictures / summary.seconds:.1f} pictures a second"
+    counts = ", ".join(f"{name} {count}" for name, count in summary.counts.most_common())
+    return f"{counted(summary.pictures, 'picture')} in {speed}: {counts or 'no objects'}"

@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from ..base.errors import DarknetError
+from ..base.errors import DarknetError, counted
 from ..base.files import as_path
 from ..base.outputs import atomic, report_path
 from ..base.types import Size
@@ -48,7 +48,7 @@ def check(files: tuple[str, ...], report: str | None, pixels: str) -> None:
     problems = found.merged()
     for problem in problems:
         console.say(f"{'error' if problem in errors else 'warning'}: {problem}")
-    counts = console.counted(len(errors), "error"), console.counted(len(problems) - len(errors), "warning")
+    counts = counted(len(errors), "error"), counted(len(problems) - len(errors), "warning")
     console.say(", ".join(counts) if problems else "no problems found")
     if page:
         from ..training.data_report import write_report

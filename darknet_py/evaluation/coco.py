@@ -24,7 +24,7 @@ from ..base.outputs import atomic, report_path
 from ..base.types import Size
 from ..data.coco import CocoFile, Id
 from ..predict.results import Detections, frame_of
-from ..predict.rows import json_list
+from ..predict.sinks import json_list
 from .scorers import Scored
 
 _COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})  # of its 80 classes

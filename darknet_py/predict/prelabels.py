@@ -1,59 +1,81 @@
-"""Writing detections as labels that a person goes on to correct. A label that is there already is never replaced."""
+"""The sinks that write detections as labels, for a person to correct. A label that is there is never replaced."""
 
 import json
+import logging
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, ClassVar, Self
 from xml.etree import ElementTree
 
 from ..base import limits
-from ..base.errors import DarknetError, Report
+from ..base.errors import DarknetError, Report, counted, option
 from ..base.file_kinds import FileKind
 from ..base.files import read_text, translating_os_errors
 from ..base.outputs import atomic
 from ..formats.names import read_names
-from .rows import Row
+from .items import Items
+from .options import LabelFormat
+from .sinks import Row, Sink
 
 _NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
+_LISTS = ("images", "annotations")  # those of a COCO file that grow
+
+_log = logging.getLogger("darknet_py")
 
 
-class Prelabels(ExitStack):
-    """A folder of labels with its `obj.names`. `part` tells the files of one shard from those of another."""
+class LabelSink(Sink[Row]):
+    """A folder of labels with its `obj.names`. Unless a subclass does otherwise, each picture has a file of its own."""
 
-    suffix: ClassVar[str | None] = None  # of each picture's own file. None if there is one file for them all
+    suffix: ClassVar[str]
 
-    def __init__(self, folder: Path, names: Sequence[str], part: str = "") -> None:
+    def __init__(
+        self, folder: Path, items: Items, names: Sequence[str], shard: tuple[int, int] | None, earlier: Iterable[Row]
+    ) -> None:
         super().__init__()
-        self.folder, self._names, self._part = folder, list(names), part
-        self.written = self.kept = 0
+        self._folder = folder
+        self._items = items
+        self._names = list(names)
+        self._shard = shard
+        self._earlier_rows = earlier
+        self._written = self._kept = 0
 
     def __enter__(self) -> Self:
-        path = self.folder / "obj.names"
+        path = self._folder / "obj.names"
         if not path.exists():
             _write(path, "".join(f"{name}\n" for name in self._names))
         elif read_names(path, Report()) != self._names:
-            raise DarknetError(f"{path} has other classes than this model; choose another --save-labels")
+            raise DarknetError(f"{path} has other classes than this model; choose another {option('save_labels')}")
+        self.push(self._report_unless_failed)
         return self
 
-    def add(self, picture: Path, row: Row) -> None:
-        """Label a picture, whose path is relative to the folder of the pictures."""
-        path = self.folder / picture.with_suffix(self.suffix or "")
-        if os.path.lexists(path):
-            self.kept += 1
+    def add(self, row: Row) -> None:
+        if self._label(self._items.picture_name(row["source"], row["frame"]), row):
+            self._written += 1
         else:
-            _write(path, self._text(picture, row))
-            self.written += 1
+            self._kept += 1
+
+    def _label(self, picture: Path, row: Row) -> bool:
+        """Label a picture, by its path from the folder of the pictures. Return False if it has labels already."""
+        path = self._folder / picture.with_suffix(self.suffix)
+        if os.path.lexists(path):
+            return False
+        _write(path, self._text(picture, row))
+        return True
 
     def _text(self, picture: Path, row: Row) -> str:
         raise NotImplementedError
 
+    def _report_unless_failed(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is None:
+            kept = f", and left the {self._kept} that had labels as they were" if self._kept else ""
+            _log.info("labelled %s under %s%s", counted(self._written, "picture"), self._folder, kept)
 
-class YoloLabels(Prelabels):
+
+class YoloSink(LabelSink):
     """A line for each box: its class, and its centre and size relative to the picture."""
 
     suffix = ".txt"
@@ -67,7 +89,7 @@ class YoloLabels(Prelabels):
         )
 
 
-class VocLabels(Prelabels):
+class VocSink(LabelSink):
     """Pascal VOC's XML, with corners that count from 0, as CVAT and `read_voc` take them."""
 
     suffix = ".xml"
@@ -84,39 +106,46 @@ class VocLabels(Prelabels):
         return ElementTree.tostring(root, encoding="unicode") + "\n"
 
 
-class CocoLabels(Prelabels):
-    """One `annotations.json`, which is written at the end. New pictures are added to one that is there."""
+class CocoSink(LabelSink):
+    """One `annotations.json` for each shard. New pictures are added to one that is there.
+
+    It is written at the end, so a killed run leaves none, and a resumed run starts from its earlier rows.
+    """
 
     def __enter__(self) -> Self:
         super().__enter__()
-        self._path = self.folder / f"annotations{self._part}.json"
+        part = "-{}-of-{}".format(*self._shard) if self._shard else ""
+        self._path = self._folder / f"annotations{part}.json"
         empty: dict[str, Any] = {"info": {}, "licenses": [], "categories": [], "images": [], "annotations": []}
         try:
             self._old = empty | (self._read() if self._path.exists() else {})
-            self._known = {hash(image["file_name"]) for image in self._old["images"]}
+            self._known = {image["file_name"] for image in self._old["images"]}
             self._last_id = {key: max((int(each["id"]) for each in self._old[key]), default=0) for key in _LISTS}
             self._category_ids = self._categories()
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
             cause = f"an entry has no {error}" if isinstance(error, KeyError) else error
-            raise DarknetError(f"{self._path} is not a COCO file ({cause}); choose another --save-labels") from None
+            advice = f"choose another {option('save_labels')}"
+            raise DarknetError(f"{self._path} is not a COCO file ({cause}); {advice}") from None
         # The new entries wait on the disk, so that memory does not grow with the run.
-        with translating_os_errors(self.folder, "write"):
-            self._new = {key: self.enter_context(tempfile.TemporaryFile("w+", dir=self.folder)) for key in _LISTS}  # noqa: SIM115
-        self.push(lambda kind, *_: None if kind else self._save())
+        with translating_os_errors(self._folder, "write"):
+            self._new = {key: self.enter_context(tempfile.TemporaryFile("w+", dir=self._folder)) for key in _LISTS}  # noqa: SIM115
+        self.push(self._save_unless_failed)
+        for row in self._earlier_rows:
+            self.add(row)
         return self
 
-    def add(self, picture: Path, row: Row) -> None:
-        if (key := hash(picture.as_posix())) in self._known:
-            self.kept += 1
-            return
-        self._known.add(key)  # a picture may be among the sources twice
+    def _label(self, picture: Path, row: Row) -> bool:
+        if picture.as_posix() in self._known:
+            return False
+        self._known.add(picture.as_posix())  # a picture may be among the sources twice
         image = self._add("images", file_name=picture.as_posix(), width=row["width"], height=row["height"])
         for (x1, y1, x2, y2), found in _boxes(row):
             box = [round(value, 2) for value in (x1, y1, x2 - x1, y2 - y1)]
-            category, area = self._category_ids[found["class_id"]], round(box[2] * box[3], 2)
+            category = self._category_ids[found["class_id"]]
+            area = round(box[2] * box[3], 2)
             track = {"attributes": {"track_id": found["track_id"]}} if found.get("track_id", -1) >= 0 else {}  # CVAT's
             self._add("annotations", image_id=image, category_id=category, bbox=box, area=area, iscrowd=0, **track)
-        self.written += 1
+        return True
 
     def _read(self) -> Any:
         return json.loads(str(read_text(self._path, FileKind.LABELS, limits.LIST_BYTES)))
@@ -137,8 +166,8 @@ class CocoLabels(Prelabels):
             self._new[key].write(f",\n{json.dumps({'id': self._last_id[key]} | entry)}")
         return self._last_id[key]
 
-    def _save(self) -> None:
-        if self.written or not self._path.exists():
+    def _save_unless_failed(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is None and (self._written or not self._path.exists()):
             with atomic(self._path) as scratch, scratch.open("w") as file:
                 file.write(json.dumps({key: value for key, value in self._old.items() if key not in _LISTS})[:-1])
                 for key in _LISTS:
@@ -146,8 +175,7 @@ class CocoLabels(Prelabels):
                 file.write("}\n")
 
 
-_LISTS = ("images", "annotations")
-LABEL_FORMATS: dict[str, type[Prelabels]] = {"yolo": YoloLabels, "voc": VocLabels, "coco": CocoLabels}
+LABEL_SINKS: dict[LabelFormat, type[LabelSink]] = {"yolo": YoloSink, "voc": VocSink, "coco": CocoSink}
 
 
 def _boxes(row: Row) -> Iterator[tuple[tuple[float, ...], dict[str, Any]]]:

@@ -241,6 +241,11 @@ def classifications_from(probabilities: Floats, frame: Frame, names: Sequence[st
     return Classifications(score=probabilities[ranking], class_id=ranking, _names=names, _frame=frame)
 
 
+def is_shown(name: str) -> bool:
+    """C leaves out the classes whose names start with dont_show (get_actual_detections)."""
+    return not name.startswith("dont_show")
+
+
 def with_rows(found: Detections, xyxy: Floats, score: Floats, class_id: NDArray[np.int64]) -> Detections:
     """Other detections in the same picture, which no single pass of the network gave."""
     return replace(found, xyxy=xyxy, score=score, class_id=class_id, _candidate=np.arange(len(score)), _candidates=None)

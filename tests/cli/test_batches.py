@@ -77,7 +77,7 @@ def test_resuming_does_what_failed_or_is_new_however_the_paths_are_spelt(detect)
         (["--thresh", "0.3"], "--thresh was 0.25, and is now 0.3"),
         (["--size", "64x64"], "--size was 32x32"),
         (["--classes", "1"], "--classes was not given"),
-        (["--pixels", "darknet"], "and is now darknet"),
+        (["--pixels", "darknet"], "--pixels was not given, and is now darknet"),
         (["--tile", "32"], "--tile was not given"),
         (["--shard", "0/2"], "--shard was not given"),
         (["--names", "other.txt"], "the class names changed"),
@@ -105,7 +105,7 @@ def test_another_model_is_refused(model, detect):
     [
         ("a.jsonl.run.json", None, "is missing"),
         ("a.jsonl.run.json", '{"version": 1', "is damaged"),
-        ("a.jsonl.run.json", '{"version": 2}', "from a later darknet-py"),
+        ("a.jsonl.run.json", '{"version": 3}', "from a later darknet-py"),
         ("a.jsonl", '\n{"source": "a.png"}\n', "a.jsonl:2: this is not a line"),
     ],
 )
@@ -152,11 +152,32 @@ def resume_stored(cli):
     return lambda *arguments, **options: cli("detect", *model, *settings, *arguments, **options)
 
 
-def test_a_version_1_run_goes_on(resume_stored):
-    copy_stored_run(1)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_run_goes_on(version, resume_stored):
+    copy_stored_run(version)
     resume_stored(*write_pictures("a.png", "b.png"))
-    assert json_lines("a.jsonl")[0] == json_lines(STORED / "run-v1.jsonl")[0]
+    assert json_lines("a.jsonl")[0] == json_lines(STORED / f"run-v{version}.jsonl")[0]
     assert [row["source"] for row in json_lines("a.jsonl")] == ["a.png", "b.png"]
+    run = json.loads(Path("a.jsonl.run.json").read_text())
+    assert run["version"] == 2
+    assert all(key.isidentifier() for key in run | run["settings"])
+
+
+def test_every_setting_of_version_1_is_still_compared(resume_stored):
+    line = """--shard 0/2 --letterbox --thresh 0.257 --nms 0.5 --class-thresh cat=0.9 --agnostic-nms --tile 64x48
+        --overlap 0.3 --every 2 --out drawn --save-crops crops --save-labels labels --label-format voc --blur cat"""
+    flags = line.split()
+    write_pictures("in/a.png", "in/b.png", "in/c.png")
+    copy_stored_run("1-options")
+    assert "--pixels was not given" in resume_stored("in", *flags, "--pixels", "darknet", status=1).stderr
+    run = json.loads(Path("a.jsonl.run.json").read_text())
+    for key in run["settings"]:
+        write(Path("a.jsonl.run.json"), json.dumps(run | {"settings": run["settings"] | {key: "other"}}))
+        change = f"{key} was other" if key.startswith("--") else f"{key} changed"
+        assert f"other settings: {change}" in resume_stored("in", *flags, status=1).stderr
+    copy_stored_run("1-options")
+    for _ in range(2):  # as version 1, and then as it was written back
+        assert "2 of 2 sources are done" in resume_stored("in", *flags).stderr
 
 
 def test_the_pages_that_a_version_1_run_did_not_read_are_done_once(resume_stored):

@@ -164,7 +164,7 @@ def test_frames_beside_their_video_are_passed_over_but_a_phones_photos_are_not(d
 def test_each_run_on_a_camera_adds_its_own_frames(detect, monkeypatch):
     with network_camera([0, 0], [0, 0]) as url:
         for started in ("first", "second"):
-            monkeypatch.setattr("darknet_py.cli.items.time", SimpleNamespace(strftime=lambda _, now=started: now))
+            monkeypatch.setattr("darknet_py.predict.items.time", SimpleNamespace(strftime=lambda _, now=started: now))
             detect(url, "--save-labels", "labels", status=1)
     assert len(list(Path("labels").glob("stream-*_00000[01].jpg"))) == 4
 

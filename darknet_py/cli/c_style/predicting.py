@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ...base.errors import DarknetError, Report
+from ...base.errors import DarknetError, Report, counted
 from ...base.files import as_path, translating_os_errors
 from ...base.outputs import atomic, report_path, require_not_input
 from ...data.dataset import open_dataset
@@ -32,12 +32,15 @@ from ...model.classes import VOC_NAMES, Names
 from ...model.model import Model, open_trained_model
 from ...predict.options import DetectionOptions
 from ...predict.pipeline import ClassificationPipeline, DetectionPipeline, Pipeline
-from ...predict.results import Detections, frame_of, in_c_order, relative_boxes, survivors_of
-from ...predict.rows import json_list
+from ...predict.results import Detections, frame_of, in_c_order, is_shown, relative_boxes, survivors_of
+from ...predict.sinks import json_list
 from .. import console
 from ..console import is_stdout_lost
-from ..layouts import shown
 from .commands import Arguments
+
+
+def shown(found: Detections) -> Detections:
+    return found[np.array(list(map(is_shown, found.name)), bool)]
 
 
 def boxes_of(found: Detections) -> Iterator[Detections]:
@@ -224,7 +227,7 @@ def _predictions(pipeline: Pipeline[Any], picture: str | None) -> Iterator[tuple
         started = time.perf_counter()
         yield path, pipeline.predict([frame])[0], time.perf_counter() - started
     if failures:
-        raise DarknetError(f"{console.counted(failures, 'picture')} failed")
+        raise DarknetError(f"{counted(failures, 'picture')} failed")
 
 
 def _prompted_paths() -> Iterator[str]:

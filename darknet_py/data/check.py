@@ -19,7 +19,7 @@ from ..model.safetensors import SafetensorsFile
 from ..model.weights import Arrays, require_valid_values
 from ..model.weights_file import WeightsFile
 from .dataset import LabelledPictures, Split, open_dataset, read_training, read_validation
-from .file_index import surveys_around
+from .file_index import indexes_around
 from .warnings import warn_of_the_data, warn_of_the_schedule
 
 _BY_SUFFIX = {
@@ -179,8 +179,8 @@ def _check_data(found: list[CheckedData], path: Path, graph: Graph | None, repor
             data.splits["valid"] = dataset.read_classes("valid", classes or 0, check_pictures=True)
         else:
             data.splits["valid"], _ = read_validation(dataset, classes, check_pictures=True)
-    for survey in surveys_around(Path(picture) for split in data.splits.values() for picture in split.pictures):
-        survey.warn_of_orphan_labels(report)
+    for index in indexes_around(Path(picture) for split in data.splits.values() for picture in split.pictures):
+        index.warn_of_orphan_labels(report)
 
 
 def check_trainable(graph: Graph, report: Report) -> None:

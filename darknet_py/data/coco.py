@@ -1,6 +1,6 @@
-"""A COCO file of annotations: lists of `images`, `categories` and `annotations`, which refer to each other by id.
+"""COCO's format: a JSON file for each part, in annotations/ or, from Roboflow, among the part's pictures.
 
-COCO: a JSON file for each part, in annotations/ or, from Roboflow, among the part's pictures.
+A file has lists of `images`, `categories` and `annotations`, which refer to each other by id.
 """
 
 import json
@@ -17,29 +17,105 @@ from ..base.errors import DarknetError
 from ..base.file_kinds import FileKind
 from ..base.files import read_text, suffix_of
 from ..formats.labels import TOP_LEFT, report_other_conventions
-from .file_index import Part, Survey
 from .dataset_format import (
     Annotation,
     ClassNames,
     Corners,
     NamedBox,
-    PixelForm,
+    PixelFormat,
     around_rotated,
     class_name,
-    corners_of,
     pixel_number,
 )
+from .file_index import FileIndex, Part
 from .splits import Split
 
 Id = int | str
 
+_OTHER_TASKS = ("captions", "person_keypoints", "stuff", "panoptic", "image_info")
+
 
 @dataclass(frozen=True)
 class CocoFile:
+    """What one JSON file holds."""
+
     path: Path
     content: dict[str, Any]  # as it was parsed
     categories: dict[Id, str]  # the names, in the order of their ids, which may have gaps
     images: dict[Id, Annotation]
+
+
+class Coco(PixelFormat):
+    title = "COCO JSON"
+
+    @property
+    def is_present(self) -> bool:
+        return bool(self._files)
+
+    @property
+    def pictures(self) -> list[Path]:
+        return list(self.annotations)
+
+    def split(self) -> Split | None:
+        parts = defaultdict[Part, list[Path]](list)
+        for file, pictures in zip(self._files, self._pictures_by_file, strict=True):
+            for part in self.index.parts_in(file.path)[-1:]:
+                parts[part] += list(pictures)
+        return Split.stated(parts, "as its JSON files are named") or super().split()
+
+    def names(self) -> ClassNames:
+        """Classes are numbered in the order of their ids, without gaps. Between files they are matched by name."""
+        names = dict.fromkeys(name for file in self._files for name in file.categories.values())
+        return ClassNames(list(names), "from the categories")
+
+    def find_annotations(self) -> dict[Path, Annotation]:
+        for file in self._files:
+            self._report_other_conventions(file)
+        found: dict[Path, Annotation] = {}
+        for pictures in self._pictures_by_file:
+            for picture, annotation in pictures.items():
+                first = found.setdefault(picture, annotation)
+                if first.boxes != annotation.boxes:
+                    self.report.add(f"{first.file} has other boxes for {picture}; move one file away", annotation.file)
+        return found
+
+    def _report_other_conventions(self, file: CocoFile) -> None:
+        """Home-made converters often write two corners as a bbox."""
+        if images := [image for image in file.images.values() if min(image.size) >= 1]:
+            corners = np.concatenate([image.corners / image.size for image in images])
+            boxes = np.hstack([corners[:, 0], corners[:, 1] - corners[:, 0]])
+            report_other_conventions(boxes, file.path, self.report, expected=TOP_LEFT)
+
+    @cached_property
+    def _files(self) -> list[CocoFile]:
+        """The training part's comes first. COCO's own annotations/ also has captions and keypoints."""
+        if not self.path.is_dir():
+            paths = [self.index.folder / self.path.name] if suffix_of(self.path) == ".json" else []
+        else:
+            paths = [file for file in self.index.with_suffix(".json") if not self.index.belongs_to_a_picture(file)]
+            paths = [file for file in paths if not file.name.startswith(_OTHER_TASKS)] or paths
+        paths.sort(key=lambda file: self.index.parts_in(file)[-1:] != ["train"])
+        return list(filter(None, map(read_coco, paths)))
+
+    @cached_property
+    def _pictures_by_file(self) -> list[dict[Path, Annotation]]:
+        """A file that was given alone may lie in annotations/, with its pictures in a folder beside that."""
+        is_apart = not self.path.is_dir() and not self.index.pictures
+        index = FileIndex(self.index.folder.parent) if is_apart else self.index
+        by_file = []
+        for file in self._files:
+            found: dict[Path, Annotation] = {}
+            missing = []
+            for image in file.images.values():
+                if not (picture := index.picture_for(image.picture, file.path)):
+                    missing.append(image.picture)
+                elif found.setdefault(picture, image) is not image:
+                    self.report.add(f"two of its images would both be {picture}", file.path)
+            if missing:
+                message = f"{len(missing)} of its pictures are not in {index.folder}, such as {missing[0][:200]}"
+                self.report.warn(message, file.path)
+            by_file.append(found)
+        return by_file
 
 
 def read_coco(path: Path) -> CocoFile | None:
@@ -81,11 +157,8 @@ def _parse(path: Path, content: dict[str, Any]) -> CocoFile:
         images[entry["image_id"]].boxes.append(NamedBox(categories[entry["category_id"]], _corners(entry), is_crowd))
         used.add(entry["category_id"])
     # Roboflow's first category stands for the whole set. It has no box, and is the supercategory of all the others.
-    if (
-        listed[1:]
-        and listed[0]["id"] not in used
-        and {each.get("supercategory") for each in listed[1:]} == {listed[0]["name"]}
-    ):
+    is_first_unused = bool(listed) and listed[0]["id"] not in used
+    if is_first_unused and {each.get("supercategory") for each in listed[1:]} == {listed[0]["name"]}:
         del categories[listed[0]["id"]]
     return CocoFile(path, content, categories, images)
 
@@ -109,7 +182,7 @@ def _attributes(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _corners(entry: dict[str, Any]) -> Corners:
-    """From `bbox`, which is left, top, width and height, or else from the polygons."""
+    """The box's corners come from `bbox`, which is left, top, width and height, or else from the polygons."""
     shape = entry.get("segmentation")
     if not entry.get("bbox") and isinstance(shape, list) and shape:
         xs = [pixel_number(x, "a polygon's x") for polygon in shape for x in polygon[0::2]]
@@ -122,79 +195,3 @@ def _corners(entry: dict[str, Any]) -> Corners:
     if shape:  # then the bbox is the one around that shape, however it is rotated
         return corners
     return around_rotated(corners, pixel_number(_attributes(entry).get("rotation") or 0, "a rotation"))
-
-
-_OTHER_TASKS = ("captions", "person_keypoints", "stuff", "panoptic", "image_info")
-
-
-class Coco(PixelForm):
-    title = "COCO JSON"
-    rank = 3
-
-    @property
-    def is_there(self) -> bool:
-        return bool(self._files)
-
-    @property
-    def pictures(self) -> list[Path]:
-        return list(self.annotations)
-
-    def split(self) -> Split | None:
-        parts = defaultdict[Part, list[Path]](list)
-        for file, pictures in zip(self._files, self._pictures_by_file, strict=True):
-            for part in self.survey.parts_in(file.path)[-1:]:
-                parts[part] += list(pictures)
-        return Split.stated(parts, "as its JSON files are named") or super().split()
-
-    def names(self) -> ClassNames:
-        """Classes are numbered in the order of their ids, without gaps. Between files they are matched by name."""
-        names = dict.fromkeys(name for file in self._files for name in file.categories.values())
-        return ClassNames(list(names), "from the categories")
-
-    def find_annotations(self) -> dict[Path, Annotation]:
-        for file in self._files:
-            self._report_other_conventions(file)
-        found: dict[Path, Annotation] = {}
-        for pictures in self._pictures_by_file:
-            for picture, annotation in pictures.items():
-                if (first := found.setdefault(picture, annotation)).boxes != annotation.boxes:
-                    self.report.add(f"{first.file} has other boxes for {picture}; move one file away", annotation.file)
-        return found
-
-    def _report_other_conventions(self, file: CocoFile) -> None:
-        """Home-made converters often write two corners as a bbox."""
-        if images := [image for image in file.images.values() if min(image.size) >= 1]:
-            corners = np.concatenate([corners_of(image) / image.size for image in images])
-            boxes = np.hstack([corners[:, 0], corners[:, 1] - corners[:, 0]])
-            report_other_conventions(boxes, file.path, self.report, expected=TOP_LEFT)
-
-    @cached_property
-    def _files(self) -> list[CocoFile]:
-        """The training part's comes first. COCO's own annotations/ also has captions and keypoints."""
-        if not self.path.is_dir():
-            paths = [self.survey.folder / self.path.name] if suffix_of(self.path) == ".json" else []
-        else:
-            paths = [file for file in self.survey.with_suffix(".json") if not self.survey.belongs_to_a_picture(file)]
-            paths = [file for file in paths if not file.name.startswith(_OTHER_TASKS)] or paths
-        paths.sort(key=lambda file: self.survey.parts_in(file)[-1:] != ["train"])
-        return list(filter(None, map(read_coco, paths)))
-
-    @cached_property
-    def _pictures_by_file(self) -> list[dict[Path, Annotation]]:
-        """A file that was given alone may lie in annotations/, with its pictures in a folder beside that."""
-        is_apart = not self.path.is_dir() and not self.survey.pictures
-        survey = Survey(self.survey.folder.parent) if is_apart else self.survey
-        by_file = []
-        for file in self._files:
-            found: dict[Path, Annotation] = {}
-            missing = []
-            for image in file.images.values():
-                if not (picture := survey.picture_for(image.picture, file.path)):
-                    missing.append(image.picture)
-                elif found.setdefault(picture, image) is not image:
-                    self.report.add(f"two of its images would both be {picture}", file.path)
-            if missing:
-                message = f"{len(missing)} of its pictures are not in {survey.folder}, such as {missing[0][:200]}"
-                self.report.warn(message, file.path)
-            by_file.append(found)
-        return by_file

@@ -25,7 +25,7 @@ from ..formats.labels import c_label_path, find_labels, read_labels, report_othe
 from ..formats.names import YAML_SUFFIXES, names_key, read_names
 from ..model.classes import read_given_names
 from ..model.graph import Graph
-from .pictures import report_bad_pictures
+from .pictures import examine_pictures, warn_of_rotations, warn_of_what_c_cannot_read
 
 Split = Literal["train", "valid"]
 
@@ -127,8 +127,11 @@ class DarknetDataset:
         pictures = self.pictures(split)
         sizes = None
         if check_pictures:
-            found = report_bad_pictures(pictures, self.origin(split), self.report, is_as_darknet(self.pixels))
-            sizes = np.array([found.get(picture, (1, 1)) for picture in pictures])
+            origin = self.origin(split)
+            infos = examine_pictures(pictures, origin, self.report, is_as_darknet(self.pixels))
+            warn_of_rotations(infos, infos, origin, self.report)
+            warn_of_what_c_cannot_read(infos, origin, self.report)
+            sizes = np.array([infos[picture].size if picture in infos else (1, 1) for picture in pictures])
         return LabelledPictures.of(pictures, [NO_LABELS] * len(pictures), sizes)
 
     def read_boxes(

@@ -22,33 +22,25 @@ PART_WORDS: dict[str, Part] = {
     **dict.fromkeys(["test", "testing"], "test"),
 }
 _MASK_FOLDERS = {"SegmentationClass", "SegmentationObject"}  # VOC's, whose pictures have the names of the real ones
+_RESULTS = re.compile(r"(^|/)runs/(detect|segment|obb|pose|train|val)/")  # Ultralytics' charts and sample pictures
 
 
-class Survey:
-    """Every path in it is absolute. Projects that `init` wrote inside the folder are no part of it."""
+class FileIndex:
+    """The files under a folder, by their absolute paths, without `init`'s projects and Ultralytics' results."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = Path(os.path.abspath(folder))
 
     @cached_property
     def files(self) -> list[Path]:
-        """The shallowest first."""
+        """All the files, with the shallowest first."""
         files = sorted(map(Path, files_under(self.folder)), key=lambda file: (len(file.parts), file))
         projects = {file.parent for file in files if file.name.endswith("-custom.cfg")} - {self.folder}
         copies = tuple(
             os.path.join(each, "") for each in projects if (each / "obj.data").exists() and (each / "pictures").is_dir()
         )
-        return [
-            file
-            for file in files
-            if not (file.parent.name in _MASK_FOLDERS or str(file).startswith(copies) or self._is_a_result(file))
-        ]
-
-    def _is_a_result(self, file: Path) -> bool:
-        """Ultralytics leaves its charts and sample pictures in folders such as runs/detect/train."""
-        return bool(
-            re.search(r"(^|/)runs/(detect|segment|obb|pose|train|val)/", file.relative_to(self.folder).as_posix())
-        )
+        files = [file for file in files if file.parent.name not in _MASK_FOLDERS and not str(file).startswith(copies)]
+        return [file for file in files if not _RESULTS.search(file.relative_to(self.folder).as_posix())]
 
     @cached_property
     def pictures(self) -> list[Path]:
@@ -62,7 +54,7 @@ class Survey:
         return file.stem.casefold() in self._by_stem
 
     def is_a_label_file(self, file: Path) -> bool:
-        """As test.txt is for a test.jpg beside it."""
+        """Whether the file holds some picture's labels, as test.txt does for a test.jpg beside it."""
         return any(find_labels(picture) == file for picture in self._by_stem.get(file.stem.casefold(), ()))
 
     def warn_of_orphan_labels(self, report: Report) -> None:
@@ -103,24 +95,26 @@ class Survey:
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
-        index = defaultdict(list)
+        by_stem = defaultdict(list)
         for picture in self.pictures:
-            index[picture.stem.casefold()].append(picture)
-        return dict(index)
+            by_stem[picture.stem.casefold()].append(picture)
+        return dict(by_stem)
 
     @cached_property
     def _parts(self) -> set[Part]:
         return {part for folder in {picture.parent for picture in self.pictures} for part in self.parts_in(folder)[-1:]}
 
 
-def surveys_around(pictures: Iterable[Path], *others: Path) -> list[Survey]:
+def indexes_around(pictures: Iterable[Path], *others: Path) -> list[FileIndex]:
     """The innermost folders that hold these pictures together with their label files, and the `others`.
 
     One that lies inside another is left out.
     """
-    pairs = {(picture.parent, (find_labels(picture) or picture).parent) for picture in pictures}
+    pairs = {
+        (picture.parent, (find_labels(picture) or picture).parent) for picture in pictures if os.path.isfile(picture)
+    }
     folders = {Path(os.path.commonpath([os.path.abspath(each) for each in pair])) for pair in pairs} | set(others)
-    return [Survey(folder) for folder in sorted(folders) if folders.isdisjoint(folder.parents)]
+    return [FileIndex(folder) for folder in sorted(folders) if folders.isdisjoint(folder.parents)]
 
 
 def has_boxes(file: Path) -> bool:

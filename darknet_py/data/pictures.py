@@ -1,92 +1,89 @@
-"""Decodes a data set's pictures before they are used, so that a bad one does not end a run hours later.
-
-Telling which of a data set's pictures are copies of one another.
-"""
+"""Looks at a data set's picture files: whether each one decodes, and which are copies of one another."""
 
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from ..base.errors import DarknetError, Report
+from ..base.errors import DarknetError, Problem, Report
 from ..base.files import sha256_of
 from ..base.types import Size
 
 _AT_ONCE = 256  # pictures handed to the threads
-
-
-class _Examined(NamedTuple):
-    report: Report
-    size: Size | None = None
-    is_turned: bool = False
-    differs_from_c: bool = False
-
-
-def report_bad_pictures(
-    pictures: Sequence[Path], origin: Path, report: Report, as_darknet: bool = False
-) -> dict[Path, Size]:
-    """Report each picture that is missing, unreadable or doubtful, and give the upright sizes of those that decode.
-
-    `origin` is the list or folder that named them.
-    """
-    distinct = list(dict.fromkeys(pictures))
-    sizes: dict[Path, Size] = {}
-    turned, not_as_in_c = [], []
-    with ThreadPoolExecutor() as pool:
-        for start in range(0, len(distinct), _AT_ONCE):
-            some = distinct[start : start + _AT_ONCE]
-            outcomes = pool.map(lambda picture: _examine(picture, origin, as_darknet), some)
-            for picture, examined in zip(some, outcomes, strict=True):
-                report.problems += examined.report.problems
-                if examined.size:
-                    sizes[picture] = examined.size
-                if examined.is_turned:
-                    turned.append(picture)
-                if examined.differs_from_c:
-                    not_as_in_c.append(picture)
-    if turned:
-        report.warn(
-            f"{len(turned)} of {len(distinct)} pictures carry an EXIF rotation, such as {turned[0]}. They are turned "
-            "upright, so their labels must have been drawn on the upright pictures",
-            origin,
-            pictures=turned,
-        )
-    if not_as_in_c:
-        report.warn(
-            f"C Darknet reads {len(not_as_in_c)} of {len(distinct)} pictures as nearly blank or not at all, such as "
-            f"{not_as_in_c[0]}. Here they are read as a viewer shows them, so a model that learns from them needs "
-            "pictures that are converted to 8 bits in C",
-            origin,
-        )
-    return sizes
-
-
-def _examine(picture: Path, origin: Path, as_darknet: bool) -> _Examined:
-    from ..media.decoding import PictureFile  # so that checking a cfg does not need OpenCV
-
-    report = Report()
-    if not os.path.lexists(picture):
-        report.add(f"{picture} does not exist, neither from the working directory nor from this file's folder", origin)
-        return _Examined(report)
-    try:
-        file = PictureFile(picture, as_darknet)
-        height, width, _ = file.decode(1).shape  # the cheapest way to read all of it
-    except DarknetError as error:
-        report.add(f"{error}. Mend it or take it off the list", origin)
-        return _Examined(report)
-    if file.is_damaged or file.is_corrupt_jpeg():
-        report.warn(file.damage, origin)
-    return _Examined(report, (width, height), file.is_turned, file.differs_from_c)
-
-
 # What Roboflow, augmentation scripts and file managers add to the name of the original.
 _ROBOFLOW = r"(_[a-z]{3,4})?\.rf\.[0-9a-z]{20,}"
 _ADDED = re.compile(
     rf"({_ROBOFLOW}|[-_ ]+(aug(mented)?|flip(ped)?|[hv]flip|rot(ated)?|copy)[-_ (]*\d*\)?)+$", re.IGNORECASE
 )
+
+
+class PictureInfo(NamedTuple):
+    size: Size  # once it is upright
+    orientation: int  # EXIF's, from 1 to 8
+    differs_from_c: bool  # whether C Darknet reads it as nearly blank, or not at all
+
+    @property
+    def stored_size(self) -> Size:
+        return self.size[::-1] if self.orientation >= 5 else self.size
+
+
+def examine_pictures(
+    pictures: Sequence[Path], origin: Path, report: Report, as_darknet: bool = False
+) -> dict[Path, PictureInfo]:
+    """Decode each picture now, so that a bad one does not end a run hours later, and describe those that decode.
+
+    The others are reported, with `origin` as the list or the folder that named them.
+    """
+    distinct = list(dict.fromkeys(pictures))
+    infos = {}
+    with ThreadPoolExecutor() as pool:
+        for start in range(0, len(distinct), _AT_ONCE):
+            some = distinct[start : start + _AT_ONCE]
+            outcomes = pool.map(lambda picture: _examine(picture, origin, as_darknet), some)
+            for picture, (info, problems) in zip(some, outcomes, strict=True):
+                report.problems += problems
+                if info:
+                    infos[picture] = info
+    return infos
+
+
+def _examine(picture: Path, origin: Path, as_darknet: bool) -> tuple[PictureInfo | None, list[Problem]]:
+    from ..media.decoding import PictureFile  # so that checking a cfg does not need OpenCV
+
+    if not os.path.lexists(picture):
+        message = f"{picture} does not exist, neither from the working directory nor from this file's folder"
+        return None, [Problem(message, str(origin))]
+    try:
+        file = PictureFile(picture, as_darknet)
+        height, width, _ = file.decode(1).shape  # the cheapest way to read all of it
+    except DarknetError as error:
+        return None, [Problem(f"{error}. Mend it or take it off the list", str(origin))]
+    info = PictureInfo((width, height), file.orientation if file.is_turned else 1, file.differs_from_c)
+    is_damaged = file.is_damaged or file.is_corrupt_jpeg()
+    return info, [Problem(file.damage, str(origin), stops="nothing")] if is_damaged else []
+
+
+def warn_of_rotations(pictures: Iterable[Path], infos: dict[Path, PictureInfo], origin: Path, report: Report) -> None:
+    if turned := [picture for picture in pictures if infos[picture].orientation != 1]:
+        report.warn(
+            f"{len(turned)} of {len(infos)} pictures carry an EXIF rotation, such as {turned[0]}. They are turned "
+            "upright, so their labels must have been drawn on the upright pictures",
+            origin,
+            pictures=turned,
+        )
+
+
+def warn_of_what_c_cannot_read(infos: dict[Path, PictureInfo], origin: Path, report: Report) -> None:
+    if unread := [picture for picture, info in infos.items() if info.differs_from_c]:
+        report.warn(
+            f"C Darknet reads {len(unread)} of {len(infos)} pictures as nearly blank or not at all, such as "
+            f"{unread[0]}. Here they are read as a viewer shows them. For C, convert them to an ordinary JPEG or PNG, "
+            "as `darknet-py init` does",
+            origin,
+        )
 
 
 def content_keys(pictures: Sequence[Path]) -> list[Hashable]:
@@ -100,6 +97,7 @@ def content_keys(pictures: Sequence[Path]) -> list[Hashable]:
 
 
 def original_name(picture: Path) -> str:
+    """The picture's stem without what marks it as a copy."""
     return _ADDED.sub("", picture.stem)
 
 
@@ -107,7 +105,8 @@ def families(pictures: Sequence[Path]) -> list[list[Path]]:
     """Group the pictures that have the same bytes, or that are named as augmented copies of one original."""
     originals = list(map(original_name, pictures))
     has_copies = {original for original, picture in zip(originals, pictures, strict=True) if original != picture.stem}
-    leaders, first_with = list(range(len(pictures))), dict[Hashable, int]()
+    leaders = list(range(len(pictures)))  # a union-find forest, in which each family has one root
+    first_with: dict[Hashable, int] = {}
 
     def leader_of(index: int) -> int:
         while leaders[index] != index:

@@ -13,9 +13,10 @@ from ..base.errors import DarknetError, Report
 from ..base.file_kinds import DATA_SUFFIXES, FileKind
 from ..base.files import read_text
 from ..formats.data import read_data
-from .file_index import PART_WORDS, Part, Survey
+from .file_index import PART_WORDS, FileIndex, Part
 from .pictures import families
 
+_PARTS: list[Part] = ["train", "valid", "test"]
 _LIST_NAME = re.compile(rf"(.+[-_.])?({'|'.join(PART_WORDS)})(?:\d{{4}}|[-_]?list|[-_]?set)?\.txt")
 _OTHER_TASKS = {"Action", "Layout", "Segmentation"}  # the folders in VOC's ImageSets that are not for detection
 
@@ -26,6 +27,10 @@ class Split:
 
     parts: dict[Part, list[Path]]
     origin: str
+
+    @property
+    def pictures(self) -> list[Path]:
+        return sorted({picture for pictures in self.parts.values() for picture in pictures})
 
     @classmethod
     def stated(cls, parts: Mapping[Part, Iterable[Path]], origin: str) -> "Split | None":
@@ -38,42 +43,42 @@ class Split:
         held_out = list(filter(None, unseen))
         if not (train and held_out):
             return None
-        named: list[Part] = ["train", "valid", "test"]
-        return cls(dict(zip(named, [train, *held_out], strict=False)), origin)
+        return cls(dict(zip(_PARTS, [train, *held_out], strict=False)), origin)
 
 
-def split_in(survey: Survey, pictures: Sequence[Path], report: Report) -> Split | None:
+def split_in(index: FileIndex, pictures: Sequence[Path], report: Report) -> Split | None:
     """The split that a folder's lists state, or else the names of its folders."""
-    if lists := _lists(survey):
+    if lists := _lists(index):
         known = set(pictures)
         listed = {
-            part: [picture for file in files for picture in listed_pictures(file, survey, report) if picture in known]
+            part: [picture for file in files for picture in listed_pictures(file, index, report) if picture in known]
             for part, files in lists.items()
         }
-        names = ", ".join(str(file.relative_to(survey.folder)) for files in lists.values() for file in files)
+        names = ", ".join(str(file.relative_to(index.folder)) for files in lists.values() for file in files)
         if split := Split.stated(listed, f"as in {names}"):
             return split
     for depth in (0, -1):  # valid/train/ holds trains, and train_data/images/val/ holds validation pictures
         parts = defaultdict(list)
         for picture in pictures:
-            if spoken := survey.parts_in(picture.parent):
+            if spoken := index.parts_in(picture.parent):
                 parts[spoken[depth]].append(picture)
         if split := Split.stated(parts, "as its folders are named"):
             return split
     return None
 
 
-def listed_pictures(file: Path, survey: Survey, report: Report) -> list[Path]:
+def listed_pictures(file: Path, index: FileIndex, report: Report) -> list[Path]:
     """The pictures on a list of paths or of bare names. Those that are not there are counted in a warning."""
-    found, missing = [], []
+    found = []
+    missing = []
     for line in read_text(file, FileKind.LIST, limits.LIST_BYTES).lines:
         if written := line.strip().strip('"'):
-            if picture := survey.picture_for(written, file):
+            if picture := index.picture_for(written, file):
                 found.append(picture)
             else:
                 missing.append(written)
     if missing:
-        report.warn(f"{len(missing)} of its pictures are not in {survey.folder}, such as {missing[0][:200]}", file)
+        report.warn(f"{len(missing)} of its pictures are not in {index.folder}, such as {missing[0][:200]}", file)
     return found
 
 
@@ -83,7 +88,8 @@ def fresh_split(pictures: Sequence[Path], valid_share: float, seed: int) -> Spli
     if len(groups) < 2:  # nothing can be held out, which `check` and `train` then warn of
         groups = [[picture] for picture in pictures]
     random.Random(seed).shuffle(groups)
-    wanted, valid = max(round(valid_share * len(pictures)), 1), list[Path]()
+    wanted = max(round(valid_share * len(pictures)), 1)
+    valid: list[Path] = []
     while len(valid) < wanted and len(groups) > 1:
         valid += groups.pop(0)
     together = ", with copies of one picture together" if len(groups) + len(valid) < len(pictures) else ""
@@ -91,34 +97,35 @@ def fresh_split(pictures: Sequence[Path], valid_share: float, seed: int) -> Spli
     return Split({"train": sorted(train), "valid": sorted(valid)}, f"at random with seed {seed}{together}")
 
 
-def _lists(survey: Survey) -> dict[Part, list[Path]]:
+def _lists(index: FileIndex) -> dict[Part, list[Path]]:
     """Each part's lists, from the shallowest folders that have a split. A .data file's word goes before their names."""
-    texts = [file for file in survey.with_suffix(".txt", ".list") if not survey.is_a_label_file(file)]
+    texts = [file for file in index.with_suffix(".txt", ".list") if not index.is_a_label_file(file)]
     by_folder: dict[Path, dict[str, dict[str, Path]]] = defaultdict(lambda: defaultdict(dict))
     for file in texts:
-        if (name := _LIST_NAME.fullmatch(file.name.lower())) and file.parent.name not in _OTHER_TASKS:
-            by_folder[file.parent][name[1] or ""][name[2]] = file
-    roles: dict[Path, Part] = {}
+        name = _LIST_NAME.fullmatch(file.name.lower())
+        if name and file.parent.name not in _OTHER_TASKS:
+            prefix, word = name.groups("")  # cells_train.txt has the prefix cells_ and the word train
+            by_folder[file.parent][prefix][word] = file
     splits = {}
-    for folder, by_prefix in by_folder.items():  # such as the cells_ of cells_train.txt. VOC has one for each class
+    for folder, by_prefix in by_folder.items():
         sets = {prefix: words for prefix, words in by_prefix.items() if len(words) > 1}
-        if "" in sets or len(sets) == 1:
+        if "" in sets or len(sets) == 1:  # VOC has a further set for each class, with its name as the prefix
             splits[folder] = sets.get("") or sets.popitem()[1]
+    roles: dict[Path, Part] = {}
     for folder, words in splits.items():
         if len(folder.parts) == min(len(other.parts) for other in splits):
             if "train" in words and "trainval" in words:  # VOC's trainval is its train and its val
                 del words["trainval" if "val" in words else "train"]
             roles |= {file: PART_WORDS[word] for word, file in words.items()}
-    stated = _lists_in_a_data_file(survey, texts)
+    stated = _lists_in_a_data_file(index, texts)
     roles = {file: part for file, part in roles.items() if part not in stated.values()} | stated
-    parts: list[Part] = ["train", "valid", "test"]
-    return {part: [file for file in roles if roles[file] == part] for part in parts if part in roles.values()}
+    return {part: [file for file in roles if roles[file] == part] for part in _PARTS if part in roles.values()}
 
 
-def _lists_in_a_data_file(survey: Survey, texts: Sequence[Path]) -> dict[Path, Part]:
+def _lists_in_a_data_file(index: FileIndex, texts: Sequence[Path]) -> dict[Path, Part]:
     """The lists are found by their names, since the paths to them are often those of another machine."""
     by_name = {file.name: file for file in reversed(texts)}
-    for path in survey.with_suffix(*DATA_SUFFIXES)[:1]:
+    for path in index.with_suffix(*DATA_SUFFIXES)[:1]:
         with suppress(DarknetError):  # .data is a common suffix
             entries = read_data(path, Report()).entries
             names = {key: re.split(r"[/\\]", entries[key].value)[-1] for key in reversed(PART_WORDS) if key in entries}

@@ -1,95 +1,118 @@
-"""A folder with a .txt file of labels for each picture: Darknet's own, and the YOLO exports of CVAT and Roboflow.
+"""The two formats with a .txt file of labels for each picture: Darknet's folders, and Ultralytics' data.yaml.
 
-Ultralytics' form, which Roboflow and CVAT export too: a data.yaml, with the labels in labels/ beside images/.
+CVAT, Roboflow and labelImg call their exports of these "YOLO".
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from ..base.errors import DarknetError, Report
+import numpy as np
+
+from ..base.errors import DarknetError, Report, option
 from ..base.file_kinds import DATA_SUFFIXES
 from ..base.files import as_path, suffix_of
-from ..formats.labels import find_labels
+from ..base.types import Floats
+from ..formats.labels import find_labels, read_labels, report_other_conventions, wrong_columns
 from ..formats.names import YAML_SUFFIXES, DataYaml, names_file, read_data_yaml, read_names
-from .file_index import PART_WORDS, Part, Survey, has_boxes, parts_named
-from .dataset_format import BESIDE_THE_LABELS, ClassNames, Labels, TextForm
+from .dataset import NO_LABELS
+from .dataset_format import NAMES_BESIDE_LABELS, ClassNames, DatasetFormat, Infos, Labels
+from .file_index import PART_WORDS, FileIndex, Part, has_boxes, parts_named
 from .splits import Split, listed_pictures
 
 
-class DarknetFolder(TextForm):
+class TextFormat(DatasetFormat):
+    """A format whose labels are Darknet's lines, or Ultralytics' longer lines of a polygon."""
+
+    def read_labels(self, pictures: Iterable[Path], names: Sequence[str], infos: Infos) -> dict[Path, Labels]:
+        labels = {}
+        for picture in pictures:
+            if file := find_labels(picture):
+                with self.report.catching():
+                    labels[picture] = Labels(self.read_file(file, names))
+        rows = np.concatenate([NO_LABELS, *(each.rows for each in labels.values())])
+        report_other_conventions(rows[:, 1:], self.path, self.report)
+        return labels
+
+    def read_file(self, file: Path, names: Sequence[str]) -> Floats:
+        """The rows of a label file, without boxes that have no area."""
+        rows = read_labels(file, len(names) or None, self.report, as_box=self.as_box)
+        return rows[rows[:, 3:].all(1)]
+
+    def as_box(self, numbers: list[float]) -> Sequence[float]:
+        """The box around a polygon, whose points are x, y, x, y and so on. An oriented box is one with four."""
+        if len(numbers) % 2:
+            raise ValueError(wrong_columns(6) if len(numbers) == 5 else "this polygon has an x without its y")
+        points = np.reshape(numbers, (-1, 2))
+        if points.max() > 1.5:
+            raise ValueError("this polygon is in pixels, or these are keypoints, which need a data.yaml's kpt_shape")
+        low, high = points.min(0).clip(0, 1), points.max(0).clip(0, 1)
+        self.notes["polygons became their boxes"] += 1
+        return [*(low + high) / 2, *(high - low)]
+
+
+class DarknetFolder(TextFormat):
     title = "Darknet labels"
-    rank = 2
 
     @property
-    def is_there(self) -> bool:
+    def is_present(self) -> bool:
         """A few stray files do not win over the XML of the same pictures. One click in labelImg leaves those."""
-        if not (self.path.is_dir() and self._label_files):
+        files = list(filter(None, map(find_labels, self.index.pictures))) if self.path.is_dir() else []
+        if not files:
             return False
-        in_xml = [file.stem for file in self.survey.with_suffix(".xml") if self.survey.belongs_to_a_picture(file)]
+        in_xml = [file.stem for file in self.index.with_suffix(".xml") if self.index.belongs_to_a_picture(file)]
         stems = set(in_xml)
-        labelled = len(self._label_files)
-        if labelled >= len(in_xml) / 2 or any(has_boxes(file) for file in self._label_files if file.stem not in stems):
-            return True
-        self.report.warn(
-            f"its {labelled} .txt label files are not read, since {len(in_xml)} pictures have XML", self.path
-        )
-        return False
+        if len(files) < len(in_xml) / 2 and not any(has_boxes(file) for file in files if file.stem not in stems):
+            message = f"its {len(files)} .txt label files are not read, since {len(in_xml)} pictures have XML"
+            self.report.warn(message, self.path)
+            return False
+        unread = sum(file.stem in stems for file in files) + len(self.index.with_suffix(".json"))
+        self.notes["XML or JSON files are not read, since Darknet's labels go first"] = unread
+        return True
 
-    @cached_property
-    def _label_files(self) -> list[Path]:
-        return list(filter(None, map(find_labels, self.survey.pictures)))
-
-    def remarks(self) -> list[str]:
-        stems = {file.stem for file in self._label_files}
-        unread = sum(file.stem in stems for file in self.survey.with_suffix(".xml"))
-        unread += len(self.survey.with_suffix(".json"))
-        return [f"{unread} XML or JSON files are not read, since Darknet's labels go first"] if unread else []
-
-    def labels(self, picture: Path, names: Sequence[str] | None) -> Labels | None:
+    def read_file(self, file: Path, names: Sequence[str]) -> Floats:
         """Folders whose own lists of names differ have their class numbers matched by name."""
-        file = find_labels(picture) if self._own_names else None
-        if file is None or (own := self._own_names.get(file.parent)) is None:
-            return super().labels(picture, names)
-        if labels := super().labels(picture, own):
-            labels.rows[:, 0] = [self.number_of(own[int(label)], names) for label in labels.rows[:, 0]]
-        return labels
+        own = self._own_names.get(file.parent)
+        rows = super().read_file(file, own or names)
+        if own:
+            rows[:, 0] = [self.number_of(own[int(label)], names) for label in rows[:, 0]]
+        return rows
 
     @cached_property
     def _own_names(self) -> dict[Path, list[str]]:
         """The names beside each folder's labels, if they are not all the same."""
-        files = [file for file in self.survey.files if file.name in BESIDE_THE_LABELS]
+        files = [file for file in self.index.files if file.name in NAMES_BESIDE_LABELS]
         lists = {file.parent: read_names(file, Report()) for file in files}
         return lists if len(set(map(tuple, lists.values()))) > 1 else {}
 
     def names(self) -> ClassNames | None:
-        """Those of the one file that has names. Among several, a .data file decides."""
+        """The names are those of the one file that has some. Among several, a .data file decides."""
         if self._own_names:
             in_order = sorted(
-                self._own_names, key=lambda folder: self.survey.parts_in(folder)[-1:] not in ([], ["train"])
+                self._own_names, key=lambda folder: self.index.parts_in(folder)[-1:] not in ([], ["train"])
             )
             names = dict.fromkeys(name for folder in in_order for name in self._own_names[folder])
             return ClassNames(list(names), "matched by name between the folders' lists")
         found = self.names_files()
-        for data in self.survey.with_suffix(*DATA_SUFFIXES)[:1] if len(found) != 1 else ():
+        data_files = self.index.with_suffix(*DATA_SUFFIXES)
+        if data_files and len(found) != 1:
             with suppress(DarknetError):
-                file = names_file(data, Report())
-                if file.absolute().is_relative_to(self.survey.folder):
+                file = names_file(data_files[0], Report())
+                if file.absolute().is_relative_to(self.index.folder):
                     return ClassNames(read_names(file, Report()), f"from {file.name}")
         if len(found) > 1:
             choices = " or ".join(each.origin for each in found)
-            raise DarknetError(f"{self.path}: the classes could be {choices}; choose with --names")
+            raise DarknetError(f"{self.path}: the classes could be {choices}; choose with {option('names')}")
         return found[0] if found else None
 
 
-class Ultralytics(TextForm):
+class Ultralytics(TextFormat):
     title = "Ultralytics' data.yaml"
-    rank = 1
 
     @property
-    def is_there(self) -> bool:
+    def is_present(self) -> bool:
         """In a folder, a data.yaml that leads nowhere is passed over. It may be left from another machine."""
         if not self._candidates or not self.path.is_dir():
             return bool(self._candidates)
@@ -113,7 +136,7 @@ class Ultralytics(TextForm):
         """In a set of poses, a line is a box and then its keypoints."""
         if "kpt_shape" not in self._yaml.entries:
             return super().as_box(numbers)
-        self.changes["boxes lost their keypoints"] += 1
+        self.notes["boxes lost their keypoints"] += 1
         return numbers[:4]
 
     @cached_property
@@ -122,11 +145,16 @@ class Ultralytics(TextForm):
         if not self.path.is_dir():
             return [read_data_yaml(self.path.absolute())] if suffix_of(self.path) in YAML_SUFFIXES else []
         found = []
-        for file in self.survey.with_suffix(*YAML_SUFFIXES):
-            with suppress(*() if file.stem == "data" else (DarknetError,)):
+        for file in self.index.with_suffix(*YAML_SUFFIXES):
+            try:
                 yaml = read_data_yaml(file)
-                keys = {key.lower() for key in yaml.entries}
-                found += [yaml] if keys & {"names", "nc"} and keys & set(PART_WORDS) else []
+            except DarknetError:
+                if file.stem == "data":  # a broken file of another name may be for something else
+                    raise
+                continue
+            keys = {key.lower() for key in yaml.entries}
+            if keys & {"names", "nc"} and keys & set(PART_WORDS):
+                found.append(yaml)
         return [yaml for yaml in found if len(yaml.path.parts) == len(found[0].path.parts)]
 
     @cached_property
@@ -151,16 +179,13 @@ class Ultralytics(TextForm):
         """The pictures of a folder or a list. Roboflow names all three parts, even one that it did not export."""
         place = self._find(written)
         if place is None:
-            self.report.add(
-                f"{written} is not found; correct the path",
-                self._yaml.path,
-                stops="loading" if part == "train" else "nothing",
-            )
-            self.report.raise_if_stopping("loading")
+            if part == "train":
+                raise DarknetError(f"{self._yaml.path}: {written} is not found; correct the path")
+            self.report.warn(f"{written} is not found; correct the path", self._yaml.path)
             return []
         if place.is_dir():
-            return Survey(place).pictures
-        return listed_pictures(place, self._whole, self.report) if suffix_of(place) == ".txt" else [place]
+            return FileIndex(place).pictures
+        return listed_pictures(place, self._root_index, self.report) if suffix_of(place) == ".txt" else [place]
 
     @cached_property
     def _root(self) -> Path:
@@ -171,8 +196,8 @@ class Ultralytics(TextForm):
         return Path(os.path.abspath(next(filter(os.path.isdir, places), beside)))
 
     @cached_property
-    def _whole(self) -> Survey:
-        return self.survey if self._root == self.survey.folder else Survey(self._root)
+    def _root_index(self) -> FileIndex:
+        return self.index if self._root == self.index.folder else FileIndex(self._root)
 
     def _find(self, written: str) -> Path | None:
         """Roboflow writes ../train/images for a folder beside the file, and others leave their own machine's paths.

@@ -1,5 +1,6 @@
 """`init` on data sets as other tools leave them."""
 
+import csv
 import json
 import shlex
 import shutil
@@ -13,6 +14,8 @@ import pytest
 from layouts import LAYOUTS, project_of
 from support import ROOT, shared, tolerates_warnings, write, write_pictures
 
+from darknet_py.data import importing
+from darknet_py.data.dataset_format import Annotation, NamedBox, PixelFormat
 from darknet_py.model.graph import open_graph
 
 NAMES = ["ant", "bee", "cow"]
@@ -272,3 +275,23 @@ def test_a_voc_polygon_becomes_its_box(parts, init):
     write(Path("set/test/f.xml"), f"<annotation><object><name>cow</name>{polygon}</object></annotation>")
     init("set")
     assert project_of()[1]["test"] == {"f": ROWS[:1]}
+
+
+def test_a_new_format_is_one_class_and_one_entry(init, monkeypatch):
+    class Csv(PixelFormat):
+        title = "a CSV file for each picture"
+
+        def find_annotations(self):
+            found = {}
+            for file in self.index.with_suffix(".csv"):
+                if picture := self.index.picture_for(file.stem, file):
+                    rows = csv.reader(file.read_text().splitlines())
+                    boxes = [NamedBox(name, tuple(map(float, corners))) for name, *corners in rows]
+                    found[picture] = Annotation(file, picture.name, (0, 0), boxes)
+            return found
+
+    monkeypatch.setattr(importing, "FORMATS", [*importing.FORMATS, Csv])
+    for picture in write_pictures("set/train/a.png", "set/val/b.png"):
+        write(Path(picture).with_suffix(".csv"), "\n".join(",".join(map(str, box)) for box in BOXES))
+    init("set")
+    assert project_of() == (NAMES, {"train": {"a": ROWS}, "valid": {"b": ROWS}})

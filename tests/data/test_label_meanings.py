@@ -3,10 +3,12 @@
 import json
 from pathlib import Path
 
+import cv2
 import layouts
 import numpy as np
 import PIL.Image
 import PIL.ImageOps
+import pillow_heif
 import pytest
 from layouts import project_of
 from support import DEMO, write, write_pictures
@@ -254,3 +256,52 @@ def test_a_name_pasted_with_a_no_break_space_is_the_same_class(init):
     write(Path("set/classes.txt"), "red\xa0ant\nant\n")
     init()
     assert project_of()[0] == ["red ant", "ant"]
+
+
+@pytest.mark.parametrize(("as_stored", "upright"), [(1, 3), (3, 1), (1, 1)])
+def test_half_turns_are_labelled_like_most_quarter_turns(as_stored, upright, init):
+    quarter_turns = [False] * as_stored + [True] * upright
+    written = {f"q{number}": write_turned(f"q{number}", 6, each, each) for number, each in enumerate(quarter_turns)}
+    written["half"] = write_turned("half", 3, is_labelled_upright=upright >= as_stored)
+    layouts.labelimg(Path("set"), {"train": [item for item, _ in written.values()]}, ["ant"])
+    assert "The labels of 1 others do not tell" in init()
+    assert rows() == {stem: [pytest.approx(row, abs=1e-6)] for stem, (_, row) in written.items()}
+
+
+def test_a_rotated_heic_becomes_an_upright_jpeg_with_its_box_on_the_object(init):
+    stored = PIL.Image.new("RGB", (200, 100))
+    stored.paste("white", (20, 10, 60, 40))
+    exif = PIL.Image.Exif()
+    exif[0x0112] = 6
+    for stem in "ab":
+        write(Path(f"set/{stem}.xml"), layouts.xml(Path(f"{stem}.heic"), stored.size, [("ant", 20, 10, 60, 40)]))
+        pillow_heif.from_pillow(stored).save(f"set/{stem}.heic", exif=exif.tobytes())
+    assert "warning" not in init()
+    assert rows()["a"] == [pytest.approx([0, 0.75, 0.2, 0.3, 0.2])]
+    with PIL.Image.open("project/pictures/a.jpg") as written:
+        assert (written.format, written.size) == ("JPEG", (100, 200))
+        assert written.convert("L").point(lambda value: 255 if value > 127 else 0).getbbox() == (60, 20, 90, 60)
+
+
+def test_a_project_holds_what_c_reads_under_a_true_suffix(init):
+    ramp = np.tile(np.arange(256, dtype=np.uint8), (48, 1))
+    pictures = {"deep.png": ramp.astype(np.uint16) * 16, "web.webp": ramp, "scan.tif": ramp}
+    for name, pixels in pictures.items():
+        write(Path("set", name).with_suffix(".txt"), LINE)
+        PIL.Image.fromarray(pixels).save(Path("set", name), lossless=True)
+    assert "2 pictures that C cannot read became JPEG or PNG" in init()
+    for name, kind in [("deep.png", "PNG"), ("web.png", "PNG"), ("scan.tiff", "TIFF")]:
+        with PIL.Image.open(Path("project/pictures", name)) as written:
+            assert written.format == kind
+        assert cv2.imread(f"project/pictures/{name}", cv2.IMREAD_GRAYSCALE) == pytest.approx(ramp, abs=3)
+
+
+@pytest.mark.parametrize("folders", [("", ""), ("train/", "valid/")])
+def test_an_unlabelled_file_of_several_pages_is_a_video_and_no_background(folders, init):
+    first, second = folders
+    write_txt(**{f"{first}t_000000": LINE, f"{second}t_000001": LINE})
+    page = PIL.Image.new("RGB", SIZE)
+    page.save(f"set/{first}t.tif", save_all=True, append_images=[page])
+    page.save(f"set/{first}empty.tif")
+    assert "1 files have several pages or frames and no labels" in init()
+    assert rows() == {"t_000000": [ROW], "t_000001": [ROW], "empty": []}

@@ -16,11 +16,10 @@ from ..base.machine import allowed_threads
 from ..base.types import Fit, Floats, Pixels
 from ..media.pictures import CHANNEL_COUNTS, seeded_picture
 from ..media.resize import fitted, without_letterbox
-from ..native.c_library.header import Failure, c_name, header_text
-from ..native.c_library.linking import write_object
-from ..native.plan import target_machine
+from ..native.c_library.linking import c_name, header_text, write_object
+from ..native.c_library.results import Failure
 from ..native.self_test import self_tested
-from ..native.targets import TARGETS, Target, host_target, host_targets
+from ..native.targets import TARGETS, Target, host_target, host_targets, target_machine
 from ..network.in_memory import NetworkWeights
 from ..network.network import Network, decode, head_layers
 from .export import Check, Export, errors, require_finite

@@ -1,21 +1,12 @@
 """Decoding in NumPy, for the engines on a CPU. It needs no torch, and spends nothing on unlikely predictions.
 
-The equations are those of the heads' torch modules, which training and exports use. The tests hold both to C.
-
-[yolo] and [Gaussian_yolo] decoded in NumPy. module.py explains the equations.
-
-[region] decoded in NumPy. module.py explains the equations, and how a WordTree's class is chosen.
-
-[detection] decoded in NumPy. module.py explains the equations.
-
-A classifier's last [softmax] in NumPy.
-
-A WordTree's probabilities in NumPy, for decoding. word_tree.py has the same in torch, for training and exports.
+The heads' torch modules in layers/ explain the equations, and training and exports use those. The tests hold both to C.
 """
 
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..base.boxes import Candidates
 from ..base.types import Floats, Size
@@ -24,26 +15,28 @@ from ..sections import heads as specs
 from ..sections.heads import Head
 from ..sections.spec import Node, Spec
 
+Mask = NDArray[np.bool_]
 HeadT = TypeVar("HeadT", bound=Head)
 
 
 class Decoder(Generic[HeadT]):
-    """A head's decoder is the class with its spec's name, in the decoding.py beside the spec.
+    """Decodes one head that predicts boxes. A subclass gives the three steps that differ between heads.
 
     A prediction is the raw entries of one anchor in one cell. `size` is the network's input size.
     """
 
     def __init__(self, spec: HeadT, size: Size) -> None:
-        self.spec, self.size = spec, np.array(size, np.float32)
+        self.spec = spec
+        self.size = np.array(size, np.float32)
         self._anchors = np.array(spec.anchor_sizes, np.float32)
 
     def __call__(self, x: Floats, thresh: float) -> Candidates:
         """From one picture's (C, H, W), the predictions that `thresh` does not rule out. NaN stays, to be reported."""
         predictions = self.predictions(x)
         objectness = self.objectness(predictions)
-        is_ruled_out = (
-            objectness <= np.float32(thresh) if self.spec.needs_objectness else np.zeros_like(objectness, bool)
-        )
+        is_ruled_out = objectness <= np.float32(thresh)
+        if not self.spec.needs_objectness:
+            is_ruled_out[:] = False
         rows, columns, anchors = chosen = np.nonzero(~is_ruled_out)
         cells = np.array([columns, rows], np.float32).T
         grid = np.array(predictions.shape[1::-1], np.float32)
@@ -86,7 +79,8 @@ class Yolo(Decoder[specs.Yolo]):
     def centres_and_sizes(
         self, predictions: Floats, cells: Floats, anchors: Floats, grid: Floats
     ) -> tuple[Floats, Floats]:
-        offsets, sizes = _widened(self._squashed(predictions[:, :2]), self.spec.scale_x_y), predictions[:, 2:4]
+        offsets = _widened(self._squashed(predictions[:, :2]), self.spec.scale_x_y)
+        sizes = predictions[:, 2:4]
         ratios: Floats = 4 * sizes * sizes if self.spec.new_coords else np.exp(sizes)
         return (cells + offsets) / grid, ratios * anchors / self.size
 
@@ -118,11 +112,12 @@ def _widened(offsets: Floats, scale_x_y: float) -> Floats:
 
 
 class TreeArrays:
-    """Values are (n, classes). The classes that share a softmax stand side by side, so each group is one slice."""
+    """A WordTree's probabilities, as (n, classes). Siblings stand side by side, so each softmax is over one slice."""
 
     def __init__(self, tree: Tree) -> None:
         self._parents = np.array(tree.parents)
-        self._starts, self._lengths = [group[0] for group in tree.groups], [len(group) for group in tree.groups]
+        self._starts = [group[0] for group in tree.groups]
+        self._lengths = [len(group) for group in tree.groups]
         depths = np.array([len(path) for path in tree.paths])
         self._levels = [np.flatnonzero(depths == depth) for depth in range(2, depths.max() + 1)]
         self.is_root = self._parents < 0
@@ -138,9 +133,10 @@ class TreeArrays:
             by_class[level] *= by_class[self._parents[level]]
         return by_class.T
 
-    def is_on_best_path(self, probabilities: Floats) -> Floats:
-        """1 for the classes met by always taking the likeliest child, and 0 for the others."""
-        return self.path_products((probabilities == self._per_group(np.maximum, probabilities)).astype(np.float32))
+    def is_on_best_path(self, probabilities: Floats) -> Mask:
+        """True for the classes that are met by always taking the likeliest child."""
+        is_best = probabilities == self._per_group(np.maximum, probabilities)
+        return self.path_products(is_best.astype(np.float32)) > 0
 
     def _per_group(self, reduction: np.ufunc, values: Floats) -> Floats:
         """For each class, the reduction over it and its siblings."""
@@ -162,22 +158,31 @@ class Region(Decoder[specs.Region]):
         return (cells + logistic(predictions[:, :2])) / grid, np.exp(predictions[:, 2:4]) * anchors / grid
 
     def scores(self, predictions: Floats, objectness: Floats) -> Floats:
-        spec, tree, logits, objectness = self.spec, self._tree, predictions[:, 5:], self._counted(objectness)
+        spec = self.spec
+        tree = self._tree
+        logits = predictions[:, 5:]
+        objectness = self._counted(objectness)
         if tree is None:
             return objectness * (softmax(logits) if spec.softmax else logits)
         conditional = tree.softmax(logits)
         paths = tree.path_products(conditional)
         if spec.scored:
-            return objectness * paths * np.isin(np.arange(spec.classes), spec.scored)
+            return _only(np.isin(np.arange(spec.classes), spec.scored), objectness * paths)
         if spec.hier is None:
-            return paths * _deepest(paths > 0.5)
-        return objectness * _deepest((tree.is_on_best_path(conditional) > 0) & ((paths > spec.hier) | tree.is_root))
+            return _only(_deepest(paths > 0.5), paths)
+        is_chosen = tree.is_on_best_path(conditional) & ((paths > spec.hier) | tree.is_root)
+        return _only(_deepest(is_chosen), objectness)
 
     def _counted(self, objectness: Floats) -> Floats:
-        return objectness * (objectness >= 0.5) if self.spec.classfix == -1 else objectness
+        return np.where(objectness < 0.5, np.float32(0), objectness) if self.spec.classfix == -1 else objectness
 
 
-def _deepest(is_chosen: Any) -> Any:
+def _only(is_kept: Mask, scores: Floats) -> Floats:
+    """The other scores become 0. It is a product, so that a NaN stays to be reported."""
+    return scores * is_kept.astype(np.float32)
+
+
+def _deepest(is_chosen: Mask) -> Mask:
     """True for the last chosen class alone, since children come after their parents."""
     return is_chosen & (is_chosen[:, ::-1].cumsum(1)[:, ::-1] == 1)
 
@@ -204,8 +209,11 @@ class Detection(Decoder[specs.Detection]):
 
 
 class Softmax:
+    """Decodes a classifier's last [softmax]."""
+
     def __init__(self, spec: specs.Softmax, size: Size) -> None:
-        self._spec, self._tree = spec, TreeArrays(spec.tree) if spec.tree else None
+        self._spec = spec
+        self._tree = TreeArrays(spec.tree) if spec.tree else None
 
     def __call__(self, x: Floats) -> Floats:
         """From (N, C, H, W) to (N, classes). With a tree, a class's probability includes those of its ancestors."""

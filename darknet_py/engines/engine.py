@@ -64,7 +64,8 @@ class Engine:
     remake: Callable[[], "Engine"] | None = None
 
     def __init__(self, name: str, graph: Graph) -> None:
-        self.name, self.graph = name, graph
+        self.name = name
+        self.graph = graph
         self._decoders = [decoder_for(head, graph.size) for head in graph.heads]
 
     @cached_property
@@ -131,7 +132,8 @@ class Engine:
     def _survivors(self, found: Candidates, picture: Size, options: NmsOptions) -> Survivors:
         boxes = without_letterbox(found.boxes, picture, self.graph.size) if options.letterbox else found.boxes
         with np.errstate(all="ignore"):
-            scores = found.scores * (found.scores > options.thresholds(found.scores.shape[1]))
+            passes = found.scores > options.thresholds(found.scores.shape[1])
+            scores = found.scores * passes.astype(np.float32)  # a product, so that NaN stays to be reported
             measured = boxes * np.array(picture * 2, np.float32) if options.in_pixels else boxes
             suppression = agnostic_suppression if options.is_agnostic else non_max_suppression
             kept = suppression(measured, scores, options.lowest_thresh, options.nms, options.exponent)

@@ -17,8 +17,6 @@ from .engine import Engine
 if TYPE_CHECKING:
     from ..native.program import Program
 
-_MOST_THREADS = 32
-
 
 def start(model: Model) -> Engine:
     """Any failure of the compiler becomes a BrokenEngineError, so that `auto` warns and takes another engine."""
@@ -36,20 +34,19 @@ def start(model: Model) -> Engine:
     except DarknetError:
         raise
     except Exception as error:
-        raise BrokenEngineError(
-            f"the engine native cannot compile {network}: {error!r:.300}"
-        ) from error
+        raise BrokenEngineError(f"the engine native cannot compile {network}: {error!r:.300}") from error
 
 
 def _compile(model: Model) -> "Program":
     from ..native.plan import make_plan
     from ..native.program import Program
     from ..native.resizing import native_resize
+    from ..native.scheduler import MOST_THREADS
     from ..native.self_test import self_tested
     from ..native.targets import host_target
 
     target = host_target()
-    plan = make_plan(model.graph, target, min(allowed_threads(), _MOST_THREADS))
+    plan = make_plan(model.graph, target, min(allowed_threads(), MOST_THREADS))
     require_memory(4 * plan.floats, model.graph.at_its_size, SMALLER_SIZE)
     with self_tested(target):
         program = Program(plan, model.weights.checked_layers(model.graph))

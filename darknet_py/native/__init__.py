@@ -1,1 +1,17 @@
-"""The compiler that turns a network into machine code for a CPU."""
+"""A compiler from a Darknet network to machine code for a CPU. It needs neither a C compiler nor torch.
+
+A network has a few kinds of layer and fixed shapes, so every loop bound and stride can be a constant. The steps are, in
+reading order:
+
+    lowering.py        chooses the kernels of each layer, by the table at its end
+    kernels/choice.py  chooses among the kernels for a convolution: direct, depthwise or Winograd's
+    operations.py      fuses neighbouring operations, and removes the copies of routes
+    plan.py            groups the operations into stages, gives each tensor a buffer, and proves the bounds
+    kernels/           the loops of each operation, written with ir.py
+    scheduler.py       the loop in which threads share out the tasks of each stage
+    targets.py         from LLVM's assembly language to machine code, which is cached
+    program.py         that code with its memory, weights and threads, ready to run
+
+resizing.py compiles Darknet's resize. self_test.py tries all of this in another process before it is trusted on a new
+machine. c_library/ wraps the same code into an object file for programs in C.
+"""

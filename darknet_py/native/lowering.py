@@ -1,7 +1,11 @@
-"""From a graph's layers to operations. Each function here lowers one section, and gives the tensor of its output."""
+"""From a graph's layers to operations. This is where each layer's kernels are chosen.
+
+The table `_LOWERINGS`, at the end, names the function for each section. That function adds the layer's operations, and
+gives the tensor of its output. For a convolution, it asks kernels/choice.py which kernel is fastest.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +21,7 @@ from ..sections.elementwise import Activation
 from ..sections.heads import Softmax
 from ..sections.merging import Gate, Route, Shortcut
 from ..sections.resampling import Crop, LocalAvgpool, Maxpool, Reorg3d, Upsample
-from ..sections.spec import Node, Shape, Spec
+from ..sections.spec import Node, Spec
 from .kernels.choice import best_kernel
 from .kernels.convolution import Direct
 from .kernels.depthwise import Depthwise
@@ -32,14 +36,17 @@ _WIDEST_BORDER = 64  # past this, the zeros around a map could take far more mem
 
 def lower(graph: Graph, target: Target, threads: int) -> Lowered:
     """Raises UnsuitedError for a layer that has no kernel."""
-    picture, tensors = Tensor(graph.input_shape), {-1: Tensor(graph.input_shape)}
+    picture = Tensor(graph.input_shape)
+    tensors = {-1: Tensor(graph.input_shape)}
     # The threads first copy the caller's picture into a map with a border, each the rows that it will go on with.
     operations = [Operation(Resample(shape=picture.shape), (picture,), tensors[-1], layers=())]
     for step in graph.steps:
         layer = _Layer(graph, graph.nodes[step.layer], target, threads)
-        if (function := _LOWERINGS.get(layer.node.spec.names[0])) is None:
-            raise layer.lacking(f"[{layer.node.spec.names[0]}] in front of the heads")
-        tensors[step.layer] = function(layer, layer.node.spec, *(tensors[source] for source in step.sources))
+        spec = layer.node.spec
+        section = spec.names[0]
+        if section not in _LOWERINGS:
+            raise layer.lacking(f"[{section}] in front of the heads")
+        tensors[step.layer] = _LOWERINGS[section](layer, spec, *(tensors[source] for source in step.sources))
         operations += layer.operations
     return Lowered(operations, picture, [tensors[index] for index in graph.outputs])
 
@@ -65,7 +72,8 @@ class _Layer:
         """`values` takes the arrays of this layer, or of the `owner` whose weights it shares."""
         if max(kernel.border) > _WIDEST_BORDER:
             raise self.lacking(f"padding past {_WIDEST_BORDER}")
-        output, index = into or Tensor(kernel.shape), self.node.index
+        output = into or Tensor(kernel.shape)
+        index = self.node.index
         packings = (Packing(index if owner is None else owner, kernel, values),) if values else ()
         self.operations.append(Operation(kernel, inputs, output, (index,), packings))
         return output
@@ -93,10 +101,13 @@ def _convolutional(layer: _Layer, spec: Convolutional, x: Tensor) -> Tensor:
     )
     x = layer.add(best_kernel(plain, layer.threads), x, values=_folded, owner=owner.index)
     if spec.activation not in ACTIVATIONS:  # one of the three normalize_channels
-        is_softmax, subtracts = "softmax" in spec.activation, "maxval" in spec.activation
-        x = layer.add(
-            Normalize(shape=x.shape, is_softmax=is_softmax, subtracts_maximum=subtracts, epsilon=_NORMALIZE_EPSILON), x
+        kernel = Normalize(
+            shape=x.shape,
+            is_softmax="softmax" in spec.activation,
+            subtracts_maximum="maxval" in spec.activation,
+            epsilon=_NORMALIZE_EPSILON,
         )
+        x = layer.add(kernel, x)
     return _blurred(layer, spec, x)
 
 
@@ -112,7 +123,8 @@ def _folded(arrays: Arrays) -> tuple[Floats, Floats]:
 def _blurred(layer: _Layer, spec: Antialiased, x: Tensor) -> Tensor:
     if not spec.has_blur:
         return x
-    taps, channels = np.outer(spec.blur_taps, spec.blur_taps).astype(np.float32), x.shape.channels
+    taps = np.outer(spec.blur_taps, spec.blur_taps).astype(np.float32)
+    channels = x.shape.channels
     kernel = Depthwise(
         target=layer.target,
         source=x.shape,
@@ -155,51 +167,49 @@ def _batchnorm(layer: _Layer, spec: Spec, x: Tensor) -> Tensor:
 def _maxpool(layer: _Layer, spec: Maxpool, x: Tensor) -> Tensor:
     if spec.maxpool_depth:
         return layer.add(DepthPool(shape=layer.node.shape, source_channels=x.shape.channels), x)
-    pooled = _pooled(
-        layer, x, spec.pooled(x.shape), (spec.window, spec.window), spec.window_strides, spec.borders[0], False
+    pool = Pool(
+        source=x.shape,
+        shape=spec.pooled(x.shape),
+        window=(spec.window, spec.window),
+        strides=spec.window_strides,
+        padding=(spec.borders[0], spec.borders[0]),
     )
-    return _blurred(layer, spec, pooled)
+    return _blurred(layer, spec, _pooled(layer, pool, x))
 
 
 def _local_avgpool(layer: _Layer, spec: LocalAvgpool, x: Tensor) -> Tensor:
-    return _pooled(layer, x, layer.node.shape, (spec.window, spec.window), spec.strides, spec.borders[0], True)
+    return _averaged(layer, x, (spec.window, spec.window), spec.strides, spec.borders[0])
 
 
 def _avgpool(layer: _Layer, spec: Spec, x: Tensor) -> Tensor:
-    return _pooled(layer, x, layer.node.shape, x.shape.grid, (1, 1), 0, True)
+    return _averaged(layer, x, window=x.shape.grid, strides=(1, 1))
 
 
-def _pooled(
-    layer: _Layer,
-    x: Tensor,
-    shape: Shape,
-    window: tuple[int, int],
-    strides: tuple[int, int],
-    padding: int,
-    is_mean: bool,
-) -> Tensor:
+def _averaged(layer: _Layer, x: Tensor, window: tuple[int, int], strides: tuple[int, int], padding: int = 0) -> Tensor:
+    shape = layer.node.shape
+    pool = Pool(source=x.shape, shape=shape, window=window, strides=strides, padding=(padding, padding), is_mean=True)
+    return _pooled(layer, pool, x)
+
+
+def _pooled(layer: _Layer, pool: Pool, x: Tensor) -> Tensor:
     """A large window is pooled along the rows and then along the columns: 26 taps in place of 169, in an SPP block."""
-    pool = partial(Pool, is_mean=is_mean)
+    window, strides, padding = pool.window, pool.strides, pool.padding
     if max(window) <= 3:
-        return layer.add(
-            pool(source=x.shape, shape=shape, window=window, strides=strides, padding=(padding, padding)), x
-        )
-    between = x.shape._replace(width=shape.width)
-    x = layer.add(
-        pool(source=x.shape, shape=between, window=(1, window[1]), strides=(1, strides[1]), padding=(0, padding)), x
-    )
-    return layer.add(
-        pool(source=between, shape=shape, window=(window[0], 1), strides=(strides[0], 1), padding=(padding, 0)), x
-    )
+        return layer.add(pool, x)
+    between = x.shape._replace(width=pool.shape.width)
+    across = replace(pool, shape=between, window=(1, window[1]), strides=(1, strides[1]), padding=(0, padding[1]))
+    down = replace(pool, source=between, window=(window[0], 1), strides=(strides[0], 1), padding=(padding[0], 0))
+    return layer.add(down, layer.add(across, x))
 
 
 def _route(layer: _Layer, spec: Route, *inputs: Tensor) -> Tensor:
-    """Most of these copies go again, when simplifying.py lets the sources be computed in place."""
+    """Most of these copies go again, when operations.py lets the sources be computed in place."""
     counts = [x.shape.channels // spec.groups for x in inputs]
     parts = [x.channels(spec.group_id * count, count) for x, count in zip(inputs, counts, strict=True)]
     if len(parts) == 1:
         return parts[0]
-    joined, first = Tensor(layer.node.shape), 0
+    joined = Tensor(layer.node.shape)
+    first = 0
     for part in parts:
         layer.add(Resample(shape=part.shape), part, into=joined.channels(first, part.shape.channels))
         first += part.shape.channels
@@ -208,7 +218,8 @@ def _route(layer: _Layer, spec: Route, *inputs: Tensor) -> Tensor:
 
 def _shortcut(layer: _Layer, spec: Shortcut, *inputs: Tensor) -> Tensor:
     """An input with fewer channels adds to the leading ones alone, so each stretch of channels is its own sum."""
-    output, terms = Tensor(layer.node.shape), []
+    output = Tensor(layer.node.shape)
+    terms = []
     for x in inputs:
         x = x.channels(0, min(x.shape.channels, output.shape.channels))
         if x.shape.grid != output.shape.grid:
@@ -252,19 +263,22 @@ def _upsample(layer: _Layer, spec: Upsample, x: Tensor) -> Tensor:
     if spec.stride > 0:
         return layer.add(Resample(shape=layer.node.shape, zoom=spec.stride, scale=spec.scale), x)
     block = -spec.stride, -spec.stride
-    means = _pooled(layer, x, layer.node.shape, block, block, 0, True)
+    means = _averaged(layer, x, window=block, strides=block)
     return layer.add(Resample(shape=means.shape, scale=spec.scale * spec.stride**2), means)
 
 
 def _reorg(layer: _Layer, spec: Reorg3d, x: Tensor) -> Tensor:
     """layers/resampling.py explains the scrambling."""
-    (channels, height, width), stride = x.shape, spec.stride
+    channels, height, width = x.shape
+    stride = spec.stride
     if spec.scrambles:
         channels, height, width = channels // stride**2, height * stride, width * stride
     if spec.reverse:
-        dimensions, order = (stride, stride, channels // stride**2, height, width), (2, 3, 0, 4, 1)
+        dimensions = (stride, stride, channels // stride**2, height, width)
+        order = (2, 3, 0, 4, 1)
     else:
-        dimensions, order = (channels, height // stride, stride, width // stride, stride), (2, 4, 0, 1, 3)
+        dimensions = (channels, height // stride, stride, width // stride, stride)
+        order = (2, 4, 0, 1, 3)
     return layer.add(Permute(shape=layer.node.shape, source=x.shape, dimensions=dimensions, order=order), x)
 
 
@@ -278,7 +292,8 @@ def _softmax(layer: _Layer, spec: Softmax, x: Tensor) -> Tensor:
     """One that other layers read. A classifier's last [softmax] is a head, and is decoded like any other."""
     if spec.tree or x.shape.grid != (1, 1):
         raise layer.lacking("a [softmax] with a tree, or over a whole map, in front of the heads")
-    output, count = Tensor(x.shape), x.shape.channels // spec.groups
+    output = Tensor(x.shape)
+    count = x.shape.channels // spec.groups
     for first in range(0, x.shape.channels, count):
         part = output.channels(first, count)
         kernel = Normalize(shape=part.shape, is_softmax=True, subtracts_maximum=True, factor=1 / spec.temperature)

@@ -1,6 +1,6 @@
-"""What a graph is lowered to: a list of operations, each one kernel on some tensors.
+"""What a graph is lowered to: a list of operations, each of them one kernel on some tensors.
 
-Saving passes over memory: neighbouring operations are fused, and routes copy nothing.
+`simplified` then saves passes over memory. It fuses neighbouring operations, and removes the copies of routes.
 """
 
 from collections import Counter
@@ -14,6 +14,8 @@ from .kernels.convolution import Convolution, Direct
 from .kernels.depthwise import Depthwise, Expansion
 from .kernels.kernel import Kernel
 from .kernels.maps import Elementwise, Resample
+
+_LARGE_MAP = 50_000  # floats. A smaller one stays in the cache, and computing some of its rows twice would not pay
 
 
 @dataclass(eq=False)
@@ -53,9 +55,6 @@ class Packing:
     values: Callable[[Arrays], Sequence[Floats]]
     offset: int = 0  # within the operation's weights
 
-    def __call__(self, packed: Floats, arrays: Arrays) -> None:
-        self.kernel.pack(packed[self.offset : self.offset + self.kernel.weight_floats], *self.values(arrays))
-
 
 @dataclass(frozen=True, eq=False)
 class Operation:
@@ -73,13 +72,13 @@ class Lowered:
     outputs: list[Tensor]  # what the heads receive
 
 
-_LARGE_MAP = 50_000  # floats. A smaller one stays in the cache, and computing some of its rows twice would not pay
-
 Fusion = Callable[[Operation, Operation], Operation | None]
 
 
 def simplified(lowered: Lowered) -> Lowered:
-    return _without_copies(_fused(_fused(lowered, _with_shortcut), _as_expansion))
+    lowered = _fused(lowered, _with_shortcut)
+    lowered = _fused(lowered, _as_expansion)
+    return _without_copies(lowered)
 
 
 def _fused(lowered: Lowered, fusion: Fusion) -> Lowered:
@@ -89,7 +88,9 @@ def _fused(lowered: Lowered, fusion: Fusion) -> Lowered:
     operations = lowered.operations[:1]
     for operation in lowered.operations[1:]:
         last = operations[-1]
-        if last.output is operation.inputs[0] and readers[last.output] == 1 and (both := fusion(last, operation)):
+        is_only_reader = last.output is operation.inputs[0] and readers[last.output] == 1
+        both = fusion(last, operation) if is_only_reader else None
+        if both:
             operations[-1] = replace(both, output=operation.output, layers=last.layers + operation.layers)
         else:
             operations.append(operation)
@@ -109,6 +110,7 @@ def _with_shortcut(first: Operation, second: Operation) -> Operation | None:
 
 
 def _as_expansion(first: Operation, second: Operation) -> Operation | None:
+    """A large 1x1 convolution and the depthwise one after it become one kernel."""
     match first.kernel, second.kernel:
         case (
             Direct(window=(1, 1), strides=(1, 1), padding=0, shortcut=None, works_by_rows=True) as pointwise,

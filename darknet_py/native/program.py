@@ -1,56 +1,34 @@
-"""A plan with its machine code, its memory and its weights, ready to run.
-
-Machine code in this process. It comes from the cache if it was compiled before.
-
-What `bench --per-layer` shows: the time of each stage, and how much arithmetic this processor can do at best.
-"""
+"""A plan with its machine code, its memory, its weights and its threads, ready to run."""
 
 import ctypes
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate
+from queue import SimpleQueue
 from typing import NamedTuple, Self
 
-import llvmlite
-import llvmlite.binding as llvm
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ..base import cache
 from ..base.types import Floats, StageTime
 from ..model.weights import Arrays
 from ..sections.spec import Shape
-from .ir import Code, Pointer, Region
+from .ir import Module, Pointer
 from .kernels.kernel import LINE, round_up
-from .plan import Place, Plan, join_functions, machine_code, target_machine, write_module
-from .scheduler import COUNTER_WORDS, offer_to_helpers, write_scheduler, yield_address
-from .targets import Target
+from .plan import Place, Plan, write_module
+from .scheduler import COUNTER_WORDS
+from .targets import LoadedCode, Target
 
+_PEAK_ROUNDS = 2_000_000
+_PEAK_TRIES = 10
 
-class Library:
-    """`description` must tell apart everything that `write`, which gives the module's text, depends on."""
-
-    def __init__(self, target: Target, description: str, write: Callable[[], str]) -> None:
-        key = cache.cache_key("native", llvmlite.__version__, llvm.get_process_triple(), target, description)
-        if not (stored := cache.fetch(key)):
-            cache.store(key, stored := [machine_code(write(), target)])
-        self._loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(target))
-        self._loader.add_object_file(llvm.ObjectFileRef.from_data(stored[0]))
-        self._loader.finalize_object()
-
-    def address(self, function: str) -> int:
-        """It is good for as long as this object lives."""
-        if not (address := self._loader.get_function_address(function)):
-            raise LookupError(f"the compiled code has no function {function}")
-        return int(address)
-
-
+Job = Callable[[], object]
 Allocate = Callable[[Sequence[int]], list[Floats]]  # gives zeroed arrays of these lengths
-
 _Run = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 8)  # ctypes lets go of the GIL for the call
 
 
@@ -66,27 +44,19 @@ class Buffers:
     """A plan's memory. `arrays[thread][buffer]` is the same array for all threads, unless the buffer is per thread."""
 
     def __init__(self, plan: Plan, allocate: Allocate = allocate) -> None:
-        self._plan, threads = plan, plan.threads
-        copies = [plan.copies(buffer) for buffer in plan.buffers]
-        fresh = iter(
-            allocate([buffer.floats for buffer, count in zip(plan.buffers, copies, strict=True) for _ in range(count)])
-        )
-        owned = [[next(fresh) for _ in range(count)] for count in copies]
-        self.arrays = [[arrays[thread % len(arrays)] for arrays in owned] for thread in range(threads)]
-        self.input, self.outputs = self._view(*plan.input), [self._view(*output) for output in plan.outputs]
+        self._plan = plan
+        lengths = [buffer.floats for buffer in plan.buffers for _ in range(plan.copies(buffer))]
+        fresh = iter(allocate(lengths))
+        copies = [[next(fresh) for _ in range(plan.copies(buffer))] for buffer in plan.buffers]
+        self.arrays = [[arrays[thread % len(arrays)] for arrays in copies] for thread in range(plan.threads)]
+        self.input = self._view(*plan.input)
+        self.outputs = [self._view(*output) for output in plan.outputs]
 
     def fill(self, layers: Iterable[Arrays]) -> None:
-        """Pack the weights, taking one layer's arrays at a time so that they are never all in memory twice."""
-        waiting: dict[int, list[Callable[[Arrays], None]]] = {}
-        for calls, operations in zip(self._plan.stages, self._plan.operations, strict=True):
-            for call, operation in zip(calls, operations, strict=True):
-                for packing in operation.packings:
-                    packed = self.arrays[0][call.arguments[0].buffer]
-                    waiting.setdefault(packing.layer, []).append(partial(packing, packed))
+        """Pack the weights into their buffers."""
         with np.errstate(all="ignore"):  # what overflows here is reported by the results
-            for index, arrays in enumerate(layers):
-                for pack in waiting.get(index, ()):
-                    pack(arrays)
+            for kernel, values, (buffer, offset) in self._plan.packings(layers):
+                kernel.pack(self.arrays[0][buffer][offset : offset + kernel.weight_floats], *values)
 
     def _view(self, shape: Shape, place: Place) -> Floats:
         """As (H, W, C)."""
@@ -106,33 +76,24 @@ class Program:
 
     def __init__(self, plan: Plan, layers: Iterable[Arrays], allocate: Allocate = allocate) -> None:
         self.plan = plan
-        self._library = Library(
-            plan.target, plan.description(), lambda: write_module(plan) + write_scheduler(plan.target)
-        )
+        self._code = LoadedCode(plan.target, plan.description(), lambda: str(write_module(plan)))
         self._memory = Buffers(plan, allocate)
         self._memory.fill(layers)
-        self._run = _Run(self._library.address("run"))
+        self._run = _Run(self._code.address("run"))
 
-        # The tables that scheduler.py describes.
-        calls = [call for stage in plan.stages for call in stage]
-        ends = list(accumulate(map(len, plan.stages)))
-        self._stages = np.array(
-            [(plan.tasks(stage), end - len(stage), end) for stage, end in zip(plan.stages, ends, strict=True)], np.int64
-        )
-        functions = [self._library.address(f"kernel{number}") for number in range(len(plan.functions))]
-        self._arguments, self._calls = [], []
+        # The tables that scheduler.py describes. Each thread has its own arguments, and so its own calls.
+        self._stages = np.array(plan.stage_table, np.int64)
+        functions = [self._code.address(f"kernel{call.function}") for call in plan.calls]
+        self._arguments = []
+        self._calls = []
         for arrays in self._memory.arrays:
             starts = [array.ctypes.data for array in arrays]
             arguments = [
-                np.array([starts[buffer] + 4 * offset for buffer, offset in call.arguments], np.int64) for call in calls
+                np.array([starts[buffer] + 4 * offset for buffer, offset in call.arguments], np.int64)
+                for call in plan.calls
             ]
             self._arguments.append(arguments)
-            self._calls.append(
-                np.array(
-                    [(functions[call.function], own.ctypes.data) for call, own in zip(calls, arguments, strict=True)],
-                    np.int64,
-                )
-            )
+            self._calls.append(np.column_stack([functions, [own.ctypes.data for own in arguments]]).astype(np.int64))
         self._tables = [(self._stages.ctypes.data, len(plan.stages), own.ctypes.data) for own in self._calls]
         self._locks: dict[int, threading.Lock] = {}
         self._unfinished: dict[int, _Pass] = {}
@@ -151,7 +112,8 @@ class Program:
             for arguments in self._arguments:
                 arguments[0][-1] = picture.ctypes.data  # the input of the first call
             this_pass = self._unfinished[process] = _Pass(counters, picture)
-            offer_to_helpers([partial(self._take_part, this_pass, thread) for thread in range(1, self.plan.threads)])
+            jobs = [partial(self._take_part, this_pass, thread) for thread in range(1, self.plan.threads)]
+            _helpers(process).offer(jobs)
             self._take_part(this_pass, 0, after_stage)
             del self._unfinished[process]
             return [output.copy() for output in self._memory.outputs]
@@ -163,22 +125,60 @@ class Program:
     def _take_part(self, this_pass: _Pass, thread: int, after_stage: Callable[[], object] | None = None) -> None:
         callback = ctypes.CFUNCTYPE(None)(after_stage) if after_stage else None
         hook = ctypes.cast(callback, ctypes.c_void_p).value if callback else 0
-        self._run(
-            *self._tables[thread], this_pass.counters.ctypes.data, thread, self.plan.threads, yield_address(), hook
-        )
+        counters = this_pass.counters.ctypes.data
+        self._run(*self._tables[thread], counters, thread, self.plan.threads, _yield_address(), hook)
 
 
-_PEAK_ROUNDS, _PEAK_TRIES = 2_000_000, 10
+class _Helpers:
+    """The threads that all programs of a process share. They sleep until there is a pass to help with."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Job] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._started = 0
+
+    def offer(self, jobs: Sequence[Job]) -> None:
+        """Nobody waits for these jobs. One that starts late finds that its pass is over, and does nothing."""
+        with self._lock:
+            while self._started < len(jobs):
+                try:
+                    threading.Thread(target=self._serve, name="darknet-py native", daemon=True).start()
+                except RuntimeError:  # the system allows no more, or Python is shutting down
+                    break
+                self._started += 1
+        for job in jobs[: self._started]:
+            self._jobs.put(job)
+
+    def _serve(self) -> None:
+        while True:
+            self._jobs.get()()
+
+
+@cache
+def _helpers(process: int) -> _Helpers:
+    """Threads do not survive a fork, so the child gets new ones."""
+    return _Helpers()
+
+
+@cache
+def _yield_address() -> int:
+    """The system's function that lets another thread have this core."""
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def time_stages(program: Program, x: Floats, seconds: float) -> list[StageTime]:
-    """The median of each stage's time, over as many passes on the (H, W, C) picture as fit in that long."""
+    """For `bench --per-layer`: each stage's median time, over that many seconds of passes on an (H, W, C) picture."""
     passes: list[list[float]] = []
     end = time.perf_counter() + seconds
     while len(passes) < 3 or time.perf_counter() < end:
         passes.append([time.perf_counter()])
         program(x, lambda: passes[-1].append(time.perf_counter()))
-    peak, plan = _peak_multiplications(program.plan.target, program.plan.threads), program.plan
+    plan = program.plan
+    peak = _peak_multiplications(plan.target, plan.threads)
     return [
         StageTime(
             layers=sorted({layer for operation in stage for layer in operation.layers}),
@@ -194,8 +194,8 @@ def time_stages(program: Program, x: Floats, seconds: float) -> list[StageTime]:
 def _peak_multiplications(target: Target, threads: int) -> float:
     """How many multiply-adds the threads do in a second when they do nothing else, and touch no memory."""
     count = target.registers - 2
-    library = Library(target, "peak", lambda: _write_peak(target, count))
-    function = ctypes.CFUNCTYPE(None, ctypes.c_int64)(library.address("peak"))
+    code = LoadedCode(target, "peak", lambda: _write_peak(target, count))
+    function = ctypes.CFUNCTYPE(None, ctypes.c_int64)(code.address("peak"))
     arrays = np.zeros((threads, count * target.lanes), np.float32)
     times = []
     with ThreadPoolExecutor(threads) as pool:
@@ -207,12 +207,13 @@ def _peak_multiplications(target: Target, threads: int) -> float:
 
 
 def _write_peak(target: Target, count: int) -> str:
-    code = Code(target)
-    places = [Pointer(code, "%values", Region()) + number * target.lanes for number in range(count)]
-    sums = [place.load(target.lanes) for place in places]
-    factor = sums[0]
-    for _ in code.loop(_PEAK_ROUNDS, sums):
-        sums[:] = [value * factor + factor for value in sums]
-    for place, value in zip(places, sums, strict=True):
-        place.store(value)
-    return join_functions({"peak": code}, "float* %values")
+    module = Module(target)
+    with module.function("peak", "void", "float*") as code:
+        places = [Pointer(code.arguments[0]) + number * target.lanes for number in range(count)]
+        sums = [place.load(target.lanes) for place in places]
+        factor = sums[0]
+        for _ in code.loop(_PEAK_ROUNDS, sums):
+            sums[:] = [value * factor + factor for value in sums]
+        for place, value in zip(places, sums, strict=True):
+            place.store(value)
+    return str(module)

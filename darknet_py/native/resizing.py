@@ -11,38 +11,34 @@ import numpy as np
 
 from ..base.types import Fit, Floats, Pixels, Size
 from ..media.resize import LETTERBOX_GREY, Sampling, sampling
-from .ir import Code, Index, Pointer, Region, Vector
-from .plan import join_functions
-from .program import Library
-from .targets import Target
+from .ir import Array, Code, Module, Pointer, Scalar, Vector
+from .targets import LoadedCode, Target
 
-_BYTES = 16  # converted at a time
+BYTES = 16  # converted at a time, so no row of a picture may be shorter
 _TO_RGB = {1: (0,), 3: (2, 1, 0), 4: (2, 1, 0, 3)}
-_PARAMETERS = (
-    "i8* %picture, i64 %row_bytes, float* %blended, i64* %rows, float* %row_weights, i64 %height, "
-    "i64* %columns, float* %column_weights, i64 %width, float* %output, i64 %output_row"
-)
-_Function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 11)
+_PARAMETERS = 11
+_Function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * _PARAMETERS)
 
 
 class NativeResize:
     """It is called like media.resize.fitted, and threads may share it."""
 
     def __init__(self, target: Target) -> None:
-        self._library = Library(target, "resize", lambda: write_resize(target))
-        self._functions = {channels: _Function(self._library.address(f"resize{channels}")) for channels in _TO_RGB}
+        self._code = LoadedCode(target, "resize", lambda: str(write_resize(Module(target))))
+        self._functions = {channels: _Function(self._code.address(f"resize{channels}")) for channels in _TO_RGB}
 
     def __call__(self, pixels: Pixels, size: Size, fit: Fit) -> Floats:
         height, width, channels = pixels.shape
         plan = sampling((height, width, channels), size, fit)
-        if width * channels < _BYTES:
+        if width * channels < BYTES:
             return plan(pixels)
         pixels = np.ascontiguousarray(pixels, np.uint8)
         output = np.empty((size[1], size[0], channels), np.float32)
         covered = output[plan.area]
         if covered.shape != output.shape:
             output.fill(LETTERBOX_GREY)
-        tables, blended = tables_of(plan, height, width), np.zeros(width * channels + 1, np.float32)
+        tables = tables_of(plan, height, width)
+        blended = np.zeros(width * channels + 1, np.float32)
         rows, row_weights, columns, column_weights = (table.ctypes.data for table in tables)
         self._functions[channels](
             *(pixels.ctypes.data, width * channels, blended.ctypes.data),
@@ -75,44 +71,41 @@ def tables_of(plan: Sampling, height: int, width: int) -> list[np.ndarray]:
     return tables
 
 
-def write_resize(target: Target) -> str:
-    return join_functions({f"resize{channels}": _write(target, channels) for channels in _TO_RGB}, _PARAMETERS)
+def write_resize(module: Module) -> Module:
+    """Add `resize1`, `resize3` and `resize4`, for so many channels."""
+    for channels in _TO_RGB:
+        with module.function(f"resize{channels}", "void", *["i64"] * _PARAMETERS) as code:
+            _write(code, channels)
+    return module
 
 
-def _write(target: Target, channels: int) -> Code:
+def _write(code: Code, channels: int) -> None:
     """For each new row: blend two rows of bytes into one of floats, and then two of its pixels into each new one."""
-    code, lanes = Code(target), 1 if channels == 1 else 4
-    row_bytes, height, width, output_row = (
-        Index(code, f"%{name}", 1, 2**40) for name in ("row_bytes", "height", "width", "output_row")
+    picture, row_bytes, scratch = code.arguments[:3]
+    rows, row_weights, height = code.arguments[3:6]
+    columns, column_weights, width = code.arguments[6:9]
+    output, output_row = code.arguments[9:]
+    blended, down, across, resized = (
+        Pointer(address.to("float*")) for address in (scratch, row_weights, column_weights, output)
     )
-    blended, row_weights, column_weights, output = (
-        Pointer(code, f"%{name}", Region()) for name in ("blended", "row_weights", "column_weights", "output")
-    )
-
-    def entry(table: str, number: Index) -> Index:
-        return Index(
-            code,
-            code.value(f"load i64, i64* {code.value(f'getelementptr i64, i64* %{table}, i64 {number.name}')}"),
-            0,
-            2**40,
-        )
-
-    def picture_bytes(offset: Index) -> Vector:
-        address, kind = code.value(f"getelementptr i8, i8* %picture, i64 {offset.name}"), f"<{_BYTES} x i8>"
-        loaded = code.value(f"load {kind}, {kind}* {code.value(f'bitcast i8* {address} to {kind}*')}, align 1")
-        return Vector(code, code.value(f"uitofp {kind} {loaded} to <{_BYTES} x float>"), _BYTES)
-
-    for y in code.loop(height):
-        above, below = entry("rows", y * 2), entry("rows", y * 2 + 1)
-        upper, lower = ((row_weights + y * 2 + side).broadcast(_BYTES) for side in (0, 1))
-        for step in code.loop((row_bytes + (_BYTES - 1)) // _BYTES):
-            start = (step * _BYTES).at_most(row_bytes - _BYTES)  # the last step overlaps the one before
-            (blended + start).store(picture_bytes(above + start) * upper + picture_bytes(below + start) * lower)
-        for x in code.loop(width):
+    row_bytes = row_bytes.within(BYTES)
+    lanes = 1 if channels == 1 else 4
+    for y in code.loop(height.within(1)):
+        above, below = (picture + Array(rows, "i64")[y * 2 + side] for side in (0, 1))
+        upper, lower = ((down + y * 2 + side).broadcast(BYTES) for side in (0, 1))
+        for step in code.loop((row_bytes + (BYTES - 1)) // BYTES):
+            start = (step * BYTES).at_most(row_bytes - BYTES)  # the last step overlaps the one before
+            (blended + start).store(_load_bytes(above + start) * upper + _load_bytes(below + start) * lower)
+        for x in code.loop(width.within(1)):
             left, right = (
-                (blended + entry("columns", x * 2 + side)).load(lanes)
-                * (column_weights + x * 2 + side).broadcast(lanes)
+                (blended + Array(columns, "i64").after(x * 2)[side]).load(lanes)
+                * (across + x * 2 + side).broadcast(lanes)
                 for side in (0, 1)
             )
-            (output + y * output_row + x * channels).store((left + right).shuffled(_TO_RGB[channels]))
-    return code
+            (resized + y * output_row + x * channels).store((left + right).shuffled(_TO_RGB[channels]))
+
+
+def _load_bytes(address: Scalar) -> Vector:
+    type_ = f"<{BYTES} x i8>"
+    loaded = address.code.value(type_, f"load {type_}, {address.to(f'{type_}*')}, align 1")
+    return address.code.vector(BYTES, f"uitofp {loaded} to <{BYTES} x float>")

@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +10,13 @@ from native_support import SUPPORTED, assert_matches_c
 from support import NO_SKIPPING, tolerates_warnings
 
 from darknet_py.media.resize import sampling
-from darknet_py.native import trial
-from darknet_py.native.plan import machine_code, make_plan, write_module
+from darknet_py.native import self_test
+from darknet_py.native.ir import Module
+from darknet_py.native.plan import make_plan, write_module
 from darknet_py.native.program import Buffers
 from darknet_py.native.resizing import tables_of, write_resize
-from darknet_py.native.scheduler import COUNTER_WORDS, write_scheduler
-from darknet_py.native.targets import TARGETS
+from darknet_py.native.scheduler import COUNTER_WORDS
+from darknet_py.native.targets import TARGETS, machine_code
 
 TARGET, THREADS = TARGETS["aarch64"], 2
 COMPILER, LINKER, EMULATOR = "aarch64-linux-gnu-gcc", "aarch64-linux-gnu-ld", "qemu-aarch64"
@@ -71,7 +71,7 @@ class Emulation:
         return array.ctypes.data - self.memory.ctypes.data
 
     def run(self, program, module):
-        Path("code.o").write_bytes(machine_code(module, TARGET, "aarch64-unknown-linux-gnu"))
+        Path("code.o").write_bytes(machine_code(str(module), TARGET, "aarch64-unknown-linux-gnu"))
         subprocess.run([LINKER, "-shared", "-o", "code.so", "code.o"], check=True)
         command = [EMULATOR, "-L", "/usr/aarch64-linux-gnu", program, "./code.so", "memory"]
         subprocess.run(command, input="\n".join(self.commands), text=True, check=True, timeout=100)
@@ -83,19 +83,18 @@ def emulated_pass(program, graph, layers, x):
     buffers = Buffers(plan, emulation.allocate)
     buffers.fill(layers)
     buffers.input[...] = x
-    ends = accumulate(map(len, plan.stages))
-    rows = [(plan.tasks(stage), end - len(stage), end) for stage, end in zip(plan.stages, ends, strict=True)]
+    rows = plan.stage_table
     stages = emulation.copy(np.array(rows, np.int64))
     counters = emulation.copy(np.zeros((len(rows), THREADS + 1, COUNTER_WORDS), np.int64))
     for thread, arrays in enumerate(buffers.arrays):
         words = []
-        for call in (call for stage in plan.stages for call in stage):
+        for call in plan.calls:
             words += [
                 f"kernel{call.function}",
                 emulation.table(*((arrays[buffer], at) for buffer, at in call.arguments)),
             ]
         emulation.thread("run", stages, len(rows), emulation.table(*words), counters, thread, THREADS, "sched_yield", 0)
-    emulation.run(program, write_module(plan) + write_scheduler(TARGET))
+    emulation.run(program, write_module(plan))
     return buffers.outputs
 
 
@@ -107,12 +106,12 @@ def test_layers_match_c(name, program):
 
 
 def test_the_self_tests_picture_and_network_match_c(program):
-    emulation, graph, picture = Emulation(), trial.graph(), trial.picture()
+    emulation, graph, picture = Emulation(), self_test.graph(), self_test.picture()
     (height, width, _), (new_width, new_height) = picture.shape, graph.size
     tables = map(emulation.copy, tables_of(sampling(picture.shape, graph.size, "stretch"), height, width))
     blended, x = emulation.allocate([width * 3 + 1, new_height * new_width * 3])
     rows, columns = [next(tables), next(tables), new_height], [*tables, new_width]
     emulation.thread("resize3", emulation.copy(picture), width * 3, blended, *rows, *columns, x, new_width * 3)
-    emulation.run(program, write_resize(TARGET))
-    [output] = emulated_pass(program, graph, trial.layers(), np.array(x).reshape(new_height, new_width, 3))
-    np.testing.assert_allclose(output.ravel(), trial.EXPECTED, atol=1e-5)
+    emulation.run(program, write_resize(Module(TARGET)))
+    [output] = emulated_pass(program, graph, self_test.layers(), np.array(x).reshape(new_height, new_width, 3))
+    np.testing.assert_allclose(output.ravel(), self_test.EXPECTED, atol=1e-5)

@@ -14,7 +14,8 @@ from support import DEMO, tolerates_warnings, write
 
 import darknet_py as dn
 from darknet_py.model.graph import open_graph
-from darknet_py.native import operations as simplifying
+from darknet_py.native import operations
+from darknet_py.native.kernels.maps import Resample
 from darknet_py.native.kernels.winograd import Winograd
 from darknet_py.native.plan import Buffer, OutOfBoundsError, make_plan, write_module
 from darknet_py.native.program import Program
@@ -93,7 +94,7 @@ def test_a_random_graph_stays_in_its_buffers_and_gives_the_same_bits_on_any_thre
     transform = Winograd.transform.fget
     monkeypatch.setattr(Winograd, "transform", property(lambda kernel: transform(kernel).astype(np.float64)))
     if seed % 2:
-        monkeypatch.setattr(simplifying, "_LARGE_MAP", 0)  # so that these small maps are fused too
+        monkeypatch.setattr(operations, "_LARGE_MAP", 0)  # so that these small maps are fused too
     net = dn.load(random_cfg(seed, tmp_path / "random.cfg"), device="cpu").requires_grad_(False)
     for name, tensor in net.named_parameters():
         if name.endswith("bias"):
@@ -129,3 +130,16 @@ def test_a_plan_with_a_buffer_too_small_is_never_compiled():
         buffers[number] = Buffer(buffers[number].floats * 9 // 10)
         with pytest.raises(OutOfBoundsError):
             write_module(replace(plan, buffers=buffers))
+
+
+@pytest.mark.parametrize("place", [lambda n: n, lambda n: n % 2, lambda n: n.at_least(0)])
+def test_an_index_of_unknown_range_is_never_compiled(place, monkeypatch):
+    """As in C, the remainder of an integer that may be negative may be negative too."""
+
+    def write_kernel(self, code, given):
+        unknown = code.call("i64", "random")
+        (given.inputs[0].origin + place(unknown)).load(1)
+
+    monkeypatch.setattr(Resample, "write", write_kernel)
+    with pytest.raises(OutOfBoundsError):
+        write_module(make_plan(open_graph(DEMO[0]), TARGETS["avx2"]))

@@ -8,10 +8,10 @@ from native_support import LACKING, SUPPORTED, assert_matches_c, on_every_target
 from support import ROOT, recording, shared, tolerates_warnings, write
 
 from darknet_py.base.errors import UnsuitedError
-from darknet_py.layers.activations import activate
+from darknet_py.layers.activations import make_activation
 from darknet_py.media.resize import fitted
 from darknet_py.model.graph import open_graph
-from darknet_py.native import lowering, trial
+from darknet_py.native import lowering, self_test
 from darknet_py.native.kernels.convolution import Convolution
 from darknet_py.native.kernels.kernel import ACTIVATIONS, Kernel
 from darknet_py.native.plan import make_plan
@@ -64,13 +64,13 @@ def test_a_prime_number_of_vectors_on_a_tiny_map(vectors, target, tmp_path):
 
 @on_every_target
 def test_the_self_tests_network_matches_c(target):
-    np.testing.assert_allclose(trial.run(target), trial.EXPECTED, atol=1e-5)
+    np.testing.assert_allclose(self_test.run(target), self_test.EXPECTED, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_the_self_test_uses_every_kernel(name):
     kinds = {*Kernel.__subclasses__(), *Convolution.__subclasses__()} - {Convolution}
-    assert {type(function.kernel) for function in make_plan(trial.graph(), TARGETS[name]).functions} == kinds
+    assert {type(function.kernel) for function in make_plan(self_test.graph(), TARGETS[name]).functions} == kinds
 
 
 @on_every_target
@@ -111,7 +111,7 @@ def test_an_activation_keeps_nan_and_holds_at_the_extremes(activation, target, t
     assert np.isnan(program([[[np.nan]]])[0]).all()
     values = torch.tensor([-1e4, -100, -30, -3, -0.4, 0.3, 1.5, 3, 30, 100, 1e4])
     ours = [program([[[value]]])[0].item() for value in values.tolist()]
-    np.testing.assert_allclose(ours, activate(values, activation), rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(ours, make_activation(activation)(values), rtol=1e-5, atol=1e-5)
 
 
 @on_every_target

@@ -14,8 +14,7 @@ from support import DEMO, assert_same, noise, python, write
 import darknet_py as dn
 from darknet_py.base import cache
 from darknet_py.base.machine import may_have_gpu
-from darknet_py.native import program, self_test
-from darknet_py.native import program as library
+from darknet_py.native import program, self_test, targets
 from darknet_py.native.resizing import native_resize
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork, signals or file modes")
@@ -60,7 +59,7 @@ def test_auto_says_why_it_takes_another_engine(model, caplog):
 
 
 @pytest.mark.parametrize(
-    "step", ["native.plan.make_plan", "native.program.write_module", "native.program.machine_code"]
+    "step", ["native.plan.make_plan", "native.program.write_module", "native.targets.machine_code"]
 )
 def test_auto_takes_another_engine_after_any_failure_to_compile(step, model, monkeypatch):
     expected = dn.Detector(*model, engine="native")(noise())
@@ -148,8 +147,8 @@ class TestCache:
         dn.Detector(*model, engine="native")
         monkeypatch.setenv("DARKNET_PY_CACHE", "cache")
         dn.Detector(*model, engine="native")
-        modules, compile_ = [], library.machine_code
-        monkeypatch.setattr(library, "machine_code", lambda *given: modules.append(given) or compile_(*given))
+        modules, compile_ = [], targets.machine_code
+        monkeypatch.setattr(targets, "machine_code", lambda *given: modules.append(given) or compile_(*given))
         return modules
 
     def test_code_serves_any_weights_but_no_other_size(self, model, compiled):

@@ -1,1 +1,1 @@
-"""The loops of each operation."""
+"""The loops of each operation. kernel.py says what a kernel must provide."""

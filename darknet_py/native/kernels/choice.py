@@ -16,12 +16,13 @@ _WIDEST_BLOCK = 4  # vectors
 _USUAL_THREADS = 2
 
 # Costs in cycles, from a fit to the times of some 600 kernels on a server with AVX-512. Only their ratios matter.
-_MULTIPLY, _LOAD, _START_A_TILE = 0.8, 0.7, 180  # the first two for one vector
-_TRANSFORM, _TRANSFORM_UNCACHED = (
-    5,
-    30,
-)  # for one vector: for each pixel of a square's side, and if the scratch is large
-_FROM_MEMORY, _FROM_SHARED_CACHE = 1.3, 0.35  # for one float
+_MULTIPLY = 0.8  # one vector
+_LOAD = 0.7  # one vector
+_START_A_TILE = 180
+_TRANSFORM = 5  # one vector, for each pixel of a square's side
+_TRANSFORM_UNCACHED = 30  # what one vector costs more if the scratch is large
+_FROM_MEMORY = 1.3  # one float
+_FROM_SHARED_CACHE = 0.35  # one float
 _DIRECT_SLOWDOWN = 2.7  # against what the processor could do at best
 _LATE_THREAD = 0.3  # how long the others wait for it, as a share of a task
 _SURELY_CACHED = 130_000  # floats
@@ -39,9 +40,8 @@ def best_kernel(plain: Direct, threads: int) -> Convolution:
     is_usual = (plain.window, plain.strides, plain.padding, plain.dilation, plain.groups) == ((3, 3), (1, 1), 1, 1, 1)
     if not is_usual or plain.source.channels < _FEWEST_CHANNELS or plain.shape.channels % plain.target.lanes:
         return plain
-    usual = min(
-        (kernel for side in _SIDES for kernel in _cuts(plain, side)), key=partial(_cycles, threads=_USUAL_THREADS)
-    )
+    cuts = (kernel for side in _SIDES for kernel in _cuts(plain, side))
+    usual = min(cuts, key=partial(_cycles, threads=_USUAL_THREADS))
     if _direct_cycles(plain, _USUAL_THREADS) < _cycles(usual, _USUAL_THREADS):
         return plain
     return usual if threads == _USUAL_THREADS else min(_cuts(plain, usual.side), key=partial(_cycles, threads=threads))
@@ -53,7 +53,8 @@ def _geometry(kernel: Convolution) -> dict[str, Any]:
 
 def _cuts(plain: Direct, side: int) -> Iterator[Winograd]:
     """The ways to cut Winograd's convolution into tasks and tiles."""
-    geometry, vectors = _geometry(plain), plain.shape.channels // plain.target.lanes
+    geometry = _geometry(plain)
+    vectors = plain.shape.channels // plain.target.lanes
     squares = ceil_div(plain.shape.height, side) * ceil_div(plain.shape.width, side)
     for batch in sorted({ceil_div(squares, ceil_div(squares, most)) for most in (6, 13, 18, 28, 56)}):
         tiles = tiles_for(plain.target, batch, min(vectors, _WIDEST_BLOCK))
@@ -70,16 +71,16 @@ def _direct_cycles(kernel: Direct, threads: int) -> float:
 
 def _cycles(kernel: Winograd, threads: int) -> float:
     """The time of the thread with the most tasks: its products, its transforms, and its waits for data."""
-    channels, lanes, tile = kernel.source.channels, kernel.target.lanes, kernel.tile
+    channels = kernel.source.channels
+    tile = kernel.tile
     tasks = ceil_div(kernel.tasks, threads)
 
     step = _MULTIPLY * tile.pixels * tile.vectors + _LOAD * (tile.pixels + tile.vectors)
     products = tasks * kernel.places * kernel.runs * kernel.panels * (channels * step + _START_A_TILE)
 
     patches = kernel.places * kernel.batch * channels  # the floats of one batch
-    vectors = (
-        ceil_div(tasks, kernel.blocks) * patches + tasks * kernel.places * kernel.batch * kernel.block_width
-    ) / lanes
+    floats = ceil_div(tasks, kernel.blocks) * patches + tasks * kernel.places * kernel.batch * kernel.block_width
+    vectors = floats / kernel.target.lanes
     transforms = vectors * (_TRANSFORM * kernel.side + _TRANSFORM_UNCACHED * _uncached(kernel.scratch_floats))
 
     block = kernel.places * channels * kernel.block_width  # the floats of one block's weights

@@ -1,6 +1,7 @@
-"""What the three kinds of convolution share: their geometry, their last step, and a tile of sums in registers.
+"""What all convolutions share, and the direct one, which follows the definition.
 
-Convolution by its definition, for any window, stride, dilation and groups. It serves [connected] and [local] too.
+`Convolution` has the geometry and the last step, and `multiply` is the inner loop on a tile of sums in registers.
+`Direct` takes any window, stride, dilation and groups, and serves [connected] and [local] too.
 """
 
 from collections.abc import Sequence
@@ -11,11 +12,12 @@ import numpy as np
 
 from ...base.types import Floats
 from ...sections.spec import Shape
-from ..ir import Code, Index, Int, Pointer, Vector
+from ..ir import Code, Int, Pointer, Scalar, Vector
 from ..targets import Target
 from .kernel import ACTIVATIONS, LINE, Arguments, Border, Kernel, ceil_div
 
-LONGEST_UNROLLED = 9  # steps of a sum. A loop this short would cost more than it saves in code
+_LONGEST_UNROLLED = 9  # steps of a sum. A loop this short would cost more than it saves in code
+_CACHED_WEIGHTS = 80_000  # the floats of weights that a task may use, so that they stay in the second-level cache
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +113,7 @@ def multiply(
     `sums` is flat, with `vectors` for each pixel. Each step also prefetches `lines_ahead` more lines from `ahead`.
     """
     lanes = sums[0].lanes
-    for k in range(depth) if depth <= LONGEST_UNROLLED else code.loop(depth, sums):
+    for k in range(depth) if depth <= _LONGEST_UNROLLED else code.loop(depth, sums):
         step_inputs, step_weights = inputs + k, weights + k * weight_stride
         loaded = [(step_weights + vector * lanes).load(lanes) for vector in range(vectors)]
         if ahead is not None:
@@ -122,9 +124,6 @@ def multiply(
             value = (step_inputs + pixel * pixel_stride).broadcast(lanes)
             for vector, weight in enumerate(loaded):
                 sums[pixel * vectors + vector] += value * weight
-
-
-_CACHED_WEIGHTS = 80_000  # the floats of weights that a task may use, so that they stay in the second-level cache
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,16 +138,16 @@ class Direct(Convolution):
 
     @cached_property
     def tile(self) -> Tile:
-        vectors, width = ceil_div(self._filters, self._lanes), 1 if self.is_local else self.shape.width
+        vectors = ceil_div(self._filters, self._lanes)
+        width = 1 if self.is_local else self.shape.width
 
         def cycles(tile: Tile) -> float:
             whole, rest = divmod(vectors, tile.vectors)
-            return ceil_div(width, tile.pixels) * (
-                whole * tile.cycles + (Tile(tile.pixels, rest).cycles if rest else 0)
-            )
+            last = Tile(tile.pixels, rest).cycles if rest else 0
+            return ceil_div(width, tile.pixels) * (whole * tile.cycles + last)
 
         # Short sums are unrolled together with their activation, which needs registers too.
-        most_sums = self.target.registers // 2 if self._depth <= LONGEST_UNROLLED else self.target.registers
+        most_sums = self.target.registers // 2 if self._depth <= _LONGEST_UNROLLED else self.target.registers
         return min(tiles_for(self.target, width, vectors, most_sums), key=cycles)
 
     @property
@@ -180,15 +179,19 @@ class Direct(Convolution):
                 group, number = block // self._blocks_in_a_group, block % self._blocks_in_a_group
                 for inside in code.when_below(number, whole):
                     self._write_row(code, given, y, block, group, inside * self._block_width, self._block_width)
-                for _ in code.when_below(number * -1 + whole, 1) if rest else ():  # the last block is narrower
-                    self._write_row(code, given, y, block, group, whole * self._block_width, rest)
+                if rest:  # the last block is narrower
+                    for _ in code.when_below(whole - number, 1):
+                        self._write_row(code, given, y, block, group, whole * self._block_width, rest)
 
     def _write_row(
-        self, code: Code, given: Arguments, y: Index, block: Index, group: Index, first_filter: Int, filters: int
+        self, code: Code, given: Arguments, y: Scalar, block: Scalar, group: Scalar, first_filter: Int, filters: int
     ) -> None:
         """One row of the output, for one block of filters. The last run of pixels overlaps the one before it."""
-        pixels, lanes, vectors = self.tile.pixels, self._lanes, ceil_div(filters, self._lanes)
-        channels, pixel_stride = self.source.channels // self.groups, given.inputs[0].strides.pixel
+        pixels = self.tile.pixels
+        lanes = self._lanes
+        vectors = ceil_div(filters, lanes)
+        channels = self.source.channels // self.groups
+        pixel_stride = given.inputs[0].strides.pixel
         # Where the taps of a row lie side by side in memory, they are one longer sum.
         is_row_dense = pixel_stride == channels and self.dilation == 1
         taps_x, depth = (1, self.window[1] * channels) if is_row_dense else (self.window[1], channels)

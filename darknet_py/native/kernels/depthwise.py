@@ -1,15 +1,9 @@
-"""A convolution in which each channel has a filter of its own. It also serves blurs and [batchnorm].
-
-The first two layers of a MobileNet block as one: a 1x1 convolution to many channels, and a depthwise one.
-
-The map between them is the largest of the block, and would not fit in the cache. So it is never stored whole. Each
-thread keeps only the rows under the depthwise window, in a ring.
-"""
+"""The depthwise convolution, in which each channel has its own filter, alone and fused with the layer before it."""
 
 from dataclasses import dataclass, replace
 
 from ...base.types import Floats
-from ..ir import Code, Index, Int, Pointer, Vector
+from ..ir import Code, Int, Pointer, Scalar, Vector
 from .convolution import Convolution, Direct
 from .kernel import LINE, Arguments, Kernel, Map, Strides, ceil_div, round_up
 
@@ -18,7 +12,10 @@ _MOST_PIXELS = 10
 
 @dataclass(frozen=True, kw_only=True)
 class Depthwise(Convolution):
-    """A run of pixels is summed at once, so each input is loaded once for all the windows that hold it."""
+    """It also serves blurs and [batchnorm].
+
+    A run of pixels is summed at once, so each input is loaded once for all the windows that hold it.
+    """
 
     @property
     def weight_floats(self) -> int:
@@ -29,9 +26,12 @@ class Depthwise(Convolution):
         return self.shape.size * self.window[0] * self.window[1]
 
     def write(self, code: Code, given: Arguments) -> None:
-        y, (rows, columns), width = given.task, self.window, self.shape.width
+        y = given.task
+        rows, columns = self.window
+        width = self.shape.width
         runs = ceil_div(width, max(min(_MOST_PIXELS, self.target.registers - columns - 2), 4))
-        pixels, pixel_stride = ceil_div(width, runs), given.inputs[0].strides.pixel
+        pixels = ceil_div(width, runs)
+        pixel_stride = given.inputs[0].strides.pixel
         for run in code.loop(runs):
             x = (run * pixels).at_most(width - pixels)
             for channel, lanes in code.vectors(self.shape.channels):
@@ -53,7 +53,8 @@ class Depthwise(Convolution):
         """The biases, and then a row of channels for each tap."""
         weights, biases = values
         rows = packed.reshape(-1, self._padded_channels)[:, : self.shape.channels]
-        rows[0], rows[1:] = biases, weights.reshape(self.shape.channels, -1).T
+        rows[0] = biases
+        rows[1:] = weights.reshape(self.shape.channels, -1).T
 
     @property
     def _padded_channels(self) -> int:
@@ -73,7 +74,11 @@ class _Ring(Map):
 
 @dataclass(frozen=True, kw_only=True)
 class Expansion(Kernel):
-    """Its weights are those of `pointwise`, and from `depthwise_offset` on those of `depthwise`."""
+    """The first two layers of a MobileNet block as one: a 1x1 convolution to many channels, and a depthwise one.
+
+    The map between them is the largest of the block, and would not fit in the cache. So each thread keeps only the rows
+    under the depthwise window, in a ring. The weights are those of `pointwise`, followed by those of `depthwise`.
+    """
 
     pointwise: Direct
     depthwise: Depthwise
@@ -95,28 +100,34 @@ class Expansion(Kernel):
         return self.pointwise.multiplications + self.depthwise.multiplications
 
     def write(self, code: Code, given: Arguments) -> None:
-        rows, step, padding = self.depthwise.window[0], self.depthwise.strides[0], self.depthwise.padding
+        rows = self.depthwise.window[0]
+        step = self.depthwise.strides[0]
+        padding = self.depthwise.padding
         ring = _Ring(given.scratch + padding * self._strides.pixel, self._strides, rows, padding)
         jump = given.task - given.previous_task - 1
         stale_rows = (jump * jump).at_least(0).at_most(1) * rows  # none if this thread has just done the row above
         for tap in code.loop(rows):
-            for _ in code.when_below(tap * -1 + (rows - 1) - stale_rows, step):
+            for _ in code.when_below(rows - 1 - tap - stale_rows, step):
                 self._write_row(code, given, ring, given.task * step + tap - padding)
         self.depthwise.write(code, replace(given, inputs=[ring], weights=given.weights + self.depthwise_offset))
 
-    def _write_row(self, code: Code, given: Arguments, ring: _Ring, y: Index) -> None:
+    def _write_row(self, code: Code, given: Arguments, ring: _Ring, y: Scalar) -> None:
         """Put row y into the ring, with the zeros that pad it. Above and below the map it is all zeros."""
-        (_, height, width), border, pixel = self.pointwise.shape, self.depthwise.border, self._strides.pixel
-        start, inside = ring.at(y, 0), y.at_least(0).at_most(height - 1)
+        height, width = self.pointwise.shape.grid
+        border = self.depthwise.border
+        pixel = self._strides.pixel
+        start = ring.at(y, 0)
+        inside = y.at_least(0).at_most(height - 1)
         self.pointwise.write(code, replace(given, task=inside, output=Map(start, Strides(0, pixel))))
         _clear(code, start + -border.left * pixel, border.left * pixel)
         _clear(code, start + width * pixel, border.right * pixel)
-        for _ in code.when_different(y, inside):
+        with code.when(y.differs(inside)):
             _clear(code, start, width * pixel)
 
     @property
     def _strides(self) -> Strides:
-        (channels, _, width), border = self.pointwise.shape, self.depthwise.border
+        channels, _, width = self.pointwise.shape
+        border = self.depthwise.border
         pixel = channels if channels <= LINE else round_up(channels, LINE)
         return Strides(round_up((border.left + width + border.right) * pixel, LINE), pixel)
 

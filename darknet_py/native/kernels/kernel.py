@@ -1,7 +1,4 @@
-"""What every kernel states about itself, and the maps that it reads and writes.
-
-Darknet's activations on vectors, with the constants of layers/activations.py. Each gives NaN for NaN.
-"""
+"""What every kernel states about itself, the maps that it reads and writes, and the activations that it applies."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,7 +7,7 @@ from typing import NamedTuple
 
 from ...base.types import Floats
 from ...sections.spec import Shape
-from ..ir import Code, Index, Int, Pointer, Vector
+from ..ir import Code, Int, Pointer, Scalar, Vector
 
 LINE = 16  # floats in a line of the cache
 
@@ -44,8 +41,8 @@ class Map:
 
 @dataclass(frozen=True)
 class Arguments:
-    task: Index
-    previous_task: Index  # the one that this thread did last in this stage, or one past the last task
+    task: Scalar
+    previous_task: Scalar  # the one that this thread did last in this stage, or one past the last task
     inputs: Sequence[Map]
     output: Map
     weights: Pointer
@@ -112,6 +109,8 @@ def ceil_div(number: int, divisor: int) -> int:
 def round_up(number: int, unit: int) -> int:
     return ceil_div(number, unit) * unit
 
+
+# Darknet's activations on vectors, with the constants of layers/activations.py. Each gives NaN for NaN.
 
 # Adding this rounds a float to a whole number n, and leaves n + 127 in its lowest bits.
 _ROUNDER = 1.5 * 2**23 + 127

@@ -1,12 +1,10 @@
-"""Sums and products of maps, value by value: [shortcut], the gates and [activation].
+"""The kernels that are not convolutions.
 
-The maximum or the mean over a window.
-
-Copying pixels: for [route], [upsample], [crop] and a [shortcut] from a larger map.
-
-Moving every value somewhere else, as [reorg] and [reorg3d] do.
-
-Operations across the channels of one pixel. They are rare, so they go one float at a time.
+Elementwise           [shortcut], [sam], [scale_channels] and [activation]
+Pool                  the maximum or the mean over a window
+Resample              copies pixels, for [route], [upsample], [crop] and a [shortcut] from a larger map
+Permute               [reorg] and [reorg3d]
+Normalize, DepthPool  work across the channels of one pixel. They are rare, so they go one float at a time
 """
 
 import math
@@ -15,8 +13,12 @@ from typing import TypeVar
 
 from ...base.types import Floats
 from ...sections.spec import Shape
-from ..ir import Code, Index, Vector
+from ..ir import Code, Scalar, Vector
 from .kernel import ACTIVATIONS, Arguments, Border, Kernel, exp
+
+Place = TypeVar("Place", int, Scalar)
+
+_LONGEST_UNROLLED = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,11 +57,6 @@ class Elementwise(Kernel):
         packed.reshape(len(self.sources), -1)[:] = values[0]
 
 
-Place = TypeVar("Place", int, Index)
-
-_LONGEST_UNROLLED = 16
-
-
 @dataclass(frozen=True, kw_only=True)
 class Pool(Kernel):
     """Pairs are (y, x). Padding does not count: a maximum repeats the edge, and a mean divides by what is inside."""
@@ -83,7 +80,8 @@ class Pool(Kernel):
         return (self.window[0], self.strides[0], self.padding[0]) == (1, 1, 0)
 
     def write(self, code: Code, given: Arguments) -> None:
-        y, [source] = given.task, given.inputs
+        y = given.task
+        [source] = given.inputs
         is_short = self.window[0] * self.window[1] <= _LONGEST_UNROLLED
         for x in code.loop(self.shape.width):
             for channel, lanes in code.vectors(self.shape.channels):
@@ -97,16 +95,16 @@ class Pool(Kernel):
                             value = source.at(self._inside(row, 0), self._inside(column, 1), channel).load(lanes)
                             pooled[0] = pooled[0].maximum(value)
                 if self.is_mean:
-                    pooled[0] /= (self._count(y, 0) * self._count(x, 1)).as_floats(lanes)
+                    pooled[0] /= (self._count(y, 0) * self._count(x, 1)).splat(lanes)
                 given.output.at(y, x, channel).store(pooled[0])
 
     def _start(self, place: Place, axis: int) -> Place:
         return place * self.strides[axis] - self.padding[axis]
 
-    def _inside(self, place: Index, axis: int) -> Index:
+    def _inside(self, place: Scalar, axis: int) -> Scalar:
         return place.at_least(0).at_most(self.source.grid[axis] - 1)
 
-    def _count(self, place: Index, axis: int) -> Index:
+    def _count(self, place: Scalar, axis: int) -> Scalar:
         """How many of the window's places lie inside the map."""
         start = self._start(place, axis)
         return (start + self.window[axis]).at_most(self.source.grid[axis]) - start.at_least(0)
@@ -126,7 +124,9 @@ class Resample(Kernel):
         return (self.zoom, self.step, self.corner[0]) == (1, 1, 0)
 
     def write(self, code: Code, given: Arguments) -> None:
-        y, [source], (top, left) = given.task, given.inputs, self.corner
+        y = given.task
+        [source] = given.inputs
+        top, left = self.corner
         channels = self.shape.channels
         if self == Resample(shape=self.shape) and source.strides.pixel == given.output.strides.pixel == channels:
             for place, lanes in code.vectors(self.shape.width * channels):  # the row is one run of floats
@@ -148,10 +148,12 @@ class Permute(Kernel):
     order: tuple[int, ...]
 
     def write(self, code: Code, given: Arguments) -> None:
-        y, (_, height, width) = given.task, self.source
+        y = given.task
+        height, width = self.source.grid
         for x in code.loop(self.shape.width):
             for channel in code.loop(self.shape.channels):
-                rest, place = (channel * self.shape.height + y) * self.shape.width + x, code.index(0)
+                rest = (channel * self.shape.height + y) * self.shape.width + x
+                place = code.number(0)
                 for axis in reversed(self.order):
                     place += rest % self.dimensions[axis] * math.prod(self.dimensions[axis + 1 :])
                     rest //= self.dimensions[axis]
@@ -172,7 +174,9 @@ class Normalize(Kernel):
         return True
 
     def write(self, code: Code, given: Arguments) -> None:
-        y, [source], channels = given.task, given.inputs, self.shape.channels
+        y = given.task
+        [source] = given.inputs
+        channels = self.shape.channels
         for x in code.loop(self.shape.width):
             largest = [code.constant(-float("inf") if self.subtracts_maximum else 0, 1)]
             for channel in code.loop(channels if self.subtracts_maximum else 0, largest):
@@ -197,7 +201,8 @@ class DepthPool(Kernel):
         return True
 
     def write(self, code: Code, given: Arguments) -> None:
-        y, outputs = given.task, self.shape.channels
+        y = given.task
+        outputs = self.shape.channels
         whole, rest = divmod(self.source_channels, outputs)
         for x in code.loop(self.shape.width):
             pixel = given.inputs[0].at(y, x)

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...base.types import Floats
-from ..ir import Code, Index, Int, Pointer, Vector
+from ..ir import Code, Int, Pointer, Scalar, Vector
 from .convolution import Convolution, Tile, multiply
 from .kernel import LINE, Arguments, Border, ceil_div, round_up
 
@@ -66,19 +66,22 @@ class Winograd(Convolution):
 
     def write(self, code: Code, given: Arguments) -> None:
         batch, block = given.task // self.blocks, given.task % self.blocks
-        patches, products = given.scratch, given.scratch + self.places * self._patch_plane
-        for _ in code.when_different(batch, given.previous_task // self.blocks):
+        patches = given.scratch
+        products = given.scratch + self.places * self._patch_plane
+        with code.when(batch.differs(given.previous_task // self.blocks)):
             self._transform_patches(code, given, batch, patches)
         self._multiply(code, given, block, patches, products)
         self._transform_products(code, given, batch, block, products)
 
-    def _transform_patches(self, code: Code, given: Arguments, batch: Index, patches: Pointer) -> None:
+    def _transform_patches(self, code: Code, given: Arguments, batch: Scalar, patches: Pointer) -> None:
         """patches[place, square, channel] = B' d B. The last batch is filled up with the last square."""
-        n, (row_stride, pixel_stride) = self.side + 2, given.inputs[0].strides
+        n = self.side + 2
+        row_stride, pixel_stride = given.inputs[0].strides
         for square in code.loop(self.batch):
             y, x = self._corner((batch * self.batch + square).at_most(self.squares - 1))
             for channel, lanes in code.vectors(self.source.channels):
-                corner, target = self.tap(given, y, x, 0, 0, channel), patches + square * self._patch_row + channel
+                corner = self.tap(given, y, x, 0, 0, channel)
+                target = patches + square * self._patch_row + channel
                 columns = [
                     _spread([(corner + (i * row_stride + j * pixel_stride)).load(lanes) for i in range(n)])
                     for j in range(n)
@@ -87,13 +90,11 @@ class Winograd(Convolution):
                     for j, value in enumerate(_spread([column[i] for column in columns])):
                         (target + (i * n + j) * self._patch_plane).store(value)
 
-    def _multiply(self, code: Code, given: Arguments, block: Index, patches: Pointer, products: Pointer) -> None:
+    def _multiply(self, code: Code, given: Arguments, block: Scalar, patches: Pointer, products: Pointer) -> None:
         """products[place, square, filter] is the sum over the channels of patches times weights."""
-        (pixels, vectors), lanes, channels = (
-            (self.tile.pixels, self.tile.vectors),
-            self.target.lanes,
-            self.source.channels,
-        )
+        pixels, vectors = self.tile.pixels, self.tile.vectors
+        lanes = self.target.lanes
+        channels = self.source.channels
         panel_floats = channels * self._panel_width
         lines_ahead = ceil_div(self._panel_width, LINE * self.runs)
         for place in code.loop(self.places):
@@ -119,9 +120,12 @@ class Winograd(Convolution):
                     for index, value in enumerate(sums):
                         (first + (index // vectors * self.block_width + index % vectors * lanes)).store(value)
 
-    def _transform_products(self, code: Code, given: Arguments, batch: Index, block: Index, products: Pointer) -> None:
+    def _transform_products(
+        self, code: Code, given: Arguments, batch: Scalar, block: Scalar, products: Pointer
+    ) -> None:
         """outputs = A' products A. A square at the map's edge stores only what lies inside."""
-        n, lanes = self.side + 2, self.target.lanes
+        n = self.side + 2
+        lanes = self.target.lanes
         for square in code.loop(self.batch):
             for number in code.when_below(batch * self.batch + square, self.squares):
                 top, left = self._corner(number)
@@ -136,7 +140,9 @@ class Winograd(Convolution):
                             row = [value + bias for value in _gather([column[i] for column in columns])]
                             self._finish_row(code, given, row, y, left, channel)
 
-    def _finish_row(self, code: Code, given: Arguments, row: list[Vector], y: Index, left: Index, channel: Int) -> None:
+    def _finish_row(
+        self, code: Code, given: Arguments, row: list[Vector], y: Scalar, left: Scalar, channel: Int
+    ) -> None:
         always = self.shape.width % self.side or self.side  # the columns that even the last square has
         self.finish_run(given, [[value] for value in row[:always]], y, left, channel)
         if always < self.side:
@@ -147,7 +153,8 @@ class Winograd(Convolution):
         """The biases, and then G g G' by block, place, panel, channel and filter."""
         weights, biases = values
         packed[: len(biases)] = biases
-        both_ways, targets = self.transform, packed[len(biases) :].reshape(self.blocks, self.places, -1)
+        both_ways = self.transform
+        targets = packed[len(biases) :].reshape(self.blocks, self.places, -1)
         for block, target in zip(self.by_block(weights), targets, strict=True):
             np.matmul(both_ways, block, out=target)
 
@@ -203,7 +210,7 @@ class Winograd(Convolution):
     def _product_plane(self) -> int:
         return _odd_lines(self.batch * self.block_width)
 
-    def _corner(self, square: Index) -> tuple[Index, Index]:
+    def _corner(self, square: Scalar) -> tuple[Scalar, Scalar]:
         across = ceil_div(self.shape.width, self.side)
         return square // across * self.side, square % across * self.side
 
@@ -248,7 +255,8 @@ def _gather(products: Sequence[Vector]) -> list[Vector]:
     pairs = list(zip(products[1:-1:2], products[2:-1:2], strict=True))
     by_parity = [[plus + minus for plus, minus in pairs], [plus - minus for plus, minus in pairs]]
     results = [_weighted_sum([point**i for point in _PAIRS], by_parity[i % 2]) for i in range(side)]
-    results[0], results[-1] = results[0] + products[0], results[-1] + products[-1]
+    results[0] += products[0]
+    results[-1] += products[-1]
     return results
 
 

@@ -18,7 +18,7 @@ ROOT = Path(dn.__file__).parent.parent
 LISTS = Path(__file__).parent / "released"
 
 # Members that the package needs for itself. They are in no list and no doc, and may change.
-INTERNAL = {"Network.graph", "Network.header", "Network.origin", "Network.mini_batch_index", "Network.stored_names"}
+INTERNAL = {"Network.graph", "Network.header", "Network.origin", "Network.mini_batch_index"}
 
 
 def listed():

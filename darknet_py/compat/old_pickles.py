@@ -87,7 +87,7 @@ def _as_version_1(old: dict[str, Any]) -> dict[str, Any]:
     """Turn the attributes of an old network into version 1 of what `Network.__getstate__` gives."""
     from torch import nn
 
-    from ..network.network import TRAINING_OVERRIDES, added_attributes
+    from ..network.pickling import TRAINING_OVERRIDES, added_attributes
 
     network = nn.Module()
     vars(network).update(old)

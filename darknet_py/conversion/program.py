@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..base.types import PRECISIONS, Floats, RecurrentState, Size
+from ..layers.layer import for_inference
 from ..media.pictures import seeded_picture
 from ..model.graph import Graph
 from ..network.network import Network, decode, run
@@ -28,7 +29,7 @@ class Program(nn.Module):
         graph = network.graph
         if not raw:
             graph.require("decoding", "detection")
-        self.layers = nn.ModuleList(layer.for_inference() for layer in network.layers).to("cpu", torch.float32)
+        self.layers = nn.ModuleList(map(for_inference, network.layers)).to("cpu", torch.float32)
         for step in graph.steps:
             self.layers[step.layer].to(dtype)
         self._steps = graph.steps

@@ -109,7 +109,7 @@ def safely_laid_out(x: Tensor) -> Tensor:
     There, channels-last breaks batch norm's backward pass (pytorch#175189), and before torch 2.13 a convolution may
     misread a slice of channels, such as a [route] with groups gives (pytorch#180984).
     """
-    return x.contiguous() if x.device.type == "mps" else x
+    return x.contiguous() if isinstance(x, Tensor) and x.device.type == "mps" else x  # torch.fx passes a Proxy
 
 
 def tuning_cudnn(is_wanted: bool) -> AbstractContextManager[None]:

@@ -1,44 +1,50 @@
-"""The layers whose output has the shape of their input. At inference, all but [activation] return it unchanged.
+"""The layers whose output has the shape of their input: activations, dropout and normalisation."""
 
-The normalisation layers: [batchnorm] works across the batch, and [lrn] across neighbouring channels.
-"""
+from collections.abc import Mapping
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..sections import elementwise as specs
-from ..sections.spec import Spec
-from .activations import activate
+from ..sections.spec import Node, Spec
+from .activations import make_activation
+from .batch_norm import BATCH_NORM_PATHS, make_batch_norm
 from .layer import Layer
 
 _RAMP_ENDS = 0.85  # the share of max_batches after which DropBlock is at full strength
 _DEFAULT_BLOCK_SIDE = 7
 
 
+class Empty(Layer[Spec]):
+    """Returns its input."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x
+
+
 class Activation(Layer[specs.Activation]):
     """Computes y = activation(x)."""
 
+    def __init__(self, node: Node[specs.Activation], values: Mapping[str, Tensor]) -> None:
+        super().__init__(node, values)
+        self.activation = make_activation(self.spec.activation)
+
     def forward(self, x: Tensor) -> Tensor:
-        return activate(x, self.spec.activation)
+        return self.activation(x)
 
 
 class Dropout(Layer[specs.Dropout]):
     """In training it zeroes each value with `probability`, and divides the rest by 1 - probability to keep the mean."""
 
+    def __init__(self, node: Node[specs.Dropout], values: Mapping[str, Tensor]) -> None:
+        super().__init__(node, values)
+        self.dropout = None if self.spec.dropblock else FastDropout(self.spec.probability)
+
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training:
-            return x
-        if self.spec.dropblock:
-            return self._drop_block(x)
-        probability = self.spec.probability
-        if not x.is_cpu or probability == 1:
-            return F.dropout(x, probability)
-        # On the CPU torch draws one number at a time, which is slow, so each 64-bit draw serves as four of 16 bits.
-        draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
-        cutoff = min(round(probability * 2**16), 2**16 - 1) - 2**15  # that share of all int16 values lies below it
-        is_kept = draws[: x.numel()].view(x.permute(0, 2, 3, 1).shape) >= cutoff  # laid out channels-last
-        return x * is_kept.to(x.dtype).div_(1 - probability).permute(0, 3, 1, 2)
+        if self.dropout is not None:
+            return self.dropout(x)
+        return self._drop_block(x) if self.training else x
 
     def _drop_block(self, x: Tensor) -> Tensor:
         """DropBlock: zero at most one square in each channel, and scale each picture up for what it lost.
@@ -59,21 +65,6 @@ class Dropout(Layer[specs.Dropout]):
         return (x * ~is_dropped / kept_share.clamp(min=1e-6)).to(x.dtype)
 
 
-class Empty(Layer[Spec]):
-    """Returns its input."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x
-
-
-class Cost(Empty):
-    """Returns its input. Its part in training is played by `Softmax.delta`."""
-
-
-class Contrastive(Empty):
-    """Returns its input. Its loss is not implemented."""
-
-
 def _random_span(like: Tensor, length: int, side: int) -> Tensor:
     """A mask of `length` along the last dimension, true for `side` places in a row, for each element of `like`.
 
@@ -86,11 +77,29 @@ def _random_span(like: Tensor, length: int, side: int) -> Tensor:
     return (places >= start) & (places < start + side)
 
 
+class FastDropout(nn.Dropout):
+    """On the CPU torch draws one number at a time, which is slow. Here each 64-bit draw serves as four of 16 bits."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return x
+        if not (isinstance(x, Tensor) and x.is_cpu and self.p < 1):
+            return super().forward(x)
+        draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+        cutoff = min(round(self.p * 2**16), 2**16 - 1) - 2**15  # that share of all int16 values lies below it
+        is_kept = draws[: x.numel()].view(x.permute(0, 2, 3, 1).shape) >= cutoff  # laid out channels-last
+        return x * is_kept.to(x.dtype).div_(1 - self.p).permute(0, 3, 1, 2)
+
+
 class Batchnorm(Layer[specs.Batchnorm]):
     """Computes y = scale * (x - mean) / sqrt(variance + epsilon) + bias for each channel."""
 
+    def __init__(self, node: Node[specs.Batchnorm], values: Mapping[str, Tensor]) -> None:
+        super().__init__(node, values, BATCH_NORM_PATHS)
+        self.bn = make_batch_norm(values)
+
     def forward(self, x: Tensor) -> Tensor:
-        return self.batch_norm(x, self.training)
+        return self.bn(x)
 
 
 class Lrn(Layer[specs.Lrn]):
@@ -102,7 +111,8 @@ class Lrn(Layer[specs.Lrn]):
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        size, channels = self.spec.size, x.shape[1]
+        size = self.spec.size
+        channels = x.shape[1]
         squares = x * x
         padded = F.pad(squares, (0, 0, 0, 0, (size - 1) // 2, size // 2))
         # C's running sum never adds channel size // 2, yet later takes it off (forward_normalization_layer).

@@ -45,9 +45,10 @@ class Grid:
 
     def places(self, like: Tensor) -> tuple[Tensor, Tensor]:
         """`place` for all K predictions, as (1, K, 2). It uses no integer arithmetic, which some ONNX runtimes lack."""
-        columns, rows = (torch.arange(side, dtype=torch.float32, device=like.device) for side in self.size)
-        blank = rows.new_zeros((self.size[1], self.size[0], len(self.anchors), 1))
-        cells = torch.cat([blank + columns[:, None, None], blank + rows[:, None, None, None]], dim=-1)
+        columns, rows = self.size
+        column, row = (torch.arange(side, dtype=torch.float32, device=like.device) for side in self.size)
+        blank = row.new_zeros((rows, columns, len(self.anchors), 1))
+        cells = torch.cat([blank + column[:, None, None], blank + row[:, None, None, None]], dim=-1)
         return cells.reshape(1, -1, 2), (blank + self.anchors).reshape(1, -1, 2)
 
     def seen_from(self, numbers: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:

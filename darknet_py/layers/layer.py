@@ -1,25 +1,67 @@
-"""The base of every section's torch module."""
+"""The base of every section's torch module.
+
+A layer is made of ordinary torch modules, such as `conv`, `bn` and `activation`, so that any tool for PyTorch finds
+them. Its tensors still go by Darknet's names: `layer.scale` is `layer.bn.weight`, and `state_dict()`,
+`named_parameters()` and `named_buffers()` all call it `scale`.
+"""
 
 import copy
-from collections.abc import Mapping, Sequence
-from typing import Generic
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..formats.weights import BATCH_NORM_EPSILON
-from ..sections.convolutional import Antialiased
 from ..sections.spec import Node, Spec, SpecT_co, TrainingProgress
 
-BATCH_NORM_MOMENTUM = 0.01  # that of C's CUDA build (forward_batchnorm_layer_gpu)
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+TensorT = TypeVar("TensorT", bound=Tensor)
+
+# Attributes that change in ordinary use, and say nothing of what a layer computes at inference.
+_RUNNING_STATE = {
+    "training", "momentum", "progress", "spec", "_as_built", "_prefix_being_loaded", "_compiled_call_impl",
+    "_is_full_backward_hook",
+}  # fmt: skip
 
 
-class Layer(nn.Module, Generic[SpecT_co]):
+class DarknetNames(nn.Module):
+    """A module that lists the tensors of the layers within it under Darknet's names, as its `state_dict()` does."""
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, nn.Parameter]]:
+        return self._renamed(super().named_parameters(prefix, recurse, remove_duplicate), prefix)
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        return self._renamed(super().named_buffers(prefix, recurse, remove_duplicate), prefix)
+
+    def get_buffer(self, target: str) -> Tensor:
+        """It takes Darknet's names too. torch's own `get_parameter` does already."""
+        buffers = dict(self.named_buffers())
+        return buffers[target] if target in buffers else super().get_buffer(target)
+
+    def _renamed(self, members: Iterable[tuple[str, TensorT]], prefix: str) -> Iterator[tuple[str, TensorT]]:
+        """Give the members Darknet's names and its order, by which a saved optimiser knows its tensors."""
+        tensors = dict(members)
+        names = {}
+        for where, layer in self.named_modules(prefix=prefix, remove_duplicate=False):
+            if isinstance(layer, Layer):
+                start = f"{where}." if where else ""
+                names |= {start + path: start + name for name, path in layer.paths.items()}
+        in_darknets_order = (key for key in names if key in tensors)
+        for key in tensors:
+            chosen = next(in_darknets_order) if key in names else key
+            yield names.get(chosen, chosen), tensors[chosen]
+
+
+class Layer(DarknetNames, Generic[SpecT_co]):
     """The torch module of one layer. Its `forward` takes one tensor for each of the layers that it reads.
 
-    Each param of the spec becomes an attribute of that name: a buffer if it is a running statistic, and otherwise a
-    parameter. `scale`, `mean` and `variance` belong to batch norm, which uses `bias` as its shift.
+    Each param of the spec is an attribute of that name. `paths` says which of them an inner module holds, as in
+    {"scale": "bn.weight"}. The others belong to the layer itself, as a buffer if they are a running statistic.
     """
 
     weight: Tensor
@@ -27,22 +69,24 @@ class Layer(nn.Module, Generic[SpecT_co]):
     scale: Tensor
     mean: Tensor
     variance: Tensor
+    paths: Mapping[str, str] = {}
     progress = TrainingProgress()
-    momentum = BATCH_NORM_MOMENTUM  # how far a mini-batch moves the running statistics
 
-    def __init__(self, node: Node[SpecT_co], values: Mapping[str, Tensor]) -> None:
+    def __init__(self, node: Node[SpecT_co], values: Mapping[str, Tensor], paths: Mapping[str, str] = {}) -> None:
         super().__init__()
         self.spec = node.spec
-        self.blur: Blur | None = None
-        if isinstance(node.spec, Antialiased) and node.spec.antialiasing:
-            self.blur = Blur(node.spec, node.shape.channels)
+        self.paths = dict(paths)
+        self._as_built: tuple[str, list[Tensor]] | None = None
         for param in node.params:
-            tensor = values[param.name]
+            if param.name in paths:
+                continue
             if param.is_statistic:
-                self.register_buffer(param.name, tensor)
+                self.register_buffer(param.name, values[param.name])
             else:
-                parameter = tensor if isinstance(tensor, nn.Parameter) else nn.Parameter(tensor)
-                self.register_parameter(param.name, parameter)
+                self.register_parameter(param.name, as_parameter(values[param.name]))
+        self._prefix_being_loaded = ""
+        self.register_state_dict_post_hook(_save_under_darknets_names)  # type: ignore[no-untyped-call]
+        self.register_load_state_dict_post_hook(_report_under_darknets_names)  # type: ignore[no-untyped-call]
 
     def link(self, layers: Sequence["Layer[Spec]"], is_routed: bool) -> None:
         """Called once all the layers exist, for one that depends on others, such as by sharing their weights.
@@ -52,34 +96,117 @@ class Layer(nn.Module, Generic[SpecT_co]):
 
     def for_inference(self) -> nn.Module:
         """An independent module that gives this layer's output in eval mode, as fast as it can."""
-        return copy.deepcopy(self).eval()
+        return copy_with_hooks(self).eval()
 
-    def batch_norm(self, x: Tensor, training: bool) -> Tensor:
-        """Compute scale * (x - mean) / sqrt(variance + epsilon) + bias for each channel.
+    def mark_as_built(self) -> None:
+        """Remember what the layer is made of, so that `is_changed` can tell."""
+        self._as_built = _outline(self), [constant.clone() for constant in constants_of(self).values()]
 
-        In training it uses the batch's own statistics, and moves the running ones toward them.
-        """
-        return F.batch_norm(
-            x, self.mean, self.variance, self.scale, self.bias, training, self.momentum, BATCH_NORM_EPSILON
-        )
+    @property
+    def is_changed(self) -> bool:
+        """Whether a program has changed more than the values of its params: its modules, hooks or constants."""
+        if self._as_built is None:
+            return True
+        outline, constants = self._as_built
+        if outline != _outline(self):
+            return True
+        pairs = zip(constants_of(self).values(), constants, strict=True)
+        return not all(now.is_meta or torch.equal(now, before.to(now)) for now, before in pairs)
 
     def extra_repr(self) -> str:
         return self.spec.summary()
 
+    def __getattr__(self, name: str) -> Any:
+        if name in self.paths:
+            return attrgetter(self.paths[name])(self)
+        return super().__getattr__(name)
 
-class Blur(nn.Module):
-    """The fixed low-pass filter that ends an antialiased layer.
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in self.paths:
+            super().__setattr__(name, value)
+            return
+        where, _, attribute = self.paths[name].rpartition(".")
+        module = self.get_submodule(where)
+        if attribute in module._parameters:
+            module._parameters[attribute] = value  # torch.func.functional_call puts a plain tensor there for a while
+        else:
+            setattr(module, attribute, value)
 
-    It blurs each channel and applies the layer's stride.
-    """
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        """torch calls this before it hands the inner modules their entries, which need their names for that."""
+        self._prefix_being_loaded = prefix
+        for name, path in self.paths.items():
+            if prefix + name in state:
+                state[prefix + path] = state.pop(prefix + name)
+        for name, counter in _batch_counters(self).items():
+            state.setdefault(prefix + name, counter)
+        super()._load_from_state_dict(state, prefix, *others)
 
-    kernel: Tensor
 
-    def __init__(self, spec: Antialiased, channels: int) -> None:
-        super().__init__()
-        taps = torch.tensor(spec.blur_taps)
-        self.register_buffer("kernel", torch.outer(taps, taps).repeat(channels, 1, 1, 1), persistent=False)
-        self._geometry = spec.strides, spec.blur_padding, 1, channels
+def _save_under_darknets_names(layer: Layer[Spec], state: dict[str, Any], prefix: str, _metadata: object) -> None:
+    for name, path in layer.paths.items():
+        if prefix + path in state:  # a tool may have put something else in its place
+            state[prefix + name] = state.pop(prefix + path)
+    for name in _batch_counters(layer):
+        state.pop(prefix + name, None)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return F.conv2d(x, self.kernel, None, *self._geometry)
+
+def _report_under_darknets_names(layer: Layer[Spec], mismatches: Any) -> None:
+    prefix = layer._prefix_being_loaded
+    names = {prefix + path: prefix + name for name, path in layer.paths.items()}
+    mismatches.missing_keys[:] = [names.get(key, key) for key in mismatches.missing_keys]
+
+
+def _batch_counters(module: nn.Module) -> dict[str, Tensor]:
+    """The count of batches that torch's batch norm keeps. Darknet has none, so it stays out of a state dict."""
+    return {name: buffer for name, buffer in module.named_buffers() if name.endswith("num_batches_tracked")}
+
+
+def as_parameter(tensor: Tensor) -> nn.Parameter:
+    """A parameter stays the same object, so that an optimiser which was pickled with it still holds it."""
+    return tensor if isinstance(tensor, nn.Parameter) else nn.Parameter(tensor)
+
+
+def constants_of(module: nn.Module) -> dict[str, Tensor]:
+    """The buffers that follow from the cfg, which no file stores: the anchors, a blur's kernel and a tree's tables."""
+    return {
+        f"{where}.{name}".lstrip("."): getattr(part, name)
+        for where, part in module.named_modules()
+        for name in sorted(part._non_persistent_buffers_set)
+    }
+
+
+def _outline(layer: nn.Module) -> str:
+    """The classes of a layer's modules, with their settings, their hooks and the shapes of their tensors."""
+
+    def outlined(value: object) -> object:
+        if isinstance(value, dict):
+            return sorted(f"{key}: {outlined(item)}" for key, item in value.items())
+        if isinstance(value, Tensor):
+            return tuple(value.shape), type(value) in (Tensor, nn.Parameter)  # a quantised one may be a subclass
+        return value if isinstance(value, int | float | str | tuple | None) else type(value)
+
+    parts = []
+    for name, module in layer.named_modules():
+        settings = {key: value for key, value in vars(module).items() if key not in _RUNNING_STATE}
+        parts.append((name, type(module), outlined(settings)))
+    return repr(parts)
+
+
+def for_inference(layer: nn.Module) -> nn.Module:
+    """`Layer.for_inference`, or a plain copy of any other module that a program has put in a layer's place."""
+    return layer.for_inference() if isinstance(layer, Layer) else copy_with_hooks(layer).eval()
+
+
+def copy_with_hooks(module: ModuleT) -> ModuleT:
+    """A deep copy that calls the original's hooks and not copies of them, so what they record reaches their owner."""
+    memo = detached_copies(module)
+    for part in module.modules():
+        memo |= {id(hook): hook for hook in (*part._forward_pre_hooks.values(), *part._forward_hooks.values())}
+    return copy.deepcopy(module, memo)
+
+
+def detached_copies(module: nn.Module) -> dict[int, Any]:
+    """Entries for deepcopy's memo, for tensors that it refuses: computed ones, such as a pruned module's `weight`."""
+    values = (value for part in module.modules() for value in vars(part).values())
+    return {id(value): value.detach().clone() for value in values if isinstance(value, Tensor) and not value.is_leaf}

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..sections import recurrent as specs
 from ..sections.spec import Node
-from .activations import activate
+from .activations import make_activation
 from .convolutional import Connected, Convolutional
 from .layer import Layer
 
@@ -30,10 +30,8 @@ class Recurrent(Layer[RecurrentT_co]):
         super().__init__(replace(node, params=()), values)
         for name, (part, shape) in node.spec.parts(node.input_shapes[0]).items():
             inner = Node(node.index, part, node.section, (shape,), part.output_shape(shape), tuple(part.params(shape)))
-            self.add_module(
-                name,
-                _PARTS[part.names[0]](inner, {param.name: values[f"{name}.{param.name}"] for param in inner.params}),
-            )
+            tensors = {param.name: values[f"{name}.{param.name}"] for param in inner.params}
+            self.add_module(name, _PARTS[part.names[0]](inner, tensors))
         self._state_channels = [shape.channels for shape in node.state_shapes]
 
     def forward(self, x: Tensor) -> Tensor:
@@ -41,8 +39,8 @@ class Recurrent(Layer[RecurrentT_co]):
 
     def blank_state(self, x: Tensor) -> list[Tensor]:
         """The state before the first frame, which is all zeros."""
-        grid = (1, 1) if isinstance(self.spec, specs.Dense) else x.shape[2:]
-        return [x.new_zeros(x.shape[0], channels, *grid) for channels in self._state_channels]
+        grid = (1, 1) if isinstance(self.spec, specs.Dense) else (x.shape[2], x.shape[3])
+        return [x.new_zeros((x.shape[0], channels, *grid)) for channels in self._state_channels]
 
     def step(self, x: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         """Take one frame and the state, and return the output followed by the tensors of the next state."""
@@ -56,22 +54,18 @@ class Recurrent(Layer[RecurrentT_co]):
 
 
 class Rnn(Recurrent[specs.Rnn | specs.Crnn]):
-    """A plain recurrent layer. Each of its three inner layers has its own activation.
+    """A plain recurrent layer, with convolutions in a [crnn]. Each of its three inner layers has its own activation.
 
     h' = inward(x) + inner(h), plus h with shortcut=1
     y = outward(h')
     """
 
     def step(self, x: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
-        part: Any = self
-        hidden = part.inward(x) + part.inner(state[0])
+        [previous] = state
+        hidden = self.inward(x) + self.inner(previous)
         if self.spec.shortcut:
-            hidden = hidden + state[0]
-        return part.outward(hidden), hidden
-
-
-class Crnn(Rnn):
-    """Computes the same as `Rnn`, with convolutions for its inner layers."""
+            hidden = hidden + previous
+        return self.outward(hidden), hidden
 
 
 class Gru(Recurrent[specs.Gru]):
@@ -84,8 +78,9 @@ class Gru(Recurrent[specs.Gru]):
 
     def step(self, x: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         [previous] = state
-        update, reset = (self._gate(letter, input=x, state=previous).sigmoid() for letter in "zr")
-        candidate = self._gate("h", input=x, state=reset * previous).sigmoid()  # not tanh (forward_gru_layer)
+        update = self._gate("z", input=x, state=previous).sigmoid()
+        reset = self._gate("r", input=x, state=previous).sigmoid()
+        candidate = self._gate("h", input=x, state=reset * previous).sigmoid()
         hidden = update * previous + (1 - update) * candidate
         return hidden, hidden
 
@@ -114,16 +109,21 @@ class ConvLstm(Recurrent[specs.ConvLstm]):
     gates read that in place of both. The cell that is carried on is clamped to +-`state_constrain`.
     """
 
+    def __init__(self, node: Node[specs.ConvLstm], values: Mapping[str, Tensor]) -> None:
+        super().__init__(node, values)
+        self.lstm_activation = make_activation(self.spec.lstm_activation)
+
     def step(self, x: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         spec = self.spec
         previous, cell = state
         if spec.bottleneck:
-            x = activate(self.get_submodule("squeeze")(torch.cat([previous, x], dim=1)), spec.lstm_activation)
-        forget_gate, input_gate = (self._gate(letter, input=x, state=previous, cell=cell).sigmoid() for letter in "fi")
-        candidate = activate(self._gate("g", input=x, state=previous), spec.lstm_activation)
+            x = self.lstm_activation(self.squeeze(torch.cat([previous, x], dim=1)))
+        forget_gate = self._gate("f", input=x, state=previous, cell=cell).sigmoid()
+        input_gate = self._gate("i", input=x, state=previous, cell=cell).sigmoid()
+        candidate = self.lstm_activation(self._gate("g", input=x, state=previous))
         cell = forget_gate * cell + input_gate * candidate
         output_gate = self._gate("o", input=x, state=previous, cell=cell).sigmoid()
-        output = hidden = output_gate * activate(cell, spec.lstm_activation)
+        output = hidden = output_gate * self.lstm_activation(cell)
         if spec.bottleneck and spec.shortcut:  # for half of the channels
             output = hidden + F.pad(x[:, : spec.output // 2], (0, 0, 0, 0, 0, spec.output // 2))
         if spec.state_constrain:

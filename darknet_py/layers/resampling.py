@@ -1,18 +1,19 @@
-"""The pooling layers. Darknet may pad one pixel more at the right and bottom, which torch's pooling cannot do.
-
-Layers that change a map's size by moving its values.
+"""The layers that change a map's size: pooling, [upsample], [reorg] and [crop].
 
 [upsample] and [reorg] both bring two maps to one size, so that a [route] can join them. YOLOv3 enlarges the coarse map
 with [upsample], where YOLOv2 shrinks the fine one with [reorg].
 """
 
 import math
+from collections.abc import Mapping
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..sections import resampling as specs
+from ..sections.spec import Node
+from .convolutional import Blur
 from .layer import Layer
 
 _WIDEST_AT_ONCE = 32  # a wider window pools the rows and then the columns: 2 * size steps in place of size ** 2
@@ -25,51 +26,76 @@ class Maxpool(Layer[specs.Maxpool]):
     what each cell sees, as in a spatial pyramid pooling (SPP) block.
     """
 
+    def __init__(self, node: Node[specs.Maxpool], values: Mapping[str, Tensor]) -> None:
+        super().__init__(node, values)
+        spec = self.spec
+        self.pool = MaxAcrossChannels(spec.out_channels) if spec.maxpool_depth else _max_pool(spec)
+        self.blur = Blur(spec, node.shape.channels) if spec.antialiasing else None
+
     def forward(self, x: Tensor) -> Tensor:
-        if self.spec.maxpool_depth:
-            return self._across_channels(x)
-        x = self._across_pixels(x)
-        return self.blur(x) if self.blur else x
+        x = self.pool(x)
+        return x if self.blur is None else self.blur(x)
 
-    def _across_pixels(self, x: Tensor) -> Tensor:
-        size, strides = self.spec.window, self.spec.window_strides
-        before, after = self.spec.borders
-        if size > _WIDEST_AT_ONCE:
-            x = F.max_pool2d(F.pad(x, (before, after, 0, 0), mode="replicate"), (1, size), (1, strides[1]))
-            return F.max_pool2d(F.pad(x, (0, 0, before, after), mode="replicate"), (size, 1), (strides[0], 1))
-        # torch pads both sides alike, but at stride 2 its ceil_mode supplies the odd pixel without a copy.
-        if after <= size // 2 and (before == after or strides == (2, 2)):
-            return F.max_pool2d(x, size, strides, before, ceil_mode=before != after)
-        # Repeating the edge changes no maximum, as every window holds a real pixel.
-        return F.max_pool2d(F.pad(x, (before, after) * 2, mode="replicate"), size, strides)
 
-    def _across_channels(self, x: Tensor) -> Tensor:
-        """Output channel g is the largest of channels g, g + out_channels, and so on."""
-        channels = self.spec.out_channels
-        # Fill up to a multiple of out_channels with channels of the same groups, which changes no maximum.
-        x = torch.cat([x, x[:, x.shape[1] % channels : channels]], dim=1)
-        return x.unflatten(1, (-1, channels)).amax(1)
+def _max_pool(spec: specs.Maxpool) -> nn.Module:
+    """Darknet may pad one pixel more at the right and bottom than at the left and top, while torch pads both alike."""
+    size = spec.window
+    strides = spec.window_strides
+    before, after = spec.borders
+    if size <= _WIDEST_AT_ONCE and after <= size // 2 and (before == after or strides == (2, 2)):
+        # At stride 2, ceil_mode supplies the odd pixel without a copy.
+        return nn.MaxPool2d(size, strides, before, ceil_mode=before != after)
+    # Repeating the edge changes no maximum, as every window holds a real pixel.
+    return _padded_pool(nn.ReplicationPad2d, nn.MaxPool2d, spec, strides)
+
+
+def _padded_pool(pad: type[nn.Module], pool: type[nn.Module], spec: specs.Pool, strides: tuple[int, int]) -> nn.Module:
+    size = spec.window
+    before, after = spec.borders
+    if size <= _WIDEST_AT_ONCE:
+        return nn.Sequential(pad((before, after, before, after)), pool(size, strides))
+    return nn.Sequential(
+        pad((before, after, 0, 0)),
+        pool((1, size), (1, strides[1])),
+        pad((0, 0, before, after)),
+        pool((size, 1), (strides[0], 1)),
+    )
+
+
+class MaxAcrossChannels(nn.Module):
+    """Output channel g is the largest of channels g, g + channels, g + 2 * channels, and so on."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.channels = channels
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Fill up to a multiple of `channels` with channels of the same groups, which changes no maximum.
+        x = torch.cat([x, x[:, x.shape[1] % self.channels : self.channels]], dim=1)
+        return x.unflatten(1, (-1, self.channels)).amax(1)
 
 
 class LocalAvgpool(Layer[specs.LocalAvgpool]):
     """Takes the mean of the real pixels in each window, for each channel."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self._average(x) / self._average(torch.ones_like(x[:1, :1]))  # padding does not count
+    def __init__(self, node: Node[specs.LocalAvgpool], values: Mapping[str, Tensor]) -> None:
+        super().__init__(node, values)
+        self.pool = _padded_pool(nn.ZeroPad2d, nn.AvgPool2d, self.spec, self.spec.strides)
 
-    def _average(self, x: Tensor) -> Tensor:
-        size, strides, borders = self.spec.window, self.spec.strides, self.spec.borders
-        if size > _WIDEST_AT_ONCE:
-            x = F.avg_pool2d(F.pad(x, (*borders, 0, 0)), (1, size), (1, strides[1]))
-            return F.avg_pool2d(F.pad(x, (0, 0, *borders)), (size, 1), (strides[0], 1))
-        return F.avg_pool2d(F.pad(x, borders * 2), size, strides)
+    def forward(self, x: Tensor) -> Tensor:
+        real_share = self.pool(torch.ones_like(x[:1, :1]))  # of each window, since padding does not count
+        return self.pool(x) / real_share
 
 
 class Avgpool(Layer[specs.Avgpool]):
     """Global average pooling, from (N, C, H, W) to (N, C, 1, 1)."""
 
+    def __init__(self, node: Node[specs.Avgpool], values: Mapping[str, Tensor]) -> None:
+        super().__init__(node, values)
+        self.pool = nn.AdaptiveAvgPool2d(1)
+
     def forward(self, x: Tensor) -> Tensor:
-        return x.mean((2, 3), keepdim=True)
+        return self.pool(x)
 
 
 class Upsample(Layer[specs.Upsample]):
@@ -78,17 +104,22 @@ class Upsample(Layer[specs.Upsample]):
     y[c, row, column] = scale * x[c, row // stride, column // stride]
     """
 
+    def __init__(self, node: Node[specs.Upsample], values: Mapping[str, Tensor]) -> None:
+        super().__init__(node, values)
+        stride = self.spec.stride
+        self.resample = nn.Upsample(scale_factor=stride) if stride > 0 else nn.AvgPool2d(-stride)
+        self.factor = self.spec.scale if stride > 0 else self.spec.scale * stride**2
+
     def forward(self, x: Tensor) -> Tensor:
-        stride, scale = self.spec.stride, self.spec.scale
-        if stride < 0:
-            return F.avg_pool2d(x, -stride) * (scale * stride**2)
-        return F.interpolate(x if scale == 1 else x * scale, scale_factor=stride, mode="nearest")
+        return self.resample(x if self.factor == 1 else x * self.factor)
 
 
-class Reorg3d(Layer[specs.Reorg3d]):
+class Reorg(Layer[specs.Reorg3d]):
     """Maps (N, C, H, W) to (N, C * s * s, H / s, W / s) for a stride s, or the other way with `reverse`.
 
-    y[(dy * s + dx) * C + c, row, column] = x[c, row * s + dy, column * s + dx]
+        y[(dy * s + dx) * C + c, row, column] = x[c, row * s + dy, column * s + dx]
+
+    That is [reorg3d]. YOLOv2's [reorg] applies the same rule to a misread input, where its spec `scrambles`.
     """
 
     def forward(self, x: Tensor) -> Tensor:
@@ -106,8 +137,19 @@ class Reorg3d(Layer[specs.Reorg3d]):
         return moved.reshape(batch, channels * stride**2, height // stride, width // stride)
 
 
-class Reorg(Reorg3d):
-    """YOLOv2's [reorg], which applies the same rule to a misread input. Its spec says when, in `scrambles`."""
+def _space_to_depth(x: Tensor, stride: int) -> Tensor:
+    """Turn blocks of pixels into channels, ordered by place in the block first and then by input channel.
+
+    `F.pixel_unshuffle` has the opposite order, so it cannot be used.
+    """
+    blocks = x.unflatten(3, (-1, stride)).unflatten(2, (-1, stride))
+    return blocks.permute(0, 3, 5, 1, 2, 4).flatten(1, 3)
+
+
+def _depth_to_space(x: Tensor, stride: int) -> Tensor:
+    """Undo `_space_to_depth`."""
+    blocks = x.unflatten(1, (stride, stride, -1))
+    return blocks.permute(0, 3, 4, 1, 5, 2).flatten(4, 5).flatten(2, 3)
 
 
 class Crop(Layer[specs.Crop]):
@@ -121,10 +163,9 @@ class Crop(Layer[specs.Crop]):
             x = self._rescaled(self._recoloured(x))
             channel_shifts = self.spec.shift * (torch.rand_like(x[:1, :, :1, :1]) - 0.5)
             return self._cut_at_random(x + channel_shifts)
-        height, width = self.spec.crop_height, self.spec.crop_width
-        return self._rescaled(
-            x.narrow(2, (x.shape[2] - height) // 2, height).narrow(3, (x.shape[3] - width) // 2, width)
-        )
+        top = (x.shape[2] - self.spec.crop_height) // 2
+        left = (x.shape[3] - self.spec.crop_width) // 2
+        return self._rescaled(x.narrow(2, top, self.spec.crop_height).narrow(3, left, self.spec.crop_width))
 
     def _rescaled(self, x: Tensor) -> Tensor:
         return x if self.spec.noadjust else 2 * x - 1
@@ -148,7 +189,8 @@ class Crop(Layer[specs.Crop]):
             across = across.where(flip <= 0.5, width - 1 - across)
         across = across - width / 2  # like `down`, it is now measured from the centre, about which the cut turns
         angle = (2 * turn - 1) * math.radians(spec.angle)
-        columns, rows = across * angle.cos() - down * angle.sin(), across * angle.sin() + down * angle.cos()
+        columns = across * angle.cos() - down * angle.sin()
+        rows = across * angle.sin() + down * angle.cos()
         grid = torch.stack([(2 * columns + 1) / width, (2 * rows + 1) / height], dim=-1)
         return F.grid_sample(x, grid.to(x.dtype), align_corners=False)
 
@@ -156,18 +198,3 @@ class Crop(Layer[specs.Crop]):
 def _random_factor(most: float, amount: Tensor, coin: Tensor) -> Tensor:
     """A factor from 1 to `most` or, half of the time, its reciprocal. `amount` and `coin` are uniform in [0, 1)."""
     return (1 + amount * (most - 1)) ** torch.where(coin > 0.5, -1.0, 1.0)
-
-
-def _space_to_depth(x: Tensor, stride: int) -> Tensor:
-    """Turn blocks of pixels into channels, ordered by place in the block first and then by input channel.
-
-    `F.pixel_unshuffle` has the opposite order, so it cannot be used.
-    """
-    blocks = x.unflatten(3, (-1, stride)).unflatten(2, (-1, stride))
-    return blocks.permute(0, 3, 5, 1, 2, 4).flatten(1, 3)
-
-
-def _depth_to_space(x: Tensor, stride: int) -> Tensor:
-    """Undo `_space_to_depth`."""
-    blocks = x.unflatten(1, (stride, stride, -1))
-    return blocks.permute(0, 3, 4, 1, 5, 2).flatten(4, 5).flatten(2, 3)

@@ -103,7 +103,10 @@ class Yolo(MaskedHead[specs.Yolo]):
         """
         xy, wh = activated[..., :2], activated[..., 2:4]
         ratio = 4 * wh * wh if self.spec.new_coords else wh.exp()
-        return torch.cat([relative(cells + xy, grid), relative(ratio * anchors, size)], dim=-1)
+        centres = relative(cells + xy, grid)
+        in_pixels = ratio * anchors
+        sides = relative(in_pixels, size)
+        return torch.cat([centres, sides], dim=-1)
 
     def scores(self, activated: Tensor) -> Tensor:
         """(..., classes): score = objectness * the class's probability."""

@@ -1,45 +1,52 @@
-"""Whether a program has changed a network in a way that its cfg and its tensors' values do not describe."""
+"""Networks that a program has changed in a way that their cfg and their tensors' values do not describe.
 
-from collections.abc import Mapping, Sequence
+Hooks, pruning masks, quantised modules and SyncBatchNorm are such alterations. An altered network is run by calling it.
+It is saved as Darknet's files only if those would compute the same, which is found out by trying.
+"""
+
+from collections.abc import Sequence
 from operator import attrgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
-from ..layers.layer import Layer
+from ..base.errors import DarknetError
+from ..layers.layer import Layer, constants_of, copy_with_hooks
 from ..layers.registry import build_layers
 from ..model.graph import Graph
+from ..sections.spec import Node, Spec
+
+if TYPE_CHECKING:
+    from .network import Network
 
 _HOOKS = [name for name in vars(nn.Module()) if name.endswith("_hooks")]
-_SET_WHILE_RUNNING = {"progress", "_compiled_call_impl"}
+_ROUNDING = 1e-5  # as a share of a layer's largest value
 
 
-def find_alteration(network: nn.Module, graph: Graph, layers: Sequence[nn.Module]) -> str | None:
+def find_alteration(network: "Network") -> str | None:
     """The first difference from a network that is built afresh on the same tensors, in words, or None."""
-    if _has_hooks(network) or dict(network.named_buffers(recurse=False)):
+    graph = network.graph
+    layers = nn.ModuleList(network.layers)
+    if any(getattr(network, name) for name in _HOOKS) or network._buffers:
         return "the network has hooks or buffers of its own"
+    if getattr(network.forward, "__module__", None) != f"{__package__}.network":
+        return "the network's forward was replaced"
     if len(layers) != len(graph.nodes):
         return f"the network has {len(layers)} layers, and its cfg {len(graph.nodes)}"
     for node, layer in zip(graph.nodes, layers, strict=True):
         if not isinstance(layer, Layer) or layer.spec != node.spec:
             return f"{node} was replaced"
-        if any(map(_has_hooks, layer.modules())):
-            return f"{node} has hooks"
-        shapes = {name: tensor.shape for name, tensor in layer.state_dict().items()}
-        if any(shapes.get(param.name) != param.shape for param in node.params):
-            return f"{node} has other tensors than its cfg gives"
-    fresh = nn.ModuleList(build_layers(graph.nodes, layer_tensors(graph, layers), graph.routed_layers))
-    move_constants(fresh)
-    changed = (node for node, *pair in zip(graph.nodes, layers, fresh, strict=True) if not _are_alike(*pair))
-    return next((f"{node} was changed" for node in changed), None)
-
-
-def has_forward_hooks(module: nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks)
-
-
-def _has_hooks(module: nn.Module) -> bool:
-    return any(getattr(module, name) for name in _HOOKS)
+        if layer.is_changed:
+            return f"{node} has hooks, or was changed"
+    parameters = list(layers.parameters())
+    if len(parameters) != sum(not param.is_statistic for node in graph.nodes for param in node.params):
+        return "its layers do not share the weights that the cfg says"
+    constants = [constant for constant in constants_of(layers).values() if constant.is_floating_point()]
+    if parameters and any(constant.dtype != parameters[0].dtype for constant in constants):
+        return "its anchors or blurs have another dtype than its weights"
+    return None
 
 
 def layer_tensors(graph: Graph, layers: Sequence[nn.Module]) -> list[dict[str, Tensor]]:
@@ -50,29 +57,68 @@ def layer_tensors(graph: Graph, layers: Sequence[nn.Module]) -> list[dict[str, T
     ]
 
 
-def move_constants(module: nn.Module) -> None:
-    """Move the buffers that are built from the cfg to the device and the float type of the first parameter."""
-    if (like := next(module.parameters(), None)) is None:
-        return
-    for name, buffer in _constants(module).items():
-        owner, _, attribute = name.rpartition(".")
-        moved = buffer.to(like.device, like.dtype if buffer.is_floating_point() else None)
-        setattr(module.get_submodule(owner), attribute, moved)
+@torch.no_grad()
+def tensors_to_save(network: "Network", path: Path) -> list[dict[str, Tensor]]:
+    """Each layer's tensors, such that the cfg with them computes what the network does. If none would, this raises.
+
+    A copy of an altered network is run once on noise. That also makes a pruned module apply its mask to its latest
+    weights. Then each layer is built afresh from the cfg and its tensors, and must give the same output.
+    """
+    graph = network.graph
+    if not find_alteration(network):
+        return layer_tensors(graph, network.layers)
+
+    def refusal(reason: str) -> DarknetError:
+        return DarknetError(
+            f"{path} is not written, as the cfg could not read it back: {reason}. "
+            "Change the cfg to fit, or keep the network with torch.save"
+        )
+
+    if len(network.layers) != len(graph.nodes):
+        raise refusal(f"the network has {len(network.layers)} layers, and its cfg {len(graph.nodes)}")
+    for node, layer in zip(graph.nodes, network.layers, strict=True):
+        if misfit := _misfit(node, layer):
+            raise refusal(misfit)
+
+    altered = copy_with_hooks(network).cpu().float().eval()
+    x = torch.rand(1, *graph.input_shape, generator=torch.Generator().manual_seed(0), device="cpu")
+    outputs = [*altered.layer_outputs(x), x]  # so that source -1 is the input
+    tensors = layer_tensors(graph, altered.layers)
+    plain: list[Any] = [layer.eval() for layer in build_layers(graph, tensors)]
+    for node, layer in zip(graph.nodes, plain, strict=True):
+        inputs = [outputs[source] for source in node.sources]
+        if not _are_close([layer(*inputs)], [outputs[node.index]]):
+            raise refusal(f"{node} was changed, and no longer computes what the cfg says")
+        if node in graph.heads and network.layers[node.index].is_changed:
+            decoded = (head.decode(*inputs, graph.size) for head in (layer, altered.layers[node.index]))
+            if not _are_close(*decoded):
+                raise refusal(f"{node} was changed, and no longer decodes as the cfg says")
+    if not _are_close([outputs[index] for index in graph.outputs], altered(x)):
+        raise refusal("a hook or a forward of the network's own changes its outputs")
+    return tensors
 
 
-def _constants(module: nn.Module) -> Mapping[str, Tensor]:
-    """The buffers that no file stores: the anchors, the blur kernels and a tree's indices."""
-    stored = module.state_dict().keys()
-    return {name: buffer for name, buffer in module.named_buffers() if name not in stored}
+def _misfit(node: Node[Spec], layer: nn.Module) -> str | None:
+    """Which of the cfg's params the layer lacks, or has in another shape or type, in words."""
+    if node.spec.predicts and not isinstance(layer, Layer):
+        return f"{node} was replaced"
+    for param in node.params:
+        try:
+            tensor = attrgetter(param.name)(layer)
+        except AttributeError:
+            tensor = None
+        if tensor is None or type(tensor) not in (Tensor, nn.Parameter) or not tensor.is_floating_point():
+            return f"{node} has no {param.name} of plain floats"
+        if tensor.shape != param.shape:
+            return f"{node} has a {param.name} of shape {tuple(tensor.shape)}, and the cfg gives {param.shape}"
+    return None
 
 
-def _are_alike(layer: nn.Module, fresh: nn.Module) -> bool:
-    def outline(module: nn.Module) -> list[object]:
-        parts = [(type(part), vars(part).keys() - _SET_WHILE_RUNNING) for part in module.modules()]
-        types = {name: buffer.dtype for name, buffer in _constants(module).items()}
-        return [parts, types, set(module.state_dict()), getattr(module, "activation", None)]
-
-    pairs = zip(_constants(layer).values(), _constants(fresh).values(), strict=False)
-    return outline(layer) == outline(fresh) and all(
-        ours.is_meta or torch.equal(ours, theirs.to(ours.device)) for ours, theirs in pairs
-    )
+def _are_close(expected: Sequence[Tensor], found: Sequence[Tensor]) -> bool:
+    if [each.shape for each in expected] != [getattr(each, "shape", None) for each in found]:
+        return False
+    for ours, theirs in zip(expected, found, strict=True):
+        largest = float(ours.nan_to_num(0, 0, 0).abs().max())
+        if not torch.allclose(theirs, ours, rtol=0, atol=_ROUNDING * largest, equal_nan=True):
+            return False
+    return True

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from ..base.errors import DarknetError
+from ..layers.layer import copy_with_hooks
 from ..model.catalogue import Published
 from ..model.graph import Graph
 from ..model.weights import Arrays, Weights
@@ -23,7 +24,9 @@ class NetworkWeights(Weights):
     """The weights of a live Network, so that one can be given wherever a model's files can."""
 
     def __init__(self, network: Network) -> None:
-        self._network, self.header, self.path = network, network.header, network.origin
+        self._network = network
+        self.header = network.header
+        self.path = network.origin.path
         tensors = (*network.parameters(), *network.buffers())
         self._device = next((tensor.device for tensor in tensors), None)
 
@@ -36,7 +39,7 @@ class NetworkWeights(Weights):
 
     @property
     def class_names(self) -> list[str] | None:
-        return self._network.stored_names
+        return self._network.origin.class_names
 
     @property
     def device(self) -> torch.device | None:
@@ -48,12 +51,12 @@ class NetworkWeights(Weights):
 
     @cached_property
     def alteration(self) -> str | None:
-        return find_alteration(self._network, self._network.graph, self._network.layers)
+        return find_alteration(self._network)
 
     def frozen(self) -> "NetworkWeights":
         """The copy is on the CPU, where memory is cheaper, and still names the device that the network was on."""
         frozen = copy.copy(self)
-        frozen._network = copy.deepcopy(self._network).cpu()
+        frozen._network = copy_with_hooks(self._network).cpu()
         return frozen
 
     def checked_layers(self, graph: Graph) -> Iterator[Arrays]:
@@ -66,9 +69,9 @@ class NetworkWeights(Weights):
 
         `graph` may differ from the network's in its input size and in how its heads choose among a tree's classes.
         """
-        network = copy.deepcopy(self._network).float()
+        network = copy_with_hooks(self._network).float()
         network.graph = graph
-        network.stored_names = None  # it may be trained on other classes
+        network.origin = network.origin._replace(class_names=None)  # it may be trained on other classes
         for head in graph.heads:
             network.layers[head.index].spec = head.spec
         return network

@@ -20,6 +20,7 @@ from .device_check import prove_network
 from .devices import pick_device
 from .in_memory import NetworkWeights
 from .network import Network
+from .pickling import Origin
 
 
 def load(
@@ -44,9 +45,10 @@ def load(
         opened = Model(opened.graph, NetworkWeights(network))
     else:
         network = build(opened)
-        network.stored_names = opened.weights.class_names
+        network.origin = Origin(opened.weights.path, opened.weights.class_names)
     try:
-        prove_network(opened, network, chosen := pick_device(device))
+        chosen = pick_device(device)
+        prove_network(opened, network, chosen)
     except UnfitDeviceError as error:
         fall_back_to_cpu(error, is_named=device is not None)
         return network
@@ -60,7 +62,7 @@ def build(model: Model) -> Network:
         network = weights.copy_for(graph)
     else:
         weights.require_match(graph)
-        network = Network(graph, _checked_tensors(weights, graph), weights.header, weights.path)
+        network = Network(graph, _checked_tensors(weights, graph), weights.header, Origin(weights.path))
     return network.cpu().eval()
 
 
@@ -75,7 +77,7 @@ def build_partly(graph: Graph, path: Path | None, layers: Iterable[Arrays], seen
                 values[param.name].fill_(variance)
         return values
 
-    return Network(graph, map(tensors, graph.nodes, chain(layers, repeat({}))), Header(seen=seen), None)
+    return Network(graph, map(tensors, graph.nodes, chain(layers, repeat({}))), Header(seen=seen), Origin())
 
 
 def _checked_tensors(weights: Weights, graph: Graph) -> Iterator[dict[str, Tensor]]:

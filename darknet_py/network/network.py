@@ -1,103 +1,57 @@
-"""A graph as a torch module. `run` is the forward pass, and `Network` adds decoding, the loss and saving.
-
-A network as plain data: its cfg and its tensors. Pickles hold this, so that they name none of our private modules.
-
-The data is a dict of strings, numbers and tensors, which is all that `torch.load(weights_only=True)` accepts.
-"""
+"""A graph as a torch module. `run` is the forward pass, and `Network` adds decoding, the loss and saving."""
 
 import copy
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import lru_cache
 from itertools import groupby
 from numbers import Integral
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
 
-from ..base.errors import DarknetError, Report, warn
-from ..base.files import StrPath, Text, as_path
+from ..base.errors import DarknetError, warn
+from ..base.files import StrPath, as_path
 from ..base.limits import checked_size
 from ..base.outputs import atomic
 from ..base.types import RecurrentState, Size
-from ..formats.cfg import CfgSource
 from ..formats.weights import Header
 from ..layers.backends import computing_in, safely_laid_out
 from ..layers.head import AnyHead, HeadLayer, inject
-from ..layers.layer import Layer
+from ..layers.layer import DarknetNames, Layer, detached_copies
 from ..layers.registry import build_layers
 from ..layers.truth import Truth, class_targets
-from ..model.graph import Graph, Step, read_graph
+from ..model.graph import Graph, Step
 from ..model.weights import Arrays, require_valid_values
 from ..model.weights_file import write_weights
 from ..sections.heads import Head
 from ..sections.spec import Spec, TrainingProgress
-from .alterations import find_alteration, layer_tensors, move_constants
+from .alterations import find_alteration, tensors_to_save
 from .devices import adapt_torch_to_process
-
-PICKLE_VERSION = 1
-
-# `train` takes these keys of [net] as options, so a trained network may hold other values than its cfg's text.
-TRAINING_OVERRIDES = ("batch", "subdivisions", "max_batches")
-
-
-def describe_files(graph: Graph, header: Header, origin: Path | None) -> dict[str, Any]:
-    """Everything but the tensors: the cfg with the files that it names, the input size and the weights' header."""
-    return {
-        "version": PICKLE_VERSION,
-        "cfg_name": graph.source.name,
-        "cfg": str(graph.source.text),
-        "files": {name: str(text) for name, text in graph.source.linked.items()},
-        "size": graph.size,
-        "net": {key: getattr(graph.net, key) for key in TRAINING_OVERRIDES},
-        "header": asdict(header),
-        "origin": origin and str(origin),
-    }
-
-
-def reopen_files(state: Mapping[str, Any]) -> tuple[Graph, Header, Path | None]:
-    """Rebuild what `describe_files` described. The cfg's warnings are not repeated."""
-    if state["version"] > PICKLE_VERSION:
-        raise DarknetError(f"this network was pickled in format {state['version']} by a later darknet-py; upgrade")
-    linked = {name: Text.of(text) for name, text in state["files"].items()}
-    report = Report()
-    graph = read_graph(CfgSource(state["cfg_name"], Text.of(state["cfg"]), None, linked), report)
-    report.raise_if_stopping("loading")
-    assert graph is not None
-    graph = replace(graph.resized(state["size"]), net=replace(graph.net, **state["net"]))
-    return graph, Header(**state["header"]), state["origin"] and Path(state["origin"])
-
-
-def added_attributes(module: nn.Module, own: set[str]) -> dict[str, Any]:
-    """The attributes that a program has added to a module, such as `net.names`. `own` names those that it did not."""
-    everything = vars(module) | module._modules | module._parameters | module._buffers
-    usual = own | vars(nn.Module()).keys() | {"_compiled_call_impl"}
-    return {name: value for name, value in everything.items() if name not in usual}
-
-
-_OWN_ATTRIBUTES = {"graph", "header", "origin", "mini_batch_index", "layers", "_steps", "_outputs"}
+from .pickling import PICKLE_VERSION, Origin, as_plain_data, constructor_arguments, restore_settings
 
 adapt_torch_to_process()
 
 
-class Network(nn.Module):
+class Network(DarknetNames):
     """A Darknet network, as `load` gives it. `layers[i]` is Darknet's layer i."""
 
     __module__ = "darknet_py"  # the name that pickles store, which must outlive any move of this file
-    stored_names: list[str] | None = None  # the class names in the file that `load` read, which pickles keep too
 
-    def __init__(
-        self, graph: Graph, values: Iterable[Mapping[str, Tensor]], header: Header, origin: Path | None
-    ) -> None:
+    def __init__(self, graph: Graph, values: Iterable[Mapping[str, Tensor]], header: Header, origin: Origin) -> None:
         super().__init__()
-        self.graph, self.header, self.origin = graph, header, origin
-        self._steps, self._outputs = graph.steps, graph.outputs
+        self.graph = graph
+        self.header = header
+        self.origin = origin
         self.mini_batch_index = 0  # which mini-batch of an update the trainer is at
-        layers = build_layers(graph.nodes, values, graph.routed_layers)
-        self.layers = cast("Sequence[Layer[Spec]]", nn.ModuleList(layers))
+        self.layers = cast("Sequence[Layer[Spec]]", nn.ModuleList(build_layers(graph, values)))
+        # Read once, since torch.compile cannot trace the graph's cached properties.
+        self._steps = graph.steps
+        self._outputs = graph.outputs
 
     @property
     def size(self) -> Size:
@@ -174,28 +128,25 @@ class Network(nn.Module):
             raise DarknetError(f'reduction must be "mean" or "sum", not {reduction!r}')
         return summed_loss(self, outputs, truth, size)[0] / (len(outputs[0]) if reduction == "mean" else 1)
 
+    def save_weights(self, path: StrPath) -> None:
+        """Write a .weights file that C Darknet loads with the same cfg."""
+        target = as_path(path)
+        with atomic(target, durable=True) as scratch:
+            write_weights(scratch, self.graph.nodes, self.header, layer_arrays(self, target))
+
     def __getstate__(self) -> dict[str, Any]:
         """A network pickles as its cfg and its tensors, whatever the layout of this package."""
-        if alteration := find_alteration(self, self.graph, self.layers):
+        if alteration := find_alteration(self):
             warn(f"{alteration}, so it is pickled as torch modules, which another release of darknet-py may not open")
             return {"version": PICKLE_VERSION, "module": super().__getstate__()}  # type: ignore[no-untyped-call]
-        return describe_files(self.graph, self.header, self.origin) | {
-            "tensors": layer_tensors(self.graph, self.layers),
-            "training": [module.training for module in (self, *self.layers)],
-            "attributes": added_attributes(self, _OWN_ATTRIBUTES),
-        }
+        return as_plain_data(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "module" in state:
             super().__setstate__(state["module"])  # type: ignore[no-untyped-call]
-            return
-        graph, header, origin = reopen_files(state)
-        Network.__init__(self, graph, state["tensors"], header, origin)
-        move_constants(self)
-        for module, is_training in zip((self, *self.layers), state["training"], strict=True):
-            module.train(is_training)
-        for name, value in state["attributes"].items():
-            setattr(self, name, value)
+        else:
+            Network.__init__(self, *constructor_arguments(state))
+            restore_settings(self, state)
 
     def __copy__(self) -> Self:
         """Copy as torch usually does, and not through `__getstate__`, which reads the cfg again."""
@@ -204,6 +155,7 @@ class Network(nn.Module):
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        memo.update(detached_copies(self))
         twin = memo[id(self)] = object.__new__(type(self))
         vars(twin).update(copy.deepcopy(vars(copy.copy(self)), memo))
         return twin
@@ -228,12 +180,6 @@ class Network(nn.Module):
             costs.append(cost)
         return deltas, torch.stack(costs).sum(0)
 
-    def save_weights(self, path: StrPath) -> None:
-        """Write a .weights file that C Darknet loads with the same cfg."""
-        target = as_path(path)
-        with atomic(target, durable=True) as scratch:
-            write_weights(scratch, self.graph.nodes, self.header, layer_arrays(self, target))
-
     @property
     def _iteration(self) -> int:
         """The updates done so far. While C trains, `seen` already counts the pictures in hand."""
@@ -241,7 +187,7 @@ class Network(nn.Module):
 
     def _require_input(self, x: Tensor) -> None:
         """Raise unless `x` is a float (N, C, H, W) batch of a size that the network can run at."""
-        if _is_being_traced():
+        if _is_being_traced() or isinstance(x, Proxy):
             return
         channels = self.graph.input_shape.channels
         if not (isinstance(x, Tensor) and x.is_floating_point() and x.dim() == 4 and x.shape[1] == channels):
@@ -284,34 +230,13 @@ def layer_arrays(network: Network, path: Path, instead: Mapping[str, Tensor] = {
 
     `instead` has tensors that take the place of the network's own, under names such as "3.weight".
     """
-    unfit = f"{path} is not written, as the cfg could not read it back"
-    if len(network.layers) != len(network.graph.nodes):
-        raise DarknetError(
-            f"{unfit}: the network has {len(network.layers)} layers, and its cfg {len(network.graph.nodes)}"
-        )
-    for node, layer in zip(network.graph.nodes, network.layers, strict=True):
-        if not isinstance(layer, Layer):
-            warn(f"{node} is now of the class {type(layer).__name__}, but {path} will be read as the cfg says")
+    for node, tensors in zip(network.graph.nodes, tensors_to_save(network, path), strict=True):
         if node.stored_params != node.params:
             warn(f"{node} is not saved in full, because C would not read it back; delete its dontload key")
-        arrays = {}
-        for param in node.params:
-            tensor = instead.get(f"{node.index}.{param.name}", _tensor_of(layer, param.name))
-            if tensor is None or tensor.shape != param.shape:
-                found = f"no {param.name}" if tensor is None else f"a {param.name} of shape {tuple(tensor.shape)}"
-                raise DarknetError(
-                    f"{unfit}: {node} has {found}, and the cfg gives {param.shape}. Change the cfg to fit"
-                )
-            arrays[param.name] = tensor.detach().float().cpu().numpy()
+        chosen = {name: instead.get(f"{node.index}.{name}", tensor) for name, tensor in tensors.items()}
+        arrays = {name: tensor.detach().float().cpu().numpy() for name, tensor in chosen.items()}
         require_valid_values(path, node, arrays)
         yield arrays
-
-
-def _tensor_of(layer: nn.Module, name: str) -> Tensor | None:
-    try:
-        return cast(Tensor | None, attrgetter(name)(layer))
-    except AttributeError:
-        return None
 
 
 def head_layers(network: Network) -> list[AnyHead]:
@@ -332,7 +257,7 @@ def run(
     An activation is freed after its last reader. No gradient flows back through the layers in `detached`.
     """
     activations = {-1: safely_laid_out(x)}
-    with computing_in("fp32", x.device):
+    with nullcontext() if isinstance(x, Proxy) else computing_in("fp32", x.device):
         for layer, sources, last_reads, has_state in steps:
             if has_state and state is not None:
                 activations[layer] = _run_recurrent(layers[layer], activations[sources[0]], state, layer)

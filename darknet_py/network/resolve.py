@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Union
 
-from ..base.errors import DarknetError, warn
+from ..base.errors import DarknetError
 from ..base.files import StrPath
 from ..base.types import Size
 from ..model.model import Model, open_trained_model
@@ -20,17 +20,12 @@ def resolve_model(model: ModelArgument, weights: StrPath | None, size: Size | No
     if isinstance(model, str | os.PathLike):
         return open_trained_model(model, weights, size)
     from ..layers.layer import Layer
-    from .alterations import has_forward_hooks
     from .in_memory import NetworkWeights, unwrapped
 
     network = unwrapped(model)
     if weights is not None:
         raise DarknetError("a network from load() has its weights already; give them to load() instead")
-    for index, layer in enumerate(network.layers):
-        if not isinstance(layer, Layer):
-            raise DarknetError(
-                f"layer {index} is now of the class {type(layer).__name__}, so only calling the network runs it"
-            )
-    if any(map(has_forward_hooks, network.modules())):
-        warn("this network has forward hooks, which are sure to run only when you call the network itself")
+    for head in network.graph.heads:
+        if not isinstance(network.layers[head.index], Layer):
+            raise DarknetError(f"{head} was replaced by a module that cannot decode; call the network yourself")
     return Model(network.graph.resized(network.size if size is None else size), NetworkWeights(network))

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +12,7 @@ from torch import Tensor
 from ..base.types import Fit
 from ..formats.cfg import Section
 from ..formats.weights import BATCH_NORM_EPSILON
+from ..layers.activations import make_activation
 from ..layers.convolutional import Convolutional
 from ..layers.layer import Layer
 from ..layers.merging import Shortcut
@@ -51,8 +52,9 @@ def _with_keys(layer: AnyLayer, **keys: object) -> AnyLayer | None:
         return None
     changed = copy.copy(layer)
     changed.spec = spec
-    if isinstance(changed, Convolutional) and "activation" in keys:  # it keeps its own, which an xnor layer may drop
-        changed.activation = spec.activation
+    changed._modules = dict(layer._modules)
+    if "activation" in keys and hasattr(layer, "activation"):
+        changed.activation = make_activation(spec.activation_name)
     return changed
 
 
@@ -103,10 +105,10 @@ def _flat_shortcut(layer: Shortcut) -> AnyLayer | None:
 
 def _epsilon_outside_the_root(layer: AnyLayer) -> AnyLayer | None:
     """pjreddie's batch norm divides by sqrt(variance) + 1e-6 (normalize_cpu). A changed variance gives the same."""
-    if "variance" not in dict(layer.named_buffers(recurse=False)):
+    if getattr(layer, "bn", None) is None:
         return None
-    changed = copy.copy(layer)
-    changed._buffers = layer._buffers | {"variance": (layer.variance.sqrt() + 1e-6) ** 2 - BATCH_NORM_EPSILON}
+    changed = copy.deepcopy(layer)
+    changed.bn.running_var = (layer.bn.running_var.sqrt() + 1e-6) ** 2 - BATCH_NORM_EPSILON
     return changed
 
 
@@ -127,7 +129,8 @@ def _unstrided_pointwise(layer: Convolutional) -> AnyLayer | None:
     if layer.spec.size != 1 or layer.spec.stride == 1:
         return None
     stride = layer.spec.stride
-    unstrided = cast(AnyLayer, _with_keys(layer, stride=1))
+    unstrided = copy.deepcopy(layer)
+    unstrided.conv.stride = (1, 1)
 
     def forward(x: Tensor) -> Tensor:
         like = x[..., ::stride, ::stride]

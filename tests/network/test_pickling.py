@@ -46,9 +46,11 @@ def test_an_optimiser_pickled_with_a_network_still_holds_its_tensors(model):
 def test_the_dtype_the_modes_and_added_attributes_are_kept():
     net = dn.load(STORED / "tree.cfg", STORED / "tree.weights", device="cpu").double().train()
     net.layers[0].eval()
+    net.layers[0].conv.train()
     net.names, net.extra = ["a"], torch.nn.Linear(1, 1)
     again, x = round_trip(net), torch.rand(1, 3, 8, 8, dtype=torch.float64)
     assert [module.training for module in (again, *again.layers)] == [True, False, True, True]
+    assert (again.layers[0].conv.training, again.layers[0].activation.training) == (True, False)
     assert (again.names, again.extra.weight) == (["a"], net.extra.weight)
     torch.testing.assert_close(again(x), net(x), rtol=0, atol=0)
 
@@ -66,7 +68,9 @@ ALTERATIONS = {
     "a hook on the network": lambda net: net.register_forward_pre_hook(halved),
     "a buffer": lambda net: net.register_buffer("extra", torch.ones(1)),
     "a wrapped layer": lambda net: net.layers.__setitem__(0, torch.nn.Sequential(net.layers[0], torch.nn.Tanh())),
-    "another activation": lambda net: setattr(net.layers[0], "activation", "relu"),
+    "another activation": lambda net: setattr(net.layers[0], "activation", torch.nn.ReLU()),
+    "another epsilon": lambda net: setattr(net.layers[0].bn, "eps", 0.1),
+    "a hook on a convolution": lambda net: net.layers[0].conv.register_forward_pre_hook(halved),
     "an added module": lambda net: net.layers[0].add_module("extra", torch.nn.Linear(1, 1)),
     "other anchors": lambda net: net.layers[2].anchors.mul_(2),
     "anchors of another type": lambda net: net.layers[2].double(),
@@ -85,20 +89,13 @@ def test_what_a_cfg_cannot_describe_is_kept_with_a_warning(name, model):
         assert twin.state_dict().keys() == net.state_dict().keys()
 
 
-def test_a_detector_does_not_ignore_hooks_or_foreign_layers_silently(model):
+def test_a_detector_refuses_a_wrapper_that_it_would_not_call(model):
     class Flipping(torch.nn.DataParallel):
         def forward(self, x):
             return super().forward(x.flip(3))
 
-    net = dn.load(*model, device="cpu")
     with pytest.raises(dn.DarknetError, match="not Flipping"):
-        dn.Detector(Flipping(net))
-    ALTERATIONS["a hook on a layer"](net)
-    with pytest.warns(dn.DarknetWarning, match="has forward hooks"):
-        dn.Detector(net)
-    ALTERATIONS["a wrapped layer"](net)
-    with pytest.raises(dn.DarknetError, match="layer 0 is now of the class Sequential"):
-        dn.Detector(net)
+        dn.Detector(Flipping(dn.load(*model, device="cpu")))
 
 
 def test_a_later_format_is_refused(model):

@@ -46,7 +46,7 @@ _HOMES = {
     "Detector": ".predict.detector",
     "Network": ".network.network",
     "Evaluation": ".evaluation.average_precision",
-    "Training": ".training.train",
+    "Training": ".training.trainer",
     "Dataset": ".training.task",
     "Conversion": ".conversion.convert",
     "Verification": ".verification.report",
@@ -72,7 +72,8 @@ if _TYPE_CHECKING:
     from .predict.results import Classifications, Detections
     from .pruning.prune import Pruning, prune
     from .training.task import Dataset
-    from .training.train import Training, train
+    from .training.train import train
+    from .training.trainer import Training
     from .verification.report import Verification
     from .verification.verify import verify
 else:

@@ -19,10 +19,10 @@ from torch import nn
 
 import darknet_py as dn
 from darknet_py.base.limits import LackOfMemoryError, explaining_lack_of_memory
+from darknet_py.base.process_group import ProcessGroup
 from darknet_py.model.model import open_model
 from darknet_py.predict.bench import BenchOptions, bench, table
 from darknet_py.training.device_check import prove_training
-from darknet_py.training.distributed import ProcessGroup
 from darknet_py.training.loader import MiniBatch
 from darknet_py.training.update import Updater
 
@@ -101,7 +101,7 @@ class Benchmark:
         prove_training(network.graph, self.device, precision)
         batch = {"batch": SUBDIVISIONS * len(mini_batch.pixels), "subdivisions": SUBDIVISIONS}
         network.graph = replace(network.graph, net=replace(network.graph.net, learning_rate=0, **batch))  # type: ignore[arg-type]
-        updater = Updater(network, ProcessGroup(self.device), 0, precision)
+        updater = Updater(network, self.device, ProcessGroup(), 0, precision)
         update = partial(updater, 0, repeat(mini_batch))
         update()
         while not all(tensor.grad is None or tensor.grad.isfinite().all() for tensor in network.parameters()):

@@ -12,7 +12,7 @@ from support import RECORDINGS, ROOT, STORED, python, recording
 import darknet_py as dn
 from darknet_py.base.extras import quietly_import
 from darknet_py.base.files import sha256_of
-from darknet_py.training.checkpoints import Counters, read_state
+from darknet_py.training.checkpoints import TrainerState, read_state
 
 YOLOV4_LIKE = RECORDINGS / "steps" / "yolov4-like.cfg", RECORDINGS / "steps" / "yolov4-like.after5.weights"
 
@@ -26,20 +26,21 @@ def assert_same_network(net, expected, weights, tmp_path):
 
 def test_a_version_1_training_state():
     state = read_state(STORED / "state-v1.weights", sha256_of(STORED / "state-v1.weights"))
-    assert state.counters == Counters(seed=7, average_loss=1.5, best_score=0.25, last_scored=2)
+    assert state.trainer == TrainerState(seed=7, average_loss=1.5, best_score=0.25, last_scored=2, given={"map": True})
     assert {name: tensor.tolist() for name, tensor in state.arrays.items()} == {"momentum_buffer/0.bias": [0.5]}
 
 
 def test_a_version_2_training_state():
     state = read_state(STORED / "state-v2.weights", sha256_of(STORED / "state-v1.weights"))
-    assert state.counters == Counters(seed=7, options="--batch 4", setup={"momentum": "0.9", "the seed": "7"})
+    setup = {"batch": "4", "momentum": "0.9", "seed": "7"}
+    assert state.trainer == TrainerState(seed=7, setup=setup, given={"batch": 4, "map": False})
     assert {name: tensor.tolist() for name, tensor in state.arrays.items()} == {"momentum_buffer/0.bias": [0.5]}
 
 
 def test_a_version_3_training_state():
     state = read_state(STORED / "state-v3.weights", sha256_of(STORED / "state-v1.weights"))
     given = {"epochs": 3, "size": [64, 32], "set": {"adam": "1"}}
-    assert state.counters == Counters(seed=7, started_at=2, scorings_since_best=1, given=given, last_sha256="0" * 64)
+    assert state.trainer == TrainerState(seed=7, started_at=2, scorings_since_best=1, given=given, last_sha256="0" * 64)
     assert {name: tensor.tolist() for name, tensor in state.arrays.items()} == {"statistics/0.mean": [0.25]}
 
 

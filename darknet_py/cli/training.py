@@ -1,33 +1,34 @@
-"""The commands `init`, `train`, `map` and `anchors`.
-
-The command `prune`.
-"""
+"""The commands that make and score a model: `init`, `train`, `map`, `anchors` and `prune`."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from ..base.errors import command_line, muting
 from ..base.machine import keep_freed_memory
-from ..base.process_group import rank
+from ..base.process_group import rank, sharing_pictures
 from ..base.types import Size
+from ..training.options import FLAGS, MOST_AVERAGED, TrainingOptions, Update, updates_to_average
 from . import console, options
-
-if TYPE_CHECKING:
-    from ..training.options import Update
 
 _COUNT = click.IntRange(min=1)
 _MAX_UPDATES_BETWEEN_LINES = 100
 
 
-def _read_freeze(text: str) -> int | str:
-    if text != "backbone" and not text.isdecimal():
-        raise ValueError(f"{text!r} is neither a number of layers nor backbone")
-    return int(text) if text.isdecimal() else text
+def _training_flag(name: str) -> Callable[[Any], Any]:
+    """The flag for one of the `TrainingOptions`, as that declares it."""
+    flag = FLAGS[name]
+    default = getattr(TrainingOptions, name)
+    spelling = "--" + name.replace("_", "-")
+    if default is False:
+        return click.option(spelling, is_flag=True, help=flag.help)
+    parse: Any = flag.parse if flag.least is None else click.IntRange(min=flag.least)
+    shown: dict[str, Any] = {} if default is None else {"default": parse(default), "show_default": True}
+    return click.option(spelling, type=parse, multiple=flag.repeats, metavar=flag.metavar, help=flag.help, **shown)
 
 
 def _is_given(option: str) -> bool:
@@ -58,12 +59,12 @@ def init(base_cfg: str, dataset: str, out: str, valid: float, **settings: Any) -
     from ..data.project import create_project
 
     project = create_project(base_cfg, dataset, out, valid_share=valid if _is_given("valid") else None, **settings)
-    files = "darknet-py", project.data, project.cfg
+    files = [project.data, project.cfg]
     best = project.data.with_name("backup") / f"{project.cfg.stem}_best.weights"
-    score = command_line(files[0], "map", *files[1:], best, *(["--list", project.test] if project.test else []))
+    score = command_line("darknet-py", "map", *files, best, *(["--list", project.test] if project.test else []))
     advice = "" if project.weights else " Add pretrained weights, if you have some."
     console.note(f"the project is ready, with labels of its own.{advice} --epochs N sets the run's length. Train with:")
-    console.say(command_line(files[0], "train", *files[1:], *filter(None, [project.weights]), "--clear", "--map"))
+    console.say(command_line("darknet-py", "train", *files, *filter(None, [project.weights]), "--clear", "--map"))
     console.note(f"and then score it with:\n{score}")
 
 
@@ -71,33 +72,7 @@ def init(base_cfg: str, dataset: str, out: str, valid: float, **settings: Any) -
 @click.argument("data")
 @click.argument("cfg")
 @click.argument("weights", required=False)
-@click.option("--clear", is_flag=True, help="Start at iteration 0, whatever the weights have seen.")
-@click.option("--resume", is_flag=True, help="Go on from the run's last checkpoint, with the options that it had.")
-@click.option("--epochs", type=_COUNT, metavar="N", help="The run's length. The warm-up and the steps scale with it.")
-@click.option("--lr", type=float, metavar="X", help="The learning rate, in place of the cfg's.")
-@click.option("--freeze", type=_read_freeze, metavar="N|backbone", help="Leave the first layers as they are.")
-@click.option("--set", multiple=True, metavar="KEY=VALUE", help="A key of [net], in place of the cfg's.")
-@click.option("--old-names", metavar="FILE", help="The classes of WEIGHTS, so that those that stay are kept.")
-@click.option("--teacher", metavar="MODEL", help="A detector with the same classes, whose boxes are learned too.")
-@click.option("--teacher-weights", metavar="FILE", help="The teacher's weights.")
-@click.option("--no-labels", is_flag=True, help="Learn from the teacher alone. DATA may then be a folder of pictures.")
-@click.option(
-    "--sparsity", type=float, default=0.0, metavar="S", help="An L1 penalty on batch norm's scales, for prune."
-)
-@click.option("--patience", type=_COUNT, metavar="N", help="End after so many scorings with no new best.")
-@click.option("--map", is_flag=True, help="Score the valid list now and then, and keep the best weights.")
-@click.option("--iou-thresh", type=options.FRACTION, default=0.5, show_default=True, help="For --map.")
-@click.option("--map-epochs", type=_COUNT, default=4, show_default=True, metavar="N", help="Between scores.")
-@click.option("--seed", type=click.IntRange(min=0), help="[default: that of the run continued, or a new one]")
-@click.option("--max-batches", type=_COUNT, metavar="N", help="In place of the cfg's; its steps stay as they are.")
-@click.option("--batch", type=_COUNT, metavar="N", help="In place of the cfg's.")
-@click.option("--subdivisions", type=_COUNT, metavar="N", help="In place of the cfg's. More take less memory.")
-@click.option("--backup", metavar="DIR", help="Where checkpoints go, in place of the .data file's folder.")
-@click.option("--chart", metavar="FILE", help="A PNG, JPEG, SVG or PDF.  [default: chart.png in the backup folder]")
-@click.option("--tensorboard", is_flag=True, help="Also log to tensorboard/ in the backup folder.")
-@click.option("--show-images", metavar="DIR", help="Write the first update's augmented pictures, with their boxes.")
-@click.option("--precision", default="fp32", show_default=True, help="fp32, tf32 on CUDA, or mixed bf16 or fp16.")
-@click.option("--workers", type=click.IntRange(min=0), metavar="N", help="Processes that load pictures.")
+@options.together(*map(_training_flag, FLAGS))
 @options.device
 @options.size
 @options.pixels
@@ -131,7 +106,6 @@ def train(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
 @options.pixels
 def map_(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
     """Score a model on the valid list of a .data file."""
-    from ..base.process_group import sharing_pictures
     from ..evaluation.evaluate import evaluate
 
     with sharing_pictures() as group, console.counting_pictures() as count:
@@ -158,14 +132,12 @@ def anchors(data: str, clusters: int, size: Size, seed: int) -> None:
 
 
 @contextmanager
-def _showing_updates() -> Iterator[Callable[["Update"], None]]:
+def _showing_updates() -> Iterator[Callable[[Update], None]]:
     """Yield the function that shows each update: as a progress bar on a terminal, and otherwise as a line at times."""
-    from ..training.options import MOST_AVERAGED, updates_to_average
-
     losses: deque[float] = deque(maxlen=MOST_AVERAGED)
     with console.progress_bar(unit="update", smoothing=0.05) as bar:
 
-        def show(update: "Update") -> None:
+        def show(update: Update) -> None:
             losses.append(update.loss)
             loss = fmean(list(losses)[-updates_to_average(update.iteration) :])
             status = f"loss {loss:.4g}, rate {update.rate:.3g}"

@@ -21,8 +21,7 @@ from ..model.model import Model
 from ..predict.pipeline import ClassificationPipeline
 from ..training.loader import MiniBatch, MiniBatches
 from ..training.schedule import SizeSchedule
-from ..training.task import samples_of
-from ..training.teacher import Teacher, can_teach
+from ..training.task import Teacher, can_teach, samples_of
 
 MINI_BATCH = 4
 
@@ -65,7 +64,7 @@ class Examples:
         return islice(self._stream, pictures // MINI_BATCH)
 
     def take_labelled(self, pictures: int) -> list[MiniBatch]:
-        return [self._teacher.taught(each) if self._teacher else each for each in self.take(pictures)]
+        return [self._teacher.add_pseudo_labels(each) if self._teacher else each for each in self.take(pictures)]
 
     def score(self, model: Model) -> float | None:
         """A detector's mAP at an IoU of 0.5, or a classifier's top-k accuracy, on the validation pictures."""

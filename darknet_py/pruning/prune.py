@@ -38,7 +38,7 @@ from ..network.in_memory import NetworkWeights
 from ..network.load import build
 from ..network.network import Network, decode, head_layers
 from ..network.resolve import ModelArgument, resolve_model
-from ..training.teacher import can_teach
+from ..training.task import can_teach
 from .channels import pruned_by_loss, slimmed
 from .examples import Examples, for_classes, has_labels
 from .groups import arrays_of, edited_graph, rebuilt
@@ -214,15 +214,13 @@ def prune(
     if keep_flops is not None and not (isinstance(keep_flops, Real) and 0 < keep_flops < 1):
         raise DarknetError(f"keep_flops must be a share between 0 and 1, such as 0.3, not {keep_flops!r}")
     whole = _open(model, weights)
-    dataset = None if data is None else open_pictures(data, Report(), model)
+    dataset = None if data is None else open_pictures(data, Report(), model, pixels)
     all_names = _names_of(whole, names, dataset)
     kept = _kept_classes(classes, all_names)
     kept_names = [all_names[number] for number in kept]
     outputs = Outputs.of(out, [model, weights, names], force)
     is_labelled = dataset is not None and has_labels(dataset, whole.graph)
     renumbered = for_classes(dataset, all_names, kept) if dataset and is_labelled and whole.graph.box_heads else dataset
-    if renumbered:
-        renumbered.pixels = pixels
 
     job = f"pruning {whole.graph.at_its_size}"
     with torch.random.fork_rng([]), torch.inference_mode(False), explaining_lack_of_memory(job, SMALLER_SIZE):

@@ -9,13 +9,11 @@ from typing import Any
 import numpy as np
 
 from ..base.errors import DarknetError, Problem, Report, muting
+from ..data.anchors import anchors_in_pixels
 from ..data.check import CheckedData
 from ..data.dataset import LabelledPictures
-from ..data.warnings import anchors_in_pixels
 from ..media.pictures import as_rgb, with_channels
-from ..reports.charts import as_label, chart
-from ..reports.figures import Boxes, Figure, figure_of
-from ..reports.page import write_page
+from ..reports.page import Boxes, Figure, as_label, chart, figure_of, write_page
 from ..sections.heads import AnchorHead
 from .augmentation import ClassificationSamples, DetectionSamples
 

@@ -1,7 +1,4 @@
-"""Mini-batches of augmented pictures, as a torch.utils.data Dataset.
-
-The processes that load mini-batches while the network trains: their start, their hand-over and their end.
-"""
+"""Mini-batches of augmented pictures, and the processes that load them while the network trains."""
 
 import multiprocessing
 import pickle
@@ -24,19 +21,27 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from ..base.errors import DarknetError
+from ..base.errors import DarknetError, option
+from ..base.machine import allowed_cpus
 from ..base.outputs import require_not_input
-from ..base.process_group import world_size
+from ..base.process_group import ProcessGroup, world_size
 from ..base.types import Floats, Pixels, Size
 from ..layers.backends import upload
 from ..media.drawing import draw_boxes
 from ..media.pictures import as_rgb, with_channels, write_picture
 from .augmentation import ClassificationSamples, DetectionSamples, Sample
 from .schedule import RandomStream, SizeSchedule, random_for
-from .signals import STOP_SIGNALS
 
 Samples = DetectionSamples | ClassificationSamples
 
+# Ctrl-C, a scheduler's request, and a closed terminal, which Windows has no signal for.
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+_MOST_WORKERS = 12
+_NEEDS_GUARD = (
+    "on this system a new process runs the script again from its top, so call darknet_py.train under "
+    '`if __name__ == "__main__":`, or pass workers=0'
+)
 _MOST_PICTURES = 2**32  # in a dynamic mini-batch, so that no two share a picture's number
 
 
@@ -96,6 +101,14 @@ class MiniBatches(Dataset[MiniBatch | DarknetError]):
         """A mini-batch at the size that the model will detect at, whichever one multi-scale training would take."""
         return MiniBatch.of(number, self._samples(number, self.sizes.graph.size))
 
+    def numbers_from(self, first: int, group: ProcessGroup) -> Iterator[int]:
+        """The numbers of this process's mini-batches, in all the updates after the `first` so many."""
+        net = self.sizes.graph.net
+        share = net.subdivisions // group.world_size
+        for iteration in range(first, net.max_batches):
+            start = iteration * net.subdivisions + group.rank * share
+            yield from range(start, start + share)
+
     def draw(self, mini_batches: Iterable[MiniBatch], names: Sequence[str], folder: Path) -> None:
         """Write the augmented pictures of these mini-batches into `folder`, with their labels drawn on them."""
         heads = self.sizes.graph.box_heads
@@ -112,28 +125,31 @@ class MiniBatches(Dataset[MiniBatch | DarknetError]):
                 for [label], size in zip(classes, sizes, strict=True)
             ]
             drawn = draw_boxes(image, xyxy.clip(min=0), ids, [names[class_id] for class_id in ids])
-            require_not_input(path := folder / f"aug_{index:03}.jpg", [], "--show-images")
+            path = folder / f"aug_{index:03}.jpg"
+            require_not_input(path, [], option("show_images"))
             write_picture(path, drawn)
 
     def _samples(self, number: int, size: Size | None = None) -> list[Sample]:
         net = self.sizes.graph.net
         iteration = number // net.subdivisions
-        size, count = (size, net.mini_batch) if size else (self.sizes.at(iteration), self.sizes.mini_batch(iteration))
+        count = net.mini_batch if size else self.sizes.mini_batch(iteration)
+        size = size or self.sizes.at(iteration)
         first = number * (_MOST_PICTURES if net.dynamic_minibatch else net.mini_batch)
         pictures = range(first, first + count)
         return [self.samples(size, random_for(self.sizes.seed, RandomStream.PICTURE, picture)) for picture in pictures]
-
-
-_NEEDS_GUARD = (
-    "on this system a new process runs the script again from its top, so call darknet_py.train under "
-    '`if __name__ == "__main__":`, or pass workers=0'
-)
 
 
 def refuse_to_train_while_starting() -> None:
     """End a new process that has reached `train` only because it imports a script that has no `__main__` guard."""
     if getattr(multiprocessing.current_process(), "_inheriting", False):
         sys.exit(_NEEDS_GUARD)
+
+
+def count_workers(wanted: int | None, device: torch.device, group: ProcessGroup) -> int:
+    """How many processes load pictures. Training on a CPU gets few, since they take cores from the network."""
+    cpus = allowed_cpus() // group.world_size
+    usual = cpus // 4 if device.type == "cpu" else max(cpus - 1, 1)
+    return min(usual, _MOST_WORKERS) if wanted is None else wanted
 
 
 def require_workers_to_start() -> None:
@@ -172,9 +188,8 @@ def load(
         except (RuntimeError, OSError, EOFError) as error:
             if not (processes and wait([process.sentinel for process in processes], timeout=1)):  # it may be dying
                 raise
-            raise DarknetError(
-                "a process that loads pictures has died, perhaps for lack of memory; fewer --workers need less"
-            ) from error
+            advice = f"perhaps for lack of memory; fewer {option('workers')} need less"
+            raise DarknetError(f"a process that loads pictures has died, {advice}") from error
         finally:
             del loaded  # which asks the workers to end, unless a traceback still holds it
             for process in processes:  # they ignore SIGTERM, so Python would wait for them for ever as it exits
@@ -224,9 +239,8 @@ def _handed_over(mini_batch: Any) -> Any:
     try:
         return _InFile(mini_batch)
     except OSError as error:
-        return DarknetError(
-            f"neither /dev/shm nor the temporary folder can hold a mini-batch ({error.strerror}); use --workers 0"
-        )
+        problem = f"neither /dev/shm nor the temporary folder can hold a mini-batch ({error.strerror})"
+        return DarknetError(f"{problem}; use {option('workers', 0)}")
 
 
 class _InFile:

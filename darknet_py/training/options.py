@@ -1,34 +1,37 @@
-"""What a user can choose about a training run, beyond what the cfg says.
+"""What a user can choose about a training run, and what the run tells of each update.
 
-What a run tells of each update.
+Each option is declared once, as a field of `TrainingOptions`. The keywords of `train`, the command's flags and what
+`resume` recalls all follow from that. `--help` imports this module, so it imports no torch.
 """
 
+# ruff: noqa: RUF009  (`_flag` gives a dataclass field)
+
 import os
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from numbers import Real
 from typing import Any, Literal, Self
 
-from ..base.errors import DarknetError
+from ..base.errors import DarknetError, option
 from ..base.extras import require
 from ..base.files import StrPath
 from ..base.limits import checked_fraction, checked_size, is_as_darknet
 from ..base.types import Device, Size
-from ..layers.backends import DTYPES
 from ..model.classes import Names
 from ..network.resolve import ModelArgument
 
 LOSS_PARTS = ("box_loss", "objectness_loss", "class_loss")
 MOST_AVERAGED = 20
 
+_PRECISIONS = ("fp32", "tf32", "bf16", "fp16")
+_OPTION_OF_KEY = {"learning_rate": "lr", "width": "size", "height": "size"}  # any other has its key's name
+# These say how a run starts or where it runs, so `resume` does not recall them. It recalls all the others.
+_NOT_RECALLED = {
+    "data", "model", "weights", "clear", "resume", "old_names", "seed", "backup", "show_images", "device", "workers",
+    "on_update", "reports_like_c",
+}  # fmt: skip
 
-def updates_to_average(done: int) -> int:
-    """How many updates a printed or charted loss is the mean of, once so many are done.
-
-    C's running average is no use for this. The first loss may be a thousand times the later ones, and while that fades
-    from the average, a flat run seems to improve.
-    """
-    return min(max(done // 10, 1), MOST_AVERAGED)
+NetKeys = Mapping[str, object] | Iterable[str]  # values by key, or texts such as "momentum=0.9"
 
 
 @dataclass(frozen=True)
@@ -55,81 +58,103 @@ class Update:
     ap: tuple[float, ...] | None = None
 
 
-NetKeys = Mapping[str, object] | Iterable[str]  # values by key, or texts such as "momentum=0.9"
+def updates_to_average(done: int) -> int:
+    """How many updates a printed or charted loss is the mean of, once so many are done.
 
-_LEAST = {
-    **dict.fromkeys(["max_batches", "batch", "subdivisions", "epochs", "patience"], 1),
-    **dict.fromkeys(["seed", "workers", "map_epochs"], 0),
-}
-_FLAGS = {"learning_rate": "lr", "width": "size", "height": "size"}  # the keys whose options have another name
-# These are about how a run starts or where it runs, so `resume` does not recall them.
-_NOT_RECALLED = {"clear", "resume", "old_names", "seed", "backup", "show_images", "device", "workers", "on_update",
-                 "as_darknet", "given"}  # fmt: skip
+    C's running average is no use for this. The first loss may be a thousand times the later ones, and while that fades
+    from the average, a flat run seems to improve.
+    """
+    return min(max(done // 10, 1), MOST_AVERAGED)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
+class Flag:
+    """How an option is given on the command line."""
+
+    help: str
+    metavar: str | None = None
+    parse: Callable[[Any], object] = str
+    least: int | None = None  # makes it a whole number from this one up, in Python too
+    repeats: bool = False
+
+
+def _flag(default: Any, help: str, metavar: str | None = None, **how: Any) -> Any:
+    return field(default=default, metadata={"flag": Flag(help, metavar, **how)})
+
+
+def _parse_freeze(text: str) -> int | str:
+    if text != "backbone" and not text.isdecimal():
+        raise ValueError(f"{text!r} is neither a number of layers nor backbone")
+    return int(text) if text.isdecimal() else text
+
+
+@dataclass(frozen=True)
 class TrainingOptions:
-    """The keywords of `train`, which docs/training.md explains."""
+    """The arguments of `train`, which docs/training.md explains. None leaves a choice to the cfg or to the machine."""
 
-    clear: bool = False
-    resume: bool = False
-    map: bool = False
-    iou_thresh: float = 0.5
-    map_epochs: int = 4
-    patience: int | None = None
-    seed: int | None = None
-    max_batches: int | None = None
-    epochs: int | None = None
-    batch: int | None = None
-    subdivisions: int | None = None
-    size: Size | None = None
-    lr: float | None = None
-    set: NetKeys | None = None
-    freeze: int | Literal["backbone"] | None = None
-    old_names: Names | None = None
-    sparsity: float = 0
-    teacher: ModelArgument | None = None
-    teacher_weights: StrPath | None = None
-    no_labels: bool = False
-    backup: StrPath | None = None
-    chart: StrPath | None = None
-    tensorboard: bool = False
-    show_images: StrPath | None = None
+    data: StrPath
+    model: ModelArgument
+    weights: StrPath | None = None
+    _: KW_ONLY
+
+    # Where the run starts.
+    clear: bool = _flag(False, "Start at iteration 0, whatever the weights have seen.")
+    resume: bool = _flag(False, "Go on from the run's last checkpoint, with the options that it had.")
+    old_names: Names | None = _flag(None, "The classes of WEIGHTS, so that those that stay are kept.", "FILE")
+    seed: int | None = _flag(None, "[default: that of the run continued, or a new one]", "N", least=0)
+
+    # The recipe, which is otherwise the cfg's.
+    epochs: int | None = _flag(None, "The run's length. The warm-up and the steps scale with it.", "N", least=1)
+    max_batches: int | None = _flag(None, "In place of the cfg's; its steps stay as they are.", "N", least=1)
+    batch: int | None = _flag(None, "In place of the cfg's.", "N", least=1)
+    subdivisions: int | None = _flag(None, "In place of the cfg's. More take less memory.", "N", least=1)
+    lr: float | None = _flag(None, "The learning rate, in place of the cfg's.", "X", parse=float)
+    set: NetKeys | None = _flag(None, "A key of [net], in place of the cfg's.", "KEY=VALUE", repeats=True)
+    freeze: int | Literal["backbone"] | None = _flag(
+        None, "Leave the first layers as they are.", "N|backbone", parse=_parse_freeze
+    )
+    sparsity: float = _flag(0, "An L1 penalty on batch norm's scales, for prune.", "S", parse=float)
+    teacher: ModelArgument | None = _flag(None, "A detector of the same classes, whose boxes are learned too.", "MODEL")
+    teacher_weights: StrPath | None = _flag(None, "The teacher's weights.", "FILE")
+    no_labels: bool = _flag(False, "Learn from the teacher alone. DATA may then be a folder of pictures.")
+
+    # Scoring.
+    map: bool = _flag(False, "Score the valid list now and then, and keep the best weights.")
+    iou_thresh: float = _flag(0.5, "For --map.", "T", parse=float)
+    map_epochs: int = _flag(4, "Between scores.", "N", least=0)
+    patience: int | None = _flag(None, "End after so many scorings with no new best.", "N", least=1)
+
+    # What is written.
+    backup: StrPath | None = _flag(None, "Where checkpoints go, in place of the .data file's folder.", "DIR")
+    chart: StrPath | None = _flag(None, "A PNG, JPEG, SVG or PDF.  [default: chart.png in the backup folder]", "FILE")
+    tensorboard: bool = _flag(False, "Also log to tensorboard/ in the backup folder.")
+    show_images: StrPath | None = _flag(None, "Write the first update's augmented pictures, with their boxes.", "DIR")
+
+    # The machine.
+    precision: str = _flag("fp32", "fp32, tf32 on CUDA, or mixed bf16 or fp16.")
+    workers: int | None = _flag(None, "Processes that load pictures.", "N", least=0)
+
+    # These three have the flags that other commands have.
     device: Device | None = None
-    precision: str = "fp32"
+    size: Size | None = None
     pixels: str = "auto"
-    workers: int | None = None
+
     on_update: Callable[[Update], object] | None = None
-    # These two are not keywords.
-    as_darknet: bool = False  # for C's command line, which scores by C's mean and charts C's average loss
-    given: frozenset[str] = frozenset()  # the options that the user named, even if at their default values
+    reports_like_c: bool = False  # No keyword: C's command line scores by C's mean, and charts C's average loss.
 
     def __post_init__(self) -> None:
-        for name, least in _LEAST.items():
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, int) and least <= value < 2**63):
-                raise DarknetError(f"{name} must be a whole number from {least} up, not {value!r}")
-        if not isinstance(self.precision, str) or self.precision not in DTYPES:
-            raise DarknetError(f"training takes the precision {' or '.join(DTYPES)}, not {self.precision!r}")
-        if self.lr is not None and not (isinstance(self.lr, Real) and 0 < self.lr < 1000):
-            raise DarknetError(f"lr must be a number above 0, such as 0.001, not {self.lr!r}")
-        if not (isinstance(self.sparsity, Real) and 0 <= self.sparsity <= 1):
-            raise DarknetError(f"sparsity must be a number from 0 to 1, such as 0.01, not {self.sparsity!r}")
-        if self.no_labels and (self.map or self.patience):
-            raise DarknetError("--no-labels opens no label file, so it cannot score as --map and --patience do")
-        if self.freeze not in (None, "backbone") and not (isinstance(self.freeze, int) and self.freeze >= 0):
-            raise DarknetError(f"freeze must be a number of layers or backbone, not {self.freeze!r}")
-        is_as_darknet(self.pixels)
-        if self.tensorboard:
-            require("tensorboard", "--tensorboard")
-        if self.epochs and (self.max_batches or "max_batches" in self.net_keys):
-            raise DarknetError("--epochs and --max-batches both set the run's length; give one")
-        object.__setattr__(self, "iou_thresh", checked_fraction("iou_thresh", self.iou_thresh))
-        object.__setattr__(self, "lr", self.lr and float(self.lr))
-        object.__setattr__(self, "sparsity", float(self.sparsity))
-        object.__setattr__(self, "size", None if self.size is None else checked_size(self.size))
-        object.__setattr__(self, "set", _as_texts(self.set) or None)
-        object.__setattr__(self, "map", bool(self.map or self.patience))
+        self._check_each()
+        plain = {
+            "iou_thresh": checked_fraction("iou_thresh", self.iou_thresh),
+            "sparsity": checked_fraction("sparsity", self.sparsity),
+            "lr": None if self.lr is None else float(self.lr),
+            "size": None if self.size is None else checked_size(self.size),
+            "set": _as_texts(self.set) or None,
+            "map": bool(self.map or self.patience),
+        }
+        for name, value in plain.items():
+            object.__setattr__(self, name, value)
+        self._check_together()
 
     @property
     def net_keys(self) -> dict[str, str]:
@@ -138,30 +163,57 @@ class TrainingOptions:
 
     def to_recall(self) -> dict[str, Any]:
         """The options that differ from their defaults, as JSON for the training state."""
-        values = {
-            field.name: getattr(self, field.name)
-            for field in fields(self)
-            if field.name not in _NOT_RECALLED and getattr(self, field.name) != field.default
-        }
-        if not isinstance(self.teacher, str | os.PathLike):
+        values = {}
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if each.name not in _NOT_RECALLED and value != each.default:
+                values[each.name] = os.fspath(value) if isinstance(value, os.PathLike) else value
+        if not isinstance(values.get("teacher"), str):  # a network cannot be stored
             values.pop("teacher", None)
-        return {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
+        return values
 
-    def recalling(self, earlier: Mapping[str, Any]) -> Self:
-        """These options, with the `earlier` run's for those that were not given."""
-        recalled = {field.name for field in fields(self)} - _NOT_RECALLED - self.given
-        recalled -= {_FLAGS.get(key, key) for key in self.net_keys}
-        if "map" in self.given and not self.map:
-            recalled -= {"patience"}  # which would turn it on again
-        if "teacher" in self.given:
-            recalled -= {"teacher_weights"}
-        if (self.given | self.net_keys.keys()) & {"epochs", "max_batches"}:
-            recalled -= {"epochs", "max_batches"}
+    def recalling(self, earlier: Mapping[str, Any], given: Collection[str]) -> Self:
+        """These options, with the `earlier` run's for all but those `given`, which win even at their default values."""
+        overruled = {*given, *(_OPTION_OF_KEY.get(key, key) for key in self.net_keys)}
+        if "map" in given and not self.map:
+            overruled.add("patience")  # which would turn it on again
+        if "teacher" in given:
+            overruled.add("teacher_weights")
+        if overruled & {"epochs", "max_batches"}:
+            overruled |= {"epochs", "max_batches"}
+        recalled = {each.name for each in fields(self)} - _NOT_RECALLED - overruled
         values = {name: value for name, value in earlier.items() if name in recalled}
         values["set"] = _as_texts(earlier.get("set")) | self.net_keys
         if self.epochs:
             values["set"].pop("max_batches", None)
         return replace(self, **values)
+
+    def _check_each(self) -> None:
+        for name, flag in FLAGS.items():
+            value = getattr(self, name)
+            if flag.least is None or value is None:
+                continue
+            if not (isinstance(value, int) and flag.least <= value < 2**63):
+                raise DarknetError(f"{option(name)} must be a whole number from {flag.least} up, not {value!r}")
+        if self.precision not in _PRECISIONS:
+            raise DarknetError(f"training takes the precision {' or '.join(_PRECISIONS)}, not {self.precision!r}")
+        if self.lr is not None and not (isinstance(self.lr, Real) and 0 < self.lr < 1000):
+            raise DarknetError(f"{option('lr')} must be a number above 0, such as 0.001, not {self.lr!r}")
+        if self.freeze not in (None, "backbone") and not (isinstance(self.freeze, int) and self.freeze >= 0):
+            raise DarknetError(f"{option('freeze')} must be a number of layers or backbone, not {self.freeze!r}")
+        is_as_darknet(self.pixels)
+        if self.tensorboard:
+            require("tensorboard", option("tensorboard", True))
+
+    def _check_together(self) -> None:
+        if self.no_labels and self.map:
+            scoring = f"{option('map')} and {option('patience')}"
+            raise DarknetError(f"{option('no_labels')} opens no label file, so it cannot score as {scoring} do")
+        if self.epochs and (self.max_batches or "max_batches" in self.net_keys):
+            raise DarknetError(f"{option('epochs')} and {option('max_batches')} both set the run's length; give one")
+
+
+FLAGS: dict[str, Flag] = {each.name: each.metadata["flag"] for each in fields(TrainingOptions) if each.metadata}
 
 
 def _as_texts(given: NetKeys | None) -> dict[str, str]:
@@ -170,10 +222,13 @@ def _as_texts(given: NetKeys | None) -> dict[str, str]:
     lines = [given] if isinstance(given, str) else given or ()
     if not isinstance(lines, Iterable):
         raise DarknetError(f"set must be a dict of [net]'s keys, not {given!r}")
-    pairs = [str(line).partition("=") for line in lines]
-    if lacking := [key for key, _, value in pairs if not value.strip()]:
-        raise DarknetError(f"--set takes KEY=VALUE, such as momentum=0.9, not {lacking[0]!r}")
-    return {key.strip().lower(): as_cfg_value(value) for key, _, value in pairs}
+    texts = {}
+    for line in lines:
+        key, _, value = str(line).partition("=")
+        if not value.strip():
+            raise DarknetError(f"{option('set')} takes KEY=VALUE, such as momentum=0.9, not {key!r}")
+        texts[key.strip().lower()] = as_cfg_value(value)
+    return texts
 
 
 def as_cfg_value(value: object) -> str:

@@ -1,17 +1,16 @@
-"""The cfg that a run really uses: the user's, with the options written over its [net].
-
-The network that a run starts from.
-"""
+"""What a run starts with: the user's cfg with the options written over its [net], and the network's first values."""
 
 import logging
 import math
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..base.errors import DarknetError, Report, muting, warn
+from ..base.errors import DarknetError, Report, muting, option, warn
 from ..base.files import Text
+from ..data.dataset import DarknetDataset
 from ..formats.cfg import CfgSource, read_sections
 from ..formats.keys import keys_of, read_keys, suggest
 from ..model.classes import Names, class_names, read_given_names
@@ -20,7 +19,7 @@ from ..model.model import Model
 from ..model.transfer import backbone_length, with_classes
 from ..model.weights import Arrays, RandomWeights
 from ..model.weights_file import WeightsFile
-from ..network.in_memory import NetworkWeights
+from ..network.in_memory import NetworkWeights, unwrapped
 from ..network.load import build_partly
 from ..network.network import Network
 from ..sections.net import NetOptions
@@ -32,7 +31,7 @@ _log = logging.getLogger("darknet_py")
 
 
 def with_options(graph: Graph, options: TrainingOptions, count_pictures: Callable[[], int]) -> Graph:
-    """The graph with the options in place of the keys that they stand for. A flag of its own wins over `--set`."""
+    """The graph with the options in place of the keys that they stand for. An option of its own wins over `set`."""
     flags: dict[str, Any] = {key: getattr(options, key) for key in ("max_batches", "batch", "subdivisions")}
     flags["learning_rate"] = options.lr
     chosen = _read(options.net_keys) | {key: value for key, value in flags.items() if value}
@@ -47,6 +46,21 @@ def with_options(graph: Graph, options: TrainingOptions, count_pictures: Callabl
     return replace(graph, net=net, frozen=_frozen_layers(graph, options))
 
 
+def with_shared_batch(graph: Graph, processes: int) -> Graph:
+    """Keep the batch, and raise `subdivisions` if need be until every process has equally many mini-batches.
+
+    The processes share out the mini-batches of each update, so the batch and the learning rate stay those of the cfg.
+    """
+    net = graph.net
+    divisors = (count for count in range(net.subdivisions, net.batch_size + 1) if net.batch_size % count == 0)
+    subdivisions = next((count for count in divisors if count % processes == 0), None)
+    if subdivisions is None:
+        raise DarknetError(f"batch={net.batch_size} cannot be shared by {processes} processes; make it a multiple")
+    if subdivisions != net.subdivisions:
+        warn(f"subdivisions={subdivisions} is used, so that each of the {processes} processes has a share")
+    return replace(graph, net=replace(net, batch=net.batch_size, subdivisions=subdivisions))
+
+
 def write_used_cfg(graph: Graph, path: Path) -> None:
     """Write the cfg with every key of [net] as the run has it. No key freezes exactly, so that is a comment."""
     written = read_keys(NetOptions, graph.net_section, Report())
@@ -57,17 +71,19 @@ def write_used_cfg(graph: Graph, path: Path) -> None:
 
 
 def _read(texts: dict[str, str]) -> dict[str, Any]:
-    """The values of `--set`, read as a cfg's are. What would be a warning in a cfg is an error here."""
+    """The values of `set`, read as a cfg's are. What would be a warning in a cfg is an error here."""
     keys = keys_of(NetOptions)
     for name in texts:
         if name not in keys or name in _SHAPE_KEYS:
             hint = suggest(name, keys.keys() - _SHAPE_KEYS) or "; for any other, edit the cfg"
-            raise DarknetError(f"--set takes the keys of [net] that leave the layers as they are, not {name}{hint}")
+            allowed = "the keys of [net] that leave the layers as they are"
+            raise DarknetError(f"{option('set')} takes {allowed}, not {name}{hint}")
     lines = ["[net]", *(f"{keys[name].name}={value}" for name, value in texts.items())]
-    [section] = read_sections(CfgSource("--set", Text(lines, "utf-8"), None), report := Report())
+    report = Report()
+    [section] = read_sections(CfgSource(option("set"), Text(lines, "utf-8"), None), report)
     net = read_keys(NetOptions, section, report)
     if report.problems:
-        raise DarknetError(f"--set {report.problems[0].message}")
+        raise DarknetError(f"{option('set')} {report.problems[0].message}")
     return {keys[name].field: getattr(net, keys[name].field) for name in texts}
 
 
@@ -95,13 +111,14 @@ def _frozen_layers(graph: Graph, options: TrainingOptions) -> int:
     count = backbone_length(graph) if options.freeze == "backbone" else options.freeze or 0
     last = max((node.index for node in graph.nodes if node.params), default=0)
     if count > last:
-        raise DarknetError(f"--freeze {count} would leave nothing to learn, as layer {last} is the last with weights")
+        reason = f"layer {last} is the last with weights"
+        raise DarknetError(f"{option('freeze', count)} would leave nothing to learn, as {reason}")
     if count:
         _log.info("layers 0 to %d are frozen", count - 1)
     return count
 
 
-def starting_network(model: Model, old_names: Names | None, new_names: Callable[[], Names | None]) -> Network:
+def starting_network(model: Model, options: TrainingOptions, dataset: DarknetDataset) -> Network:
     """Build the network from a full weights file, a backbone, weights for another class count, a network or nothing.
 
     Whatever the weights do not cover takes Darknet's initial values, in which a variance is 0
@@ -109,30 +126,44 @@ def starting_network(model: Model, old_names: Names | None, new_names: Callable[
     """
     graph, weights = model.graph, model.weights
     _require_values_to_freeze(model)
-    if old_names is not None:
+    if options.old_names is not None:
         with muting(True):  # the data set is read later, and says what there is to say
-            names = class_names(new_names(), graph, None)
-        return build_partly(graph, weights.path, _by_name(model, old_names, names), seen=0, variance=0)
-    if isinstance(weights, NetworkWeights):
-        return weights.copy_for(graph).cpu()
-    return build_partly(graph, weights.path, *weights.to_train_from(graph), variance=0)
+            names = class_names(dataset.names(), graph, None)
+        network = build_partly(graph, weights.path, _by_name(model, options.old_names, names), seen=0, variance=0)
+    elif isinstance(weights, NetworkWeights):
+        network = weights.copy_for(graph).cpu()
+    else:
+        network = build_partly(graph, weights.path, *weights.to_train_from(graph), variance=0)
+    if not isinstance(options.model, str | os.PathLike):  # what the user froze in their own network stays frozen
+        for name, tensor in unwrapped(options.model).named_parameters():
+            if not tensor.requires_grad:
+                network.get_parameter(name).requires_grad_(False)
+    return network
 
 
 def _require_values_to_freeze(model: Model) -> None:
     graph, weights = model.graph, model.weights
-    covered = weights.layers_covered(graph) if isinstance(weights, WeightsFile) else None
-    unloaded = graph.nodes[0 if isinstance(weights, RandomWeights) else covered or graph.frozen : graph.frozen]
-    if node := next((node for node in unloaded if node.params), None):
-        raise DarknetError(f"{node} would keep its random values for good; give weights that cover the frozen layers")
+    covered = None  # which means all layers
+    if isinstance(weights, RandomWeights):
+        covered = 0
+    elif isinstance(weights, WeightsFile):
+        covered = weights.layers_covered(graph)
+    if covered is None:
+        return
+    for node in graph.nodes[covered : graph.frozen]:
+        if node.params:
+            advice = "give weights that cover the frozen layers"
+            raise DarknetError(f"{node} would keep its random values for good; {advice}")
 
 
 def _by_name(model: Model, old_names: Names, names: list[str]) -> Iterable[Arrays]:
     """The model's arrays, in which each class that the weights know keeps its outputs. Capitals do not count."""
     graph, weights = model.graph, model.weights
-    old, origin = read_given_names(old_names, report := Report())
+    report = Report()
+    old, origin = read_given_names(old_names, report)
     report.raise_or_warn()
     if isinstance(weights, RandomWeights):
-        raise DarknetError("--old-names names the classes of WEIGHTS, so give those")
+        raise DarknetError(f"{option('old_names')} names the classes of WEIGHTS, so give those")
     count = weights.classes_that_fit(graph) if isinstance(weights, WeightsFile) else graph.classes
     if count != len(old):
         known = f"was trained for {count} classes" if count else "does not hold this cfg's heads"
@@ -140,9 +171,8 @@ def _by_name(model: Model, old_names: Names, names: list[str]) -> Iterable[Array
     numbers = {name.casefold(): number for number, name in reversed(list(enumerate(old)))}
     sources = [old.index(name) if name in old else numbers.get(name.casefold()) for name in names]
     if new := [name for name, source in zip(names, sources, strict=True) if source is None]:
-        (warn if len(new) == len(names) else _log.info)(
-            f"{len(new)} of the {len(names)} classes are not in {origin}, and start afresh: {', '.join(new[:10])}"
-        )
+        say = warn if len(new) == len(names) else _log.info
+        say(f"{len(new)} of the {len(names)} classes are not in {origin}, and start afresh: {', '.join(new[:10])}")
     layers = (
         weights.layers(graph, count) if isinstance(weights, WeightsFile) else weights.frozen().checked_layers(graph)
     )

@@ -1,6 +1,6 @@
-"""What a network is trained on and scored by: detection or classification.
+"""What a network learns from and is scored by: a detector's boxes, a classifier's classes, or a teacher's boxes.
 
-The public `Dataset`, for people who write their own training loop.
+`Dataset` gives the same training samples to people who write their own loop.
 """
 
 import math
@@ -14,23 +14,30 @@ import torch
 from torch import Tensor
 from torch.utils import data as torch_data
 
-from ..base.errors import DarknetError, Report
+from ..base.boxes import iou
+from ..base.errors import DarknetError, Report, option, warn
 from ..base.files import StrPath
 from ..base.limits import is_as_darknet
+from ..base.types import Device, Floats
 from ..data.dataset import DarknetDataset, LabelledPictures, open_dataset, read_training
 from ..data.warnings import warn_of_the_data
 from ..engines.spec import InferenceOptions
 from ..evaluation.scorers import ClassificationScorer, DetectionScorer
-from ..model.classes import are_numbers, class_names
+from ..media.pictures import as_frame, as_rgb
+from ..model.classes import Names, are_numbers, class_names
 from ..model.graph import Graph
 from ..model.model import Model, open_model
 from ..network.in_memory import unwrapped
-from ..network.resolve import ModelArgument
-from ..predict.pipeline import ClassificationPipeline
+from ..network.resolve import ModelArgument, resolve_model
+from ..predict.options import DetectionOptions
+from ..predict.pipeline import ClassificationPipeline, DetectionPipeline
+from ..predict.results import Detections
 from .augmentation import ClassificationSamples, DetectionSamples
 from .loader import MiniBatch, Samples
 from .options import TrainingOptions
-from .teacher import Teacher
+
+_SURE = 0.25  # the score from which a box is taught
+_SAME_OBJECT = 0.45  # the IoU with a label, above which the label is taken and the teacher's box is not
 
 Score = Callable[[Model], tuple[float, tuple[float, ...] | None]]  # the score, and a detector's AP for each class
 
@@ -44,14 +51,15 @@ class Task:
     names: list[str]
     score: Score | None  # mAP or top-k accuracy on the validation pictures, if the run is scored
     scored_classes: Sequence[str] = ()  # those that have an AP
-    teacher: Teacher | None = None
+    teacher: "Teacher | None" = None
 
-    def taught(self, mini_batch: MiniBatch) -> MiniBatch:
-        return self.teacher.taught(mini_batch) if self.teacher else mini_batch
+    def add_pseudo_labels(self, mini_batch: MiniBatch) -> MiniBatch:
+        return self.teacher.add_pseudo_labels(mini_batch) if self.teacher else mini_batch
 
 
-def read_task(dataset: DarknetDataset, graph: Graph, options: TrainingOptions, teacher: Teacher | None) -> Task:
+def read_task(dataset: DarknetDataset, graph: Graph, options: TrainingOptions, device: Device) -> Task:
     """Read the labels and the class names. Faults in them go into `dataset.report`, for the caller to show."""
+    teacher = _open_teacher(options, graph, device)
     train = dataset.read_pictures("train") if options.no_labels else read_training(dataset, graph)
     is_named = not options.no_labels or len(dataset.listed_names()) == graph.classes
     names = class_names(dataset.names() if is_named else None, graph, None)
@@ -69,7 +77,7 @@ def read_task(dataset: DarknetDataset, graph: Graph, options: TrainingOptions, t
 
     def score(model: Model) -> tuple[float, tuple[float, ...]]:
         result = scorer(scorer.pipeline(model, names, InferenceOptions(pixels=dataset.pixels)), [options.iou_thresh])
-        if options.as_darknet and result.darknet:
+        if options.reports_like_c and result.darknet:
             result = result.darknet
         ap = [math.nan if number in result.unlabelled else ap for number, ap in enumerate(result.ap.tolist())]
         return result.map, tuple(ap)
@@ -90,10 +98,78 @@ def samples_of(dataset: DarknetDataset, graph: Graph, train: LabelledPictures) -
 
 def _top_k(dataset: DarknetDataset, graph: Graph, names: list[str]) -> Score:
     scorer = ClassificationScorer(dataset, graph, check_pictures=True)
-    return lambda model: (
-        scorer(ClassificationPipeline(model, names, InferenceOptions(pixels=dataset.pixels))).top_k,
-        None,
-    )
+    inference = InferenceOptions(pixels=dataset.pixels)
+    return lambda model: (scorer(ClassificationPipeline(model, names, inference)).top_k, None)
+
+
+class Teacher:
+    """Another detector to learn from, which is known as distillation.
+
+    The teacher looks at each augmented picture, and the boxes that it finds become truths. The student learns those
+    with its own head's loss, as it would learn labels. So the two need share nothing but their classes. The teacher
+    runs at its own cfg's size and in the fastest engine, and is never changed.
+    """
+
+    def __init__(self, model: Model, student: Graph, device: Device, names: Names | None = None) -> None:
+        graph = model.graph
+        for each in graph, student:
+            if not can_teach(each):
+                raise DarknetError(f"{each.file}: a teacher and its student must be detectors, with no state or map")
+        if graph.classes != student.classes:
+            raise DarknetError(
+                f"the teacher has {graph.classes} classes, and {student.file} has {student.classes}. They must have "
+                "the same; `darknet-py prune --classes` makes a teacher with fewer"
+            )
+        self._pipeline = DetectionPipeline(
+            model, names, InferenceOptions(device=device), DetectionOptions(thresh=_SURE)
+        )
+        self._most = student.box_heads[-1].spec.max
+        self.digest = model.weights.content.sha256 if model.weights.content else "a network"
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._pipeline.names)
+
+    def compare_names(self, names: Sequence[str]) -> None:
+        """Classes go by their numbers, so another order would be learned without any sign."""
+        for number, (own, other) in enumerate(zip(self.names, names, strict=True)):
+            if own.casefold() != other.casefold() and str(number) not in (own, other):
+                warn(f"the teacher's class {number} is {own}, and the student's is {other}; check their order")
+                return
+
+    def add_pseudo_labels(self, mini_batch: MiniBatch) -> MiniBatch:
+        """The mini-batch with the teacher's boxes after its labels."""
+        pictures, labels = zip(*mini_batch.by_picture(has_boxes=True), strict=True)
+        frames = [as_frame(as_rgb(pixels), self._pipeline.channels, as_darknet=True) for pixels in pictures]
+        rows = []
+        for number, (found, own) in enumerate(zip(self._pipeline.predict(frames), labels, strict=True)):
+            taught = _as_labels(found, pictures[number].shape[1::-1])
+            is_new = (iou(taught[:, None, 1:], own[None, :, 1:]) <= _SAME_OBJECT).all(1)
+            rows.append(np.insert(np.concatenate([own, taught[is_new]])[: self._most], 0, number, axis=1))
+        return mini_batch._replace(truth=torch.from_numpy(np.concatenate(rows)))
+
+
+def can_teach(graph: Graph) -> bool:
+    """The same goes for learning. A map would renumber the classes, and a state needs its frames in order."""
+    return bool(graph.box_heads) and not (graph.recurrent or graph.box_heads[-1].spec.map)
+
+
+def _open_teacher(options: TrainingOptions, student: Graph, device: Device) -> Teacher | None:
+    if options.teacher is None:
+        return None
+    try:
+        model = resolve_model(options.teacher, options.teacher_weights, None)
+    except DarknetError as error:
+        usage = f"{option('teacher')} takes a cfg, and {option('teacher_weights')} its weights"
+        raise DarknetError(f"{usage}: {error}") from None
+    return Teacher(model.frozen(), student, device)
+
+
+def _as_labels(found: Detections, size: Sequence[int]) -> Floats:
+    """Rows of class, centre x, centre y, width and height. Like labels, the boxes end at the picture's edges."""
+    low, high = np.hsplit((found.xyxy / np.tile(size, 2)).clip(0, 1), 2)
+    rows = np.column_stack([found.class_id, (low + high) / 2, high - low]).astype(np.float32)
+    return rows[((high - low) * size >= 1).all(1)]
 
 
 class Dataset(torch_data.Dataset[tuple[Tensor, Tensor]]):
@@ -121,7 +197,8 @@ class Dataset(torch_data.Dataset[tuple[Tensor, Tensor]]):
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
         """A DataLoader's workers get a new copy of the counts for each epoch, but also a new seed from torch."""
-        index, worker = range(len(self))[index], torch_data.get_worker_info()
+        index = range(len(self))[index]
+        worker = torch_data.get_worker_info()
         random = np.random.default_rng([self._seed, index, self._visits[index], worker.seed if worker else 0])
         self._visits[index] += 1
         sample = self._samples(self._samples.graph.size, random, index)

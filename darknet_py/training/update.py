@@ -1,113 +1,26 @@
-"""One update: forward and backward over the mini-batches of a batch, and then the optimiser (train_network).
+"""One update: forward and backward over the mini-batches of a batch, and then the optimiser (train_network)."""
 
-Self-adversarial training, from YOLOv4: a mini-batch is first changed so as to hide its objects from the network.
-
-The network then trains on the changed pictures with their true labels.
-
-Refreshing batch norm's running statistics, which are stale after a short run.
-
-Each mini-batch moves them by only 1%. After 130 mini-batches, over a quarter of each is still what the run started
-with: another data set's values, or zeros. The rest trails behind weights that change fast. Training does not notice,
-since it normalises with each mini-batch's own statistics, but detection does. Measuring them again with the weights as
-they are now can take a model from useless to good.
-"""
-
-import copy
+import inspect
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from itertools import islice
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..base.errors import DarknetError
+from ..base.process_group import ProcessGroup
 from ..layers.backends import DTYPES, computing_in, layout_for, safely_laid_out, tuning_cudnn
 from ..network.network import Network, head_layers, summed_loss
-from .checkpoints import Counters, TrainingState
-from .distributed import ProcessGroup, with_shared_gradients
-from .loader import MiniBatch, MiniBatches
+from .batch_norm import merging_statistics, set_statistics, statistics_of
+from .checkpoints import SavedState, TrainerState
+from .loader import MiniBatch
 from .optimizer import Optimizer
 from .schedule import RandomStream, SizeSchedule, learning_rate, random_for
-
-
-def attacked(network: Network, x: Tensor, rate: float) -> Tensor:
-    """Move the input `x`, (N, C, H, W) in [0, 1], one step toward showing no objects (train_network_datum_gpu).
-
-    This is gradient descent on the pixels in place of the weights. It takes one pass with no labels, in which batch
-    norm uses its running statistics. A delta is the negative of a gradient, so it is added.
-    """
-    x = x.detach().requires_grad_()
-    size = (x.shape[3], x.shape[2])
-    try:
-        outputs = network.eval()(x)
-    finally:
-        network.train()
-    with torch.no_grad():
-        pairs = zip(head_layers(network), outputs, strict=True)
-        deltas = [safely_laid_out(head.adversarial_delta(output, size, network.seen)) for head, output in pairs]
-    [delta] = torch.autograd.grad(outputs, x, deltas)
-    return (x.detach() + rate * delta.nan_to_num(0, 0, 0)).clamp(0, 1)
-
-
-YOUNG_UNDER = 500  # mini-batches, after which less than 1% is left of the start
-_PICTURES = 256
-
-
-def statistics_of(network: Network) -> dict[str, Tensor]:
-    """The running means and variances themselves, under names such as "3.mean"."""
-    return {
-        f"{node.index}.{param.name}": layer.get_buffer(param.name)
-        for node, layer in zip(network.graph.nodes, network.layers, strict=True)
-        for param in node.params
-        if param.is_statistic
-    }
-
-
-def set_statistics(network: Network, values: Mapping[str, Tensor]) -> None:
-    """Copy in what `statistics_of` gave. One that is missing keeps its value."""
-    for name, tensor in statistics_of(network).items():
-        if name in values:
-            if values[name].shape != tensor.shape:
-                raise DarknetError("the .state file does not fit this cfg; delete it to go on from the weights alone")
-            tensor.copy_(values[name])
-
-
-@torch.no_grad()
-def refreshed(
-    network: Network, mini_batches: MiniBatches, pictures: int, age: int, layout: torch.memory_format
-) -> Network:
-    """A copy whose statistics are the plain mean over some mini-batches, or the network itself if it needs none.
-
-    `pictures` is the size of the training set, and `age` the mini-batches that the run has trained on. Frozen layers
-    stay in eval mode, and so keep theirs.
-    """
-    graph = network.graph
-    learns = any(param.is_statistic for node in graph.nodes[graph.frozen_layer_count :] for param in node.params)
-    if not (learns and 0 < age < YOUNG_UNDER):
-        return network
-    fresh = copy.deepcopy(network).train()
-    device = next(fresh.buffers()).device
-    numbers = range(min(math.ceil(min(pictures, _PICTURES) / graph.net.mini_batch), age))
-    inputs = (mini_batches.at_the_cfgs_size(number).input(device) for number in numbers)
-    measure_statistics(fresh, (x.contiguous(memory_format=layout) for x in inputs))
-    return fresh
-
-
-@torch.no_grad()
-def measure_statistics(network: Network, inputs: Iterable[Tensor]) -> None:
-    """Give each layer that is in training mode the plain mean of its statistics over these inputs."""
-    network.mini_batch_index = 0
-    for number, x in enumerate(inputs):
-        for layer in network.layers:
-            layer.momentum = 1 / (number + 1)
-        torch.manual_seed(number)  # for dropout. Each of a run's own mini-batches seeds it again
-        network(x)
-    for layer in network.layers:
-        del layer.momentum
-
 
 _FIRST_FP16_SCALE = 1024.0
 _FP16_GROWTH_EVERY = 2000
@@ -123,19 +36,30 @@ class Updater:
     device only once, to read the loss and the gradient's norm.
     """
 
-    def __init__(self, network: Network, group: ProcessGroup, seed: int, precision: str, sparsity: float = 0) -> None:
-        self.layout = layout_for(group.device, precision)
-        network.to(group.device, memory_format=self.layout).train()  # type: ignore[call-overload]
-        self.network, self.optimizer = network, Optimizer(network, sparsity)
-        self._group, self._seed = group, seed
-        self._precision, self._dtype = precision, DTYPES[precision]
+    def __init__(
+        self,
+        network: Network,
+        device: torch.device,
+        group: ProcessGroup,
+        seed: int,
+        precision: str,
+        sparsity: float = 0,
+    ) -> None:
+        self.layout = layout_for(device, precision)
+        network.to(device, memory_format=self.layout).train()  # type: ignore[call-overload]
+        self.network = network
+        self.optimizer = Optimizer(network, sparsity)
+        self._device = device
+        self._group = group
+        self._seed = seed
+        self._precision = precision
         self._net = network.graph.net
         self._sizes = SizeSchedule(network.graph, seed)
-        self._tunes = group.device.type == "cuda" and self._sizes.is_fixed
+        self._tunes = device.type == "cuda" and self._sizes.is_fixed
         # In fp16 the loss is scaled up, so that small gradients do not become 0. try_fix_nan hides the overflows that
         # would bring the scale down again, so with it the scale never grows.
         self._scaler = torch.amp.GradScaler(
-            group.device.type,
+            device.type,
             init_scale=_FIRST_FP16_SCALE,
             growth_interval=_NEVER if self._net.try_fix_nan else _FP16_GROWTH_EVERY,
             enabled=precision == "fp16",
@@ -167,19 +91,19 @@ class Updater:
         self.is_sound = True
         return loss
 
-    def state(self, counters: Counters, with_statistics: bool = False) -> TrainingState:
+    def state(self, trainer: TrainerState, with_statistics: bool = False) -> SavedState:
         """What a checkpoint must hold for the run to continue exactly. Refreshed weights lack the statistics."""
         scaler = self._scaler.state_dict()  # which is empty unless it is enabled
-        counters.fp16_scale, counters.fp16_good_updates = scaler.get("scale"), scaler.get("_growth_tracker")
+        trainer = replace(trainer, fp16_scale=scaler.get("scale"), fp16_good_updates=scaler.get("_growth_tracker"))
         statistics = statistics_of(self.network) if with_statistics else {}
         arrays = self.optimizer.state() | {_STATISTICS + name: tensor for name, tensor in statistics.items()}
-        return TrainingState(counters, arrays)
+        return SavedState(trainer, arrays)
 
-    def restore(self, state: TrainingState) -> None:
+    def restore(self, state: SavedState) -> None:
         self.optimizer.restore(state.arrays)
         set_statistics(self.network, {name.removeprefix(_STATISTICS): each for name, each in state.arrays.items()})
-        if scale := state.counters.fp16_scale:
-            saved = {"scale": scale, "_growth_tracker": state.counters.fp16_good_updates or 0}
+        if scale := state.trainer.fp16_scale:
+            saved = {"scale": scale, "_growth_tracker": state.trainer.fp16_good_updates or 0}
             self._scaler.load_state_dict(self._scaler.state_dict() | saved)
 
     def _batch_after(self, iteration: int) -> int:
@@ -195,11 +119,12 @@ class Updater:
         """Sum an update's gradients. Give the loss, the gradient's norm, fp16's loss scale and the pictures."""
         self._freeze_layers(iteration)
         self.network.zero_grad()
-        costs, pictures = [], []
+        costs = []
+        pictures = []
         with (
-            computing_in(self._precision, self._group.device),
+            computing_in(self._precision, self._device),
             tuning_cudnn(self._tunes),
-            self._group.merging_statistics(self._statistics, self._per_process),
+            merging_statistics(self._statistics, self._group, self._per_process),
             self._fixing_nan(),
         ):
             for mini_batch in islice(mini_batches, self._per_process):
@@ -217,7 +142,8 @@ class Updater:
     @contextmanager
     def _undone_on_failure(self) -> Iterator[None]:
         """Take back what forward passes change, which is `seen` and batch norm's statistics, if the block fails."""
-        seen, statistics = self.network.seen, torch.cat(self._statistics) if self._statistics else None
+        seen = self.network.seen
+        statistics = torch.cat(self._statistics) if self._statistics else None
         try:
             yield
         except BaseException:
@@ -230,15 +156,16 @@ class Updater:
 
     def _forward_and_backward(self, mini_batch: MiniBatch) -> Tensor:
         """Add one mini-batch's gradients to the network's, and give the parts of its summed cost."""
-        network, device = self.network, self._group.device
+        network = self.network
+        dtype = DTYPES[self._precision]
         network.seen = (mini_batch.number + 1) * self._net.mini_batch
         torch.manual_seed(random_for(self._seed, RandomStream.LAYERS, mini_batch.number).integers(2**63))
-        x = mini_batch.input(device).contiguous(memory_format=self.layout)
+        x = mini_batch.input(self._device).contiguous(memory_format=self.layout)
         if rate := self._attack_rate(mini_batch.number):
             x = attacked(network, x, rate)
         network.mini_batch_index = mini_batch.number % self._per_process
         with self._sharing_gradients(network.mini_batch_index == self._per_process - 1):
-            with torch.autocast(device.type, self._dtype, enabled=self._dtype != torch.float32):
+            with torch.autocast(self._device.type, dtype, enabled=dtype != torch.float32):
                 outputs = self._model(x)
             cost, parts = summed_loss(network, outputs, mini_batch.truth, (x.shape[3], x.shape[2]))
             if cost.requires_grad:
@@ -266,7 +193,8 @@ class Updater:
 
         Half of the mini-batches after burn-in are attacked, and the step grows with the iteration.
         """
-        net, iteration = self._net, number // self._net.subdivisions
+        net = self._net
+        iteration = number // net.subdivisions
         if not net.adversarial_lr or iteration <= net.burn_in:
             return 0
         is_chosen = random_for(self._seed, RandomStream.ATTACK, number).random() < 0.5
@@ -308,7 +236,34 @@ class Updater:
             tensor.requires_grad_(tensor in learning)
         if self._group.world_size > 1 and learning:
             self._model = self.network  # drop the old wrapper first, which removes its hooks
-            self._model = with_shared_gradients(self.network)
+            self._model = _with_shared_gradients(self.network)
+
+
+def attacked(network: Network, x: Tensor, rate: float) -> Tensor:
+    """Move the input `x`, (N, C, H, W) in [0, 1], one step toward showing no objects (train_network_datum_gpu).
+
+    This is YOLOv4's self-adversarial training: the network then trains on the changed pictures with their true labels.
+    The step is gradient descent on the pixels in place of the weights. It takes one pass with no labels, in which batch
+    norm uses its running statistics. A delta is the negative of a gradient, so it is added.
+    """
+    x = x.detach().requires_grad_()
+    size = (x.shape[3], x.shape[2])
+    try:
+        outputs = network.eval()(x)
+    finally:
+        network.train()
+    with torch.no_grad():
+        pairs = zip(head_layers(network), outputs, strict=True)
+        deltas = [safely_laid_out(head.adversarial_delta(output, size, network.seen)) for head, output in pairs]
+    [delta] = torch.autograd.grad(outputs, x, deltas)
+    return (x.detach() + rate * delta.nan_to_num(0, 0, 0)).clamp(0, 1)
+
+
+def _with_shared_gradients(network: nn.Module) -> DistributedDataParallel:
+    """Wrap the network, and leave its statistics to `merging_statistics`. torch 2.13 renamed the option for that."""
+    is_renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+    options: dict[str, Any] = {"forward_sync_buffers" if is_renamed else "broadcast_buffers": False}
+    return DistributedDataParallel(network, **options)
 
 
 def _diverged(iteration: int, what: str, pictures: list[str]) -> str:

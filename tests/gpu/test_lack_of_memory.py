@@ -39,8 +39,8 @@ def test_a_scoring_that_cannot_run_does_not_end_the_training(gpu, data, recipe):
         assert dn.train(data, recipe(), map=True, workers=0).weights.exists()
 
 
-@pytest.mark.parametrize(("precision", "advice"), [("fp32", "size, or --precision fp16$"), ("fp16", "smaller size$")])
+@pytest.mark.parametrize(("precision", "advice"), [("fp32", "size, or precision='fp16'$"), ("fp16", "smaller size$")])
 def test_training_says_what_would_fit(precision, advice, gpu, data, recipe):
     gpu.most_pictures = 4
-    with pytest.raises(dn.DarknetError, match=f"8 pictures at a time; raise --subdivisions.*{advice}"):
+    with pytest.raises(dn.DarknetError, match=f"8 pictures at a time; raise subdivisions.*{advice}"):
         dn.train(data, recipe(), batch=16, precision=precision, workers=0)

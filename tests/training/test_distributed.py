@@ -13,7 +13,7 @@ import torch.distributed as dist
 from support import torchrun, write
 
 import darknet_py as dn
-from darknet_py.training.distributed import process_group
+from darknet_py.training.train import joining_the_run
 
 FAILING = """
 import itertools, os, sys
@@ -82,14 +82,14 @@ def mocked_group(monkeypatch):
 @pytest.mark.parametrize(("has_nccl", "backend"), [(True, "nccl"), (False, "gloo")])
 def test_cuda_uses_nccl_only_if_torch_has_it(has_nccl, backend, gpu, mocked_group, monkeypatch):
     monkeypatch.setattr(dist, "is_nccl_available", lambda: has_nccl)
-    with process_group(None) as group:
-        assert group.device == gpu.device
+    with joining_the_run(None) as (_, device):
+        assert device == gpu.device
     assert mocked_group.init_process_group.call_args.args == (backend,)
     assert mocked_group.destroy_process_group.called
 
 
 def test_after_an_error_no_process_waits_for_the_others(mocked_group):
-    with pytest.raises(ZeroDivisionError), process_group("cpu"):
+    with pytest.raises(ZeroDivisionError), joining_the_run("cpu"):
         raise ZeroDivisionError
     assert not mocked_group.destroy_process_group.called
 
@@ -97,5 +97,5 @@ def test_after_an_error_no_process_waits_for_the_others(mocked_group):
 @pytest.mark.parametrize(("gpu", "message"), [("cuda", "cuda:1 is not available"), ("mps", "on MPS")], indirect=["gpu"])
 def test_each_process_needs_a_gpu_of_its_own(message, gpu, mocked_group, monkeypatch):
     monkeypatch.setenv("LOCAL_RANK", "1")
-    with pytest.raises(dn.DarknetError, match=message), process_group(gpu.kind):
+    with pytest.raises(dn.DarknetError, match=message), joining_the_run(gpu.kind):
         pass

@@ -109,13 +109,13 @@ def test_on_resuming_an_option_at_its_default_value_wins_too(in_python, data, re
         defaults = "--precision", "fp32", "--iou-thresh", 0.5, "--map-epochs", 4, "--sparsity", 0
         cli("train", data, recipe(), "--backup", "backup", "--device", "cpu", "--resume", *defaults)
     last = Path("backup/toy_last.weights")
-    counters = read_state(last, sha256_of(last)).counters
-    assert (counters.setup["the precision"], counters.setup["the sparsity"]) == ("fp32", "0.0")
-    assert counters.given == ({"lr": 0.01} if in_python else {"lr": 0.01, "map": True, "patience": 5})
+    state = read_state(last, sha256_of(last)).trainer
+    assert (state.setup["precision"], state.setup["sparsity"]) == ("fp32", "0.0")
+    assert state.given == ({"lr": 0.01} if in_python else {"lr": 0.01, "map": True, "patience": 5})
 
 
 def test_patience_ends_a_run_that_no_longer_improves(data, recipe, monkeypatch):
-    monkeypatch.setattr("darknet_py.training.loop._MIN_UPDATES_BETWEEN_SCORES", 1)
+    monkeypatch.setattr("darknet_py.training.trainer._MIN_UPDATES_BETWEEN_SCORES", 1)
     dn.load(cfg := recipe("learning_rate=0\nmax_batches=50")).save_weights("start.weights")
     run = dn.train(data, cfg, "start.weights", patience=2, map_epochs=0, freeze=1)
     assert (run.iterations, run.weights.name, run.best.exists()) == (3, "toy_final.weights", True)
@@ -166,3 +166,8 @@ def test_epochs_count_from_0_for_weights_that_were_trained_elsewhere(data, recip
     net = dn.load(recipe(), device="cpu")
     net.seen = 10**6
     assert dn.train(data, net, epochs=1).iterations == 4
+
+
+def test_an_unknown_keyword_is_refused(data, recipe):
+    with pytest.raises(TypeError, match="epoch"):
+        dn.train(data, recipe(), epoch=None)

@@ -9,8 +9,8 @@ import torch
 from support import DEMO, example_cfg, write
 
 import darknet_py as dn
+from darknet_py.base.process_group import ProcessGroup
 from darknet_py.sections.registry import SECTIONS
-from darknet_py.training.distributed import ProcessGroup
 from darknet_py.training.loader import MiniBatch
 from darknet_py.training.optimizer import Optimizer
 from darknet_py.training.update import Updater, attacked
@@ -74,7 +74,7 @@ def test_an_attack_hides_the_objects_and_changes_only_the_picture(device):
 def test_attacks_start_after_burn_in_on_half_of_the_mini_batches():
     net = network("[conv]", net="batch=20\nsubdivisions=20\nburn_in=10\nadversarial_lr=2")
     rates = np.reshape(
-        [Updater(net, ProcessGroup(torch.device("cpu")), 0, "fp32")._attack_rate(n) for n in range(1020)], (51, 20)
+        [Updater(net, torch.device("cpu"), ProcessGroup(), 0, "fp32")._attack_rate(n) for n in range(1020)], (51, 20)
     )
     assert not rates[:11].any()
     assert set(rates[50]) == {0, 1}
@@ -130,7 +130,7 @@ def test_try_fix_nan_carries_on_past_an_overflow():
         net = network("[conv]\nfilters=2\nactivation=linear\n[softmax]", (2, 1, 1), key)
         net.layers[0].weight.data.fill_(3e38)
         mini_batch = MiniBatch(0, torch.full((1, 1, 1, 2), 255, dtype=torch.uint8), torch.tensor([0]), [])
-        return Updater(net, ProcessGroup(torch.device("cpu")), 0, "fp32")(0, iter([mini_batch]))
+        return Updater(net, torch.device("cpu"), ProcessGroup(), 0, "fp32")(0, iter([mini_batch]))
 
     assert update("try_fix_nan=1") == pytest.approx(np.log(2))
     with pytest.raises(dn.DarknetError, match="no longer finite"):

@@ -11,7 +11,7 @@ from support import write
 
 import darknet_py as dn
 from darknet_py.network.network import summed_loss
-from darknet_py.training.logs import TrainingLogger
+from darknet_py.training.logs import TrainingLog
 from darknet_py.training.options import Update
 from darknet_py.training.update import Updater
 
@@ -19,45 +19,46 @@ HEADER = "iteration,max_batches,loss,average_loss,rate,seconds,seen,score"
 ROWS = ["1,4,2.5,2.5,1e-05,0.25,4,", "2,4,1.5,2.4,0.001,0.25,8,0.5"]
 CLEAN = "\r\n".join([HEADER, *ROWS, ""])
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",").replace("e-05", ",00E-05")
+ADDED = "3,4,0.5,2.25,0.001,0.25,12,"
 LOG = Path("toy.csv")
 
 
 def continue_log(content, iteration=2, is_same_run=True):
     LOG.write_bytes(content)
-    logger = TrainingLogger(LOG, Path("chart.png"), iteration, is_same_run=is_same_run)
+    write(Path("chart.png"), b"the earlier chart")
+    logger = TrainingLog(LOG, Path("chart.png"), iteration, is_same_run=is_same_run)
     logger.add(Update(3, 4, 0.5, 2.25, 0.001, 0.25, 12, None))
+    logger.draw()
     return LOG.read_text().splitlines()
 
 
-@pytest.mark.parametrize(
-    "saved",
-    [
-        CLEAN.encode("utf-8-sig"),
-        EUROPEAN.encode(),
-        f"sep=;\r\n{EUROPEAN};;;;;;;\r\n".encode("utf-8-sig"),
-        CLEAN.replace(",", "\t").encode("utf-16"),
-        CLEAN.replace("2.5", '"2,5"').encode(),
-        "\n".join([*EUROPEAN.splitlines()[:2], ROWS[1], "3,4,0."]).encode(),
-    ],
-    ids=["BOM", "semicolons", "sep line", "UTF-16", "quoted decimal commas", "added to, then cut short"],
-)
-def test_a_log_that_a_spreadsheet_saved_keeps_its_rows(saved):
-    assert continue_log(saved) == [HEADER, *ROWS, "3,4,0.5,2.25,0.001,0.25,12,"]
-    assert not Path("toy.old1.csv").exists()
+def test_a_log_goes_on_after_the_checkpoints_row():
+    assert continue_log(f"{CLEAN}3,4,9,9,0.001,0.25,12,\r\n".encode("utf-8-sig")) == [HEADER, *ROWS, ADDED]
+    assert not list(Path().glob("*.old*"))
 
 
 @pytest.mark.parametrize(
-    ("saved", "options"),
+    ("saved", "rows"),
     [
-        (CLEAN.replace("\r\n", ",my note\r\n").encode(), {}),
-        (f"{CLEAN}the mean,,2\r\n".encode(), {}),
-        (b"PK\x03\x04 a workbook", {}),
-        (CLEAN.encode(), {"iteration": 0, "is_same_run": False}),
+        (EUROPEAN, []),
+        (CLEAN.replace(",8,", ',"8,000",'), ROWS[:1]),
+        (CLEAN.replace("\r\n", ",my note\r\n"), []),
+        (f"{CLEAN}the mean,,2", ROWS),
+        (f"{CLEAN},,2,,,,,", ROWS),
+        ("PK\x03\x04 a workbook", []),
     ],
+    ids=["semicolons", "thousands", "a column added", "a row added", "a row with no iteration", "a workbook"],
 )
-def test_a_log_that_would_lose_something_is_kept(saved, options):
-    continue_log(saved, **options)
-    assert Path("toy.old1.csv").read_bytes() == saved
+def test_a_log_that_cannot_be_read_back_whole_is_kept_with_its_chart(saved, rows):
+    write(Path("toy.old1.csv"), "taken")
+    assert continue_log(saved.encode()) == [HEADER, *rows, ADDED]
+    assert Path("toy.old2.csv").read_bytes() == saved.encode()
+    assert Path("chart.old1.png").read_bytes() == b"the earlier chart" != Path("chart.png").read_bytes()
+
+
+def test_another_runs_log_is_kept():
+    assert continue_log(CLEAN.encode(), iteration=0, is_same_run=False) == [HEADER, ADDED]
+    assert Path("toy.old1.csv").read_bytes() == CLEAN.encode()
 
 
 def test_a_log_or_chart_that_cannot_be_written_is_only_a_warning(data, recipe):
@@ -82,7 +83,7 @@ def test_a_log_or_chart_that_cannot_be_written_is_only_a_warning(data, recipe):
 
 def test_a_log_with_emptied_cells_is_still_charted():
     LOG.write_text(f"{HEADER}\n1,,,,,,,\n{ROWS[1]}")
-    TrainingLogger(LOG, Path("chart.png"), 2, is_same_run=True).draw()
+    TrainingLog(LOG, Path("chart.png"), 2, is_same_run=True).draw()
     assert Path("chart.png").exists()
 
 
@@ -109,7 +110,7 @@ def test_a_flat_run_is_printed_and_charted_as_flat(as_darknet, data, recipe, cli
 
 def test_an_older_log_gains_the_new_columns():
     LOG.write_text(CLEAN)
-    TrainingLogger(LOG, Path("chart.png"), 2, is_same_run=True, classes=['=a;"b"', "_$猫$"]).draw()
+    TrainingLog(LOG, Path("chart.png"), 2, is_same_run=True, classes=['=a;"b"', "_$猫$"]).draw()
     header = f"{HEADER},box_loss,objectness_loss,class_loss,ap 0 =a b,ap 1 _$猫$"
     assert LOG.read_text("utf-8").splitlines() == [header, *(f"{row},,,,," for row in ROWS)]
     assert sorted(path.name for path in Path().iterdir()) == ["chart.png", "toy.csv"]

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import darknet_py as dn
-from darknet_py.training import update as statistics
+from darknet_py.training import batch_norm as statistics
 
 
 def first_layer(cfg, weights):

@@ -13,14 +13,16 @@ import darknet_py as dn
 from darknet_py.network.resolve import resolve_model
 from darknet_py.training.loader import MiniBatch
 from darknet_py.training.optimizer import Optimizer
-from darknet_py.training.teacher import Teacher
+from darknet_py.training.task import Teacher
 
 FROM_THE_DEMO = {"teacher": DEMO[0], "teacher_weights": DEMO[1], "seed": 0, "workers": 0, "device": "cpu"}
 
 
 def taught(teacher, student, pixels, labels):
     teacher = Teacher(resolve_model(*teacher, None), dn.load(student, device="cpu").graph, "cpu")
-    return teacher.taught(MiniBatch(0, torch.from_numpy(pixels), torch.tensor(labels).reshape(-1, 6), [])).truth
+    return teacher.add_pseudo_labels(
+        MiniBatch(0, torch.from_numpy(pixels), torch.tensor(labels).reshape(-1, 6), [])
+    ).truth
 
 
 def test_its_sure_boxes_follow_the_labels_unless_one_covers_them(recipe):
@@ -94,9 +96,9 @@ def test_two_processes_learn_what_one_does(data, recipe):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"no_labels": True}, "go with --teacher"),
-        ({"teacher_weights": DEMO[1]}, "go with --teacher"),
-        ({"teacher": DEMO[0]}, "--teacher-weights its weights: .* needs"),
+        ({"no_labels": True}, "go with teacher"),
+        ({"teacher_weights": DEMO[1]}, "go with teacher"),
+        ({"teacher": DEMO[0]}, "teacher_weights its weights: .* needs"),
         ({"teacher": "small.cfg", "teacher_weights": "small.weights"}, "the teacher has 2 classes"),
         ({"no_labels": True, "map": True, **FROM_THE_DEMO}, "cannot score"),
         ({"sparsity": -1}, "from 0 to 1"),

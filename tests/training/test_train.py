@@ -27,7 +27,7 @@ def floats(path):
 
 
 def seed_of(weights):
-    return read_state(weights, sha256_of(weights)).counters.seed
+    return read_state(weights, sha256_of(weights)).trainer.seed
 
 
 def saving_every(data, updates):
@@ -119,7 +119,7 @@ def test_a_diverged_run_names_its_iteration_and_pictures(data, recipe):
 def test_finished_weights_need_clear_and_are_kept(data, recipe):
     final = dn.train(data, recipe()).weights
     before = final.read_bytes()
-    with pytest.raises(dn.DarknetError, match="--clear"):
+    with pytest.raises(dn.DarknetError, match="use clear=True"):
         dn.train(data, recipe(), final)
     with pytest.warns(dn.DarknetWarning, match="finished run|is kept as"):
         dn.train(data, recipe(), final, clear=True)
@@ -171,7 +171,7 @@ def test_a_best_that_the_state_does_not_know_is_kept(data, recipe):
 
 def test_a_state_serves_only_the_same_network_and_batch(data, recipe):
     final = dn.train(data, cfg := recipe()).weights
-    with pytest.warns(dn.DarknetWarning, match="was trained with --batch 4 --subdivisions 2 --size 32x32"):
+    with pytest.warns(dn.DarknetWarning, match=r"has changed: batch \(it was 4\)"):
         dn.train(data, cfg, final, batch=8, backup="larger")
     write(cfg, cfg.read_text().replace("classes=3", "classes=4").replace("filters=16", "filters=18"))
     write(data.parent / "shapes.names", "a\nb\nc\nd")
@@ -181,7 +181,7 @@ def test_a_state_serves_only_the_same_network_and_batch(data, recipe):
 
 def test_a_lack_of_gpu_memory_names_the_options(data, recipe, monkeypatch):
     monkeypatch.setattr(dn.Network, "forward", Mock(side_effect=torch.OutOfMemoryError("CUDA out of memory")))
-    with pytest.raises(dn.DarknetError, match="--subdivisions"):
+    with pytest.raises(dn.DarknetError, match="raise subdivisions"):
         dn.train(data, recipe())
 
 

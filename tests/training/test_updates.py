@@ -6,9 +6,9 @@ import torch
 from support import RECORDINGS, recorded, recording, write
 
 import darknet_py as dn
+from darknet_py.base.process_group import ProcessGroup
 from darknet_py.model.graph import open_graph
-from darknet_py.training.checkpoints import Counters
-from darknet_py.training.distributed import ProcessGroup
+from darknet_py.training.checkpoints import TrainerState
 from darknet_py.training.loader import MiniBatch
 from darknet_py.training.optimizer import Optimizer
 from darknet_py.training.schedule import SizeSchedule, learning_rate
@@ -26,7 +26,7 @@ def test_rates_match_c(name):
 def test_updates_match_c(name, device, tmp_path):
     cfg, _, c = recording("steps", name)
     net = dn.load(cfg, RECORDINGS / "steps" / f"{name}.start.weights", device=device)
-    updater = Updater(net, ProcessGroup(torch.device(device)), seed=0, precision="fp32")
+    updater = Updater(net, torch.device(device), ProcessGroup(), seed=0, precision="fp32")
     for done, (pixels, truth) in enumerate(zip(torch.tensor(c["pixels"]), torch.tensor(c["truth"]), strict=True)):
         halves = []
         for half in range(2):
@@ -126,16 +126,17 @@ def test_fp16_skips_an_overflow_and_halves_its_scale(tmp_path):
     text = "[net]\nwidth=1\nheight=1\nchannels=1\nmomentum=0\ndecay=0\n" + "[conv]\nactivation=linear\n"
     net = dn.load(write(tmp_path / "a.cfg", text + "[conv]\nfilters=2\nactivation=linear\n[softmax]"), device="cpu")
     net.layers[0].weight.data.fill_(200), net.layers[1].weight.data.zero_()
-    updater, counters = Updater(net, ProcessGroup(torch.device("cpu")), 0, "fp16"), Counters(seed=0)
+    updater, state = Updater(net, torch.device("cpu"), ProcessGroup(), 0, "fp16"), TrainerState(seed=0)
     white = MiniBatch(0, torch.full((1, 1, 1, 1), 255, dtype=torch.uint8), torch.tensor([0]), [])
     updater(0, iter([white]))
-    assert (net.layers[1].weight.any(), updater.state(counters).counters.fp16_scale) == (False, 512)
+    assert (net.layers[1].weight.any(), updater.state(state).trainer.fp16_scale) == (False, 512)
 
-    continued = Updater(net, ProcessGroup(torch.device("cpu")), 0, "fp16")
-    continued.restore(updater.state(counters))
+    continued = Updater(net, torch.device("cpu"), ProcessGroup(), 0, "fp16")
+    continued.restore(updater.state(state))
     continued(1, iter([white]))
     assert net.layers[1].weight.flatten().tolist() == pytest.approx([0.1, -0.1])
-    assert (continued.state(counters).counters.fp16_scale, counters.fp16_good_updates) == (512, 1)
+    saved = continued.state(state).trainer
+    assert (saved.fp16_scale, saved.fp16_good_updates) == (512, 1)
 
 
 def test_a_dynamic_mini_batch_fills_the_memory_of_the_largest_size(recipe, monkeypatch):

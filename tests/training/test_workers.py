@@ -43,7 +43,7 @@ def test_a_full_dev_shm_changes_nothing(free, data, recipe, monkeypatch):
 def test_with_no_room_anywhere_the_run_ends_and_says_why(data, recipe, monkeypatch):
     fill_shared_memory(4096, monkeypatch)
     monkeypatch.setattr(workers, "tempfile", SimpleNamespace(TemporaryFile=partial(open, "/dev/full", "wb")))
-    with pytest.raises(dn.DarknetError, match=r"No space left on device.*--workers 0"):
+    with pytest.raises(dn.DarknetError, match=r"No space left on device.*workers=0"):
         dn.train(data, recipe(), workers=1, device="cpu")
 
 

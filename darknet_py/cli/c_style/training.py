@@ -62,11 +62,12 @@ def _train(
         sys.exit(_under_torchrun(gpus))
     keep_freed_memory()
     options = TrainingOptions(
-        as_darknet=True, pixels="darknet", clear="clear" in arguments, map="map" in arguments or "topk" in arguments,
+        data, cfg, weights, reports_like_c=True, pixels="darknet",
+        clear="clear" in arguments, map="map" in arguments or "topk" in arguments,
         iou_thresh=arguments.get("iou_thresh", 0.5), map_epochs=map_epochs, chart=_CHART, on_update=show,
         show_images="." if "show_imgs" in arguments else None, device="cuda" if len(gpus) > 1 else arguments.device,
     )  # fmt: skip
-    train_with(data, cfg, weights, options)
+    train_with(options)
     if not rank():
         try:
             with atomic(Path(f"chart_{Path(cfg).name.partition('.')[0]}.png")) as scratch:

@@ -1,8 +1,7 @@
-"""The torch engine on any device. It resizes pictures and runs NMS on the host, as the other engines do.
+"""The engines `torch`, which runs one layer at a time, and `compile`, which goes through torch.compile.
 
-The layers before the heads, made ready for inference, and compiled if that is asked for.
-
-What the torch engine must show on a GPU: that its resizing, its network and its decoding give the CPU's numbers.
+They run on any device. NMS is always on the host, as in the other engines. The end of this file has what a GPU must
+show before it is trusted: that its resize, its network and its decoding give the CPU's numbers.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -30,19 +29,25 @@ from .cuda import CudaGraphs, Forward, fitted_on
 from .engine import Engine
 from .spec import InferenceOptions
 
+_PICTURE_SIZE = (320, 240)  # of those that a GPU is checked on
+
 
 def start(model: Model, options: InferenceOptions, compiled: bool) -> Engine:
     """Build the network on its device. A GPU must then pass its check against the CPU."""
     device = pick_device(model.weights.device if options.device is None else options.device)
-    kind: type[TorchEngine] = CudaEngine if device.type == "cuda" else OwnHeadsEngine
-    if device.type == "cpu" and not model.weights.alteration:
-        kind = TorchEngine
+    kind: type[TorchEngine]
+    if model.weights.alteration:
+        kind = AlteredEngine
+    else:
+        kind = {"cpu": TorchEngine, "cuda": CudaEngine}.get(device.type, OwnHeadsEngine)
     with taking_turns(torch.device(model.weights.device or "cpu")):
         network = build(model)
+        # An AlteredEngine moves the network itself to the device, so the check needs a second one on the CPU.
+        on_cpu = build(model) if kind is AlteredEngine and device.type != "cpu" else network
     with taking_turns(device):
         engine = kind(network, device, options, compiled)
     job = "compiled inference" if compiled else "inference"
-    prove(job, model, device, options.precision, lambda: trial(engine, network, options.precision))
+    prove(job, model, device, options.precision, lambda: _compare_with_cpu(engine, on_cpu, options.precision))
     return engine
 
 
@@ -51,8 +56,10 @@ class Body:
 
     def __init__(self, network: Network, device: torch.device, precision: str) -> None:
         graph = network.graph
-        self._steps, self._outputs = graph.steps, graph.outputs
-        self._dtype, self.layout = DTYPES[precision], layout_for(device, precision)
+        self._steps = graph.steps
+        self._outputs = graph.outputs
+        self._dtype = DTYPES[precision]
+        self.layout = layout_for(device, precision)
         self._layers: list[Callable[..., Tensor]] = [nn.Identity()] * len(graph.nodes)
         for index, *_ in graph.steps:
             # The layers that feed the heads stay in float32: bf16 cannot place a box to the pixel.
@@ -85,6 +92,19 @@ class Body:
         return compiled
 
 
+class AlteredBody(Body):
+    """Calls the network itself, so that hooks run, and so does any module that a program has put into it."""
+
+    def __init__(self, network: Network, device: torch.device, precision: str) -> None:
+        self._network = network.to(device)
+        self._dtype = DTYPES[precision]
+        self.layout = torch.contiguous_format
+
+    def __call__(self, x: Tensor, state: RecurrentState | None = None) -> tuple[Tensor, ...]:
+        with torch.autocast(x.device.type, self._dtype, enabled=self._dtype != torch.float32):
+            return tuple(self._network(x) if state is None else self._network(x, state))
+
+
 def _in_float32(forward: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
     return forward(*(x.float() for x in inputs))
 
@@ -92,13 +112,16 @@ def _in_float32(forward: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
 class TorchEngine(Engine):
     """Runs its own copy of the layers, so later changes to the network do not reach it."""
 
+    body_class = Body
+
     def __init__(self, network: Network, device: torch.device, options: InferenceOptions, compiled: bool) -> None:
         super().__init__("compile" if compiled else "torch", network.graph)
-        self.device, self._precision = device, options.precision
+        self.device = device
+        self._precision = options.precision
         require_precision(options.precision, device)
         if device.type == "cpu":
             warn_if_a_cpu_emulates(options.precision)
-        self._body = Body(network, device, options.precision)
+        self._body = self.body_class(network, device, options.precision)
         self._forward: Forward = self._body
         if compiled:
             example = torch.zeros(1, *self.graph.input_shape, device=device)
@@ -149,6 +172,12 @@ class OwnHeadsEngine(TorchEngine):
         return [Candidates(own[:, 2:6], own[:, 6:], own[:, 1]) for own in by_picture]
 
 
+class AlteredEngine(OwnHeadsEngine):
+    """Runs a network that a program has changed, just as it is. A CUDA graph would replay it without its hooks."""
+
+    body_class = AlteredBody
+
+
 class CudaEngine(OwnHeadsEngine):
     """It also resizes on the GPU, and replays the network as a CUDA graph."""
 
@@ -162,21 +191,21 @@ class CudaEngine(OwnHeadsEngine):
         return fitted_on(self.device, pictures, self.graph.input_shape, fit)
 
 
-_PICTURE_SIZE = (320, 240)
-
-
-def trial(engine: Engine, network: Network, precision: str) -> Iterator[Comparison]:
+def _compare_with_cpu(engine: Engine, network: Network, precision: str) -> Iterator[Comparison]:
     """A batch runs other kernels, on other strides, than a single picture. Compiling for it would take minutes more."""
-    for pictures in (2, 1) if engine.batch > 1 and engine.name != "compile" else (1,):
-        yield from _batch_trial(engine, network, precision, pictures)
+    if engine.batch > 1 and engine.name != "compile":
+        yield from _compare_batch(engine, network, precision, 2)
+    yield from _compare_batch(engine, network, precision, 1)
 
 
 @torch.no_grad()
-def _batch_trial(engine: Engine, network: Network, precision: str, count: int) -> Iterator[Comparison]:
+def _compare_batch(engine: Engine, network: Network, precision: str, count: int) -> Iterator[Comparison]:
     """Run seeded pictures through the engine, and through the same network as it is on the CPU."""
-    graph, in_float32 = network.graph, PRECISIONS["fp32"].on_a_gpu
+    graph = network.graph
+    in_float32 = PRECISIONS["fp32"].on_a_gpu
     assert in_float32
-    if (channels := graph.input_shape.channels) in CHANNEL_COUNTS:
+    channels = graph.input_shape.channels
+    if channels in CHANNEL_COUNTS:
         pictures = [seeded_picture(_PICTURE_SIZE, channels, seed) for seed in range(count)]
         x = engine.prepare(pictures, "stretch")
         expected = torch.from_numpy(np.stack([fitted(picture, graph.size, "stretch") for picture in pictures]))

@@ -37,8 +37,7 @@ def test_a_detector_is_safe_to_share_between_threads(engine):
 
 @tolerates_warnings
 @pytest.mark.parametrize(
-    ("engine", "precision"),
-    [(name, precision) for name in USUAL_ENGINES for precision in ENGINES[name].precisions[1:]],
+    ("engine", "precision"), [(name, precision) for name in USUAL_ENGINES for precision in ENGINES[name].precisions[1:]]
 )
 def test_lower_precisions_find_the_same_shapes(engine, precision, device):
     if device not in ENGINES[engine].devices or (precision == "tf32" and device != "cuda"):
@@ -206,3 +205,12 @@ def test_onnxruntime_may_come_from_a_distribution_of_another_name(model, monkeyp
     real = importlib.metadata.distribution
     monkeypatch.setattr(importlib.metadata, "distribution", lambda name: real(name.replace("onnxruntime", "absent")))
     assert dn.Detector(*model, engine="onnxruntime").engine == "onnxruntime"
+
+
+def test_a_changed_network_passes_the_device_check_and_runs_as_changed(model, device):
+    net = dn.load(*model, device="cpu")
+    before = dn.Detector(net, engine="torch")(noise())
+    net.layers[1].register_forward_hook(lambda layer, inputs, output: output + 1)
+    found = dn.Detector(net, device=device)(noise())
+    assert found.score.max() > before.score.max()
+    assert_same(found, dn.Detector(net, device="cpu")(noise()))

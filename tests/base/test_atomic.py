@@ -1,6 +1,7 @@
 """Files are written whole or not at all."""
 
 import os
+import time
 
 from support import python, write
 
@@ -16,18 +17,19 @@ with atomic(pathlib.Path("out/a.json")) as file, scratch_folder(pathlib.Path("ou
 """
 
 
-def test_the_next_writer_deletes_what_a_killed_one_left(tmp_path):
+def age(paths, days):
+    for path in paths:
+        os.utime(path, (time.time() - days * 86400,) * 2)
+
+
+def test_what_a_killed_writer_left_goes_after_a_week_and_other_files_stay(tmp_path):
     python(KILLED_WHILE_WRITING)
-    assert len(os.listdir("out")) == 2
-    with atomic(tmp_path / "out" / "b.json") as file:
+    out = tmp_path / "out"
+    write(out / ".partial-notes.txt", "")
+    age(out.iterdir(), days=6)
+    remove_abandoned(out)
+    assert len(os.listdir(out)) == 3
+    age(out.iterdir(), days=8)
+    with atomic(out / "b.json") as file:
         file.write_text("[]")
-        remove_abandoned(tmp_path / "out")  # which must spare a writer that lives
-    assert os.listdir("out") == ["b.json"]
-
-
-def test_scratch_files_of_unknown_writers_go_after_a_day_and_other_files_stay(tmp_path):
-    for name in (".partial-0123456789ab.weights", ".partial-notes.txt"):
-        os.utime(write(tmp_path / name, ""), (0, 0))
-    write(tmp_path / ".partial-ba9876543210.weights", "")
-    remove_abandoned(tmp_path)
-    assert sorted(os.listdir()) == [".partial-ba9876543210.weights", ".partial-notes.txt"]
+    assert sorted(os.listdir(out)) == [".partial-notes.txt", "b.json"]

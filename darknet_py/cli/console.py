@@ -1,6 +1,6 @@
-"""Results go to stdout and everything else to stderr, without breaking a progress bar.
+"""How commands print. Results go to stdout and everything else to stderr, without breaking a progress bar.
 
-Keeps a command alive when stdout or stderr stops taking text, so that the files it is writing are not lost.
+A command stays alive when either stream stops taking text, so that the files that it is writing are not lost.
 """
 
 import errno
@@ -20,6 +20,8 @@ from ..base.process_group import rank
 if TYPE_CHECKING:
     from tqdm import tqdm
 
+_BROKEN_PIPE = 141  # the exit status that shells give for SIGPIPE
+
 
 def say(result: str) -> None:
     """Print a result, to stdout."""
@@ -34,7 +36,8 @@ def note(message: str) -> None:
 def _write(text: str, stream: TextIO) -> None:
     """There can be no bar to keep whole until tqdm is imported, which takes as long as a detection."""
     bars = sys.modules.get("tqdm")
-    (bars.tqdm.write if bars else print)(text, file=stream)
+    write = bars.tqdm.write if bars else print
+    write(text, file=stream)
     stream.flush()
 
 
@@ -65,7 +68,8 @@ class _Notes(logging.Handler):
 @contextmanager
 def showing_library_messages() -> Iterator[None]:
     """Print the library's log records and warnings as plain notes while a command runs."""
-    logger, handler = logging.getLogger("darknet_py"), _Notes()
+    logger = logging.getLogger("darknet_py")
+    handler = _Notes()
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
@@ -76,9 +80,6 @@ def showing_library_messages() -> Iterator[None]:
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
-
-
-_BROKEN_PIPE = 141  # the exit status that shells give for SIGPIPE
 
 
 class _Forgiving:

@@ -49,7 +49,7 @@ def _read_shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _fraction(keyword: str, text: str) -> Any:
+def _fraction(keyword: str, text: str) -> Callable[[options.Command], options.Command]:
     default = getattr(JobOptions, keyword)
     return click.option(
         f"--{keyword}", type=options.FRACTION, metavar="F", default=default, show_default=True, help=text

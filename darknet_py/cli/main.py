@@ -14,14 +14,8 @@ from ..base.extras import explaining_a_slim_install
 from ..base.files import recording_inputs
 from ..base.limits import explaining_lack_of_memory
 from ..base.machine import allowed_cpus
-from . import console, detect, training
-from . import detect as predict
-from . import models as conversion
-from . import models as files
-from . import models as speed
-from . import training as pruning
+from . import console, detect, models, training
 from .c_style.commands import COMMANDS, with_command_first
-from .console import forgiving_streams
 
 _INTERRUPTED = 130  # the exit status that shells give for Ctrl-C
 
@@ -30,7 +24,7 @@ class _Program(click.Group):
     """Runs every command, and turns a DarknetError, Ctrl-C or SIGTERM into one line and an exit status."""
 
     def main(self, args: Sequence[str] | None = None, *more: Any, **keywords: Any) -> Any:
-        with forgiving_streams(sys.argv[1:] if args is None else args):
+        with console.forgiving_streams(sys.argv[1:] if args is None else args):
             return super().main(args, *more, **keywords)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -66,19 +60,19 @@ class _Program(click.Group):
     cls=_Program,
     commands=[
         detect.detect,
-        predict.classify,
-        predict.demo,
-        files.info,
-        files.check,
-        files.download,
+        detect.classify,
+        detect.demo,
+        models.info,
+        models.check,
+        models.download,
         training.init,
         training.train,
         training.map_,
         training.anchors,
-        pruning.prune,
-        conversion.convert,
-        conversion.verify,
-        speed.bench,
+        training.prune,
+        models.convert,
+        models.verify,
+        models.bench,
         *COMMANDS,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

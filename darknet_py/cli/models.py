@@ -1,9 +1,4 @@
-"""The commands `info`, `check` and `download`, which run no network.
-
-The commands `convert` and `verify`.
-
-The command `bench`.
-"""
+"""The commands that are about a model's files: `info`, `check`, `download`, `convert`, `verify` and `bench`."""
 
 import json
 import sys
@@ -23,6 +18,8 @@ from ..model.catalogue import PUBLISHED
 from ..model.model import describe_graph, describe_weights, open_model
 from ..reports.page import page_path
 from . import console, options
+
+_DEFAULT_ENGINES = ", ".join(name for name, spec in ENGINES.items() if spec.is_automatic)
 
 
 @click.command()
@@ -131,9 +128,6 @@ def verify(cfg: str, weights: str | None, images: tuple[str, ...], json_file: st
     sys.exit(0 if result.ok else 1)
 
 
-_DEFAULT_ENGINES = ", ".join(name for name, spec in ENGINES.items() if spec.is_automatic)
-
-
 @click.command()
 @options.model_then("", None, most=0, needs_weights=False)
 @click.option("--image", metavar="FILE", help="The picture to time.  [default: a seeded one of 768x576]")
@@ -155,11 +149,12 @@ def bench(
     from ..predict.bench import BenchOptions, bench, bench_layers, layer_table, table
 
     model = open_model(cfg, weights, size)
-    if json_file not in (None, "-"):
-        report_path(str(json_file), [settings["image"]], "--json")
-    timings: list[Any] = (bench_layers if per_layer else bench)(model, BenchOptions(**settings))
+    path = None if json_file is None or json_file == "-" else report_path(json_file, [settings["image"]], "--json")
+    measure: Any = bench_layers if per_layer else bench
+    as_lines = layer_table if per_layer else table
+    timings = measure(model, BenchOptions(**settings))
     as_json = json.dumps([asdict(timing) for timing in timings], indent=1)
-    console.say(as_json if json_file == "-" else "\n".join((layer_table if per_layer else table)(timings)))
-    if json_file not in (None, "-"):
-        with atomic(as_path(str(json_file))) as scratch:
+    console.say(as_json if json_file == "-" else "\n".join(as_lines(timings)))
+    if path:
+        with atomic(path) as scratch:
             scratch.write_text(as_json + "\n")

@@ -1,1 +1,1 @@
-"""Runs a model on pictures: `Detector`, `Classifier`, their results, and the `bench` command."""
+"""Runs a model on pictures: `Detector`, `Classifier` and their results, the detect job with its sinks, and `bench`."""

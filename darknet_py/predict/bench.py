@@ -5,7 +5,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,8 @@ from ..network.network import decode, head_layers
 from .pipeline import Pipeline, unnamed_pipeline
 
 _SEEDED_SIZE = (768, 576)
-_ROUNDS, _GPU_WARM_UPS = 3, 3
+_ROUNDS = 3
+_GPU_WARM_UPS = 3
 _SETTLE_SECONDS = 0.1  # idle threads of the last engine spin for a while
 
 
@@ -49,6 +50,11 @@ class BenchOptions:
     pixels: str = "auto"
     batch: int = 1
     seconds: float = 2
+
+    def inference(self, engine: str, precision: str, device: Device) -> InferenceOptions:
+        """The options for one row."""
+        shared = InferenceOptions(letterbox=self.letterbox, pixels=self.pixels)
+        return replace(shared, engine=engine, precision=precision, device=device, calibrate=self.calibrate)
 
 
 @dataclass(frozen=True)
@@ -98,7 +104,8 @@ def bench(model: Model, options: BenchOptions) -> list[Timing]:
     for each in benchmarks:
         stages = [1000 * statistics.median(stage) / options.batch for stage in zip(*each.samples, strict=True)]
         pre, forward, post = stages
-        name, error = each.pipeline.engine.name, _score_error(each.pipeline, frame, expected)
+        name = each.pipeline.engine.name
+        error = _score_error(each.pipeline, frame, expected)
         timings.append(Timing(name, each.precision, each.load_seconds, pre, forward, post, 1000 / sum(stages), error))
     return timings + unavailable
 
@@ -118,14 +125,7 @@ def bench_layers(model: Model, options: BenchOptions) -> list[StageTime]:
     """Time each stage of the forward pass of one picture, on a CPU."""
     if options.batch != 1:
         raise DarknetError("--per-layer times one picture, so leave out --batch")
-    inference = InferenceOptions(
-        engine=options.engine or AUTO,
-        precision=options.precision or "fp32",
-        device=options.device or "cpu",
-        letterbox=options.letterbox,
-        calibrate=options.calibrate,
-        pixels=options.pixels,
-    )
+    inference = options.inference(options.engine or AUTO, options.precision or "fp32", options.device or "cpu")
     pipeline = unnamed_pipeline(_with_weights(model), inference)
     x = pipeline.engine.prepare([_frame(model, options).pixels], pipeline.fit)
     return pipeline.engine.time_stages(x, options.seconds)
@@ -158,16 +158,8 @@ def _start_all(
             with warnings.catch_warnings():
                 if options.precision is None:  # a precision that is only emulated is timed only if it was named
                     warnings.filterwarnings("error", ".* is emulated", DarknetWarning)
-                calibrate = options.calibrate if precision == "int8" else None
-                inference = InferenceOptions(
-                    engine=engine,
-                    precision=precision,
-                    device=device,
-                    letterbox=options.letterbox,
-                    calibrate=calibrate,
-                    pixels=options.pixels,
-                )
-                pipeline = unnamed_pipeline(model, inference)
+                row = options if precision == "int8" else replace(options, calibrate=None)
+                pipeline = unnamed_pipeline(model, row.inference(engine, precision, device))
         except (DarknetError, DarknetWarning) as error:
             unavailable.append(Timing(engine, precision, unavailable=str(error)))
         else:
@@ -180,13 +172,10 @@ def _start_all(
 
 def _engines_and_precisions(options: BenchOptions, device: torch.device) -> Iterator[tuple[str, str]]:
     """The engine and the precision of each row: those that the options name, or else all that suit the device."""
-    specs = ENGINES
-    usual = [name for name, spec in reversed(specs.items()) if spec.is_automatic and device.type in spec.devices]
-    engines = [options.engine] if options.engine else usual
-    for engine in engines:
-        offered = specs[engine].precisions if engine in specs else ("fp32",)
-        precisions = [options.precision] if options.precision else offered
-        for precision in precisions:
+    usual = [name for name, spec in reversed(ENGINES.items()) if spec.is_automatic and device.type in spec.devices]
+    for engine in [options.engine] if options.engine else usual:
+        offered = ENGINES[engine].precisions if engine in ENGINES else ("fp32",)
+        for precision in [options.precision] if options.precision else offered:
             yield engine, precision
 
 
@@ -207,14 +196,16 @@ def _with_weights(model: Model) -> Model:
     for _, layer in prediction_layers(model.graph):
         network.layers[layer.index].bias -= 3
     with tempfile.TemporaryDirectory() as folder:
-        network.save_weights(path := Path(folder, "generated.weights"))
+        path = Path(folder, "generated.weights")
+        network.save_weights(path)
         return Model(model.graph, WeightsFile(path))
 
 
 @torch.no_grad()
 def _reference_scores(model: Model, frame: Frame, letterbox: bool | None) -> Floats:
     """The scores, or a classifier's probabilities, that the plain float32 network gives for the frame."""
-    graph, network = model.graph, build(model)
+    graph = model.graph
+    network = build(model)
     x = torch.from_numpy(fitted(frame.pixels, graph.size, graph.fit(letterbox))).permute(2, 0, 1)[None]
     return decode(head_layers(network), network(x), graph.size)[-1].numpy()
 

@@ -1,8 +1,6 @@
-"""The public `Detector`, which finds the objects in a picture.
+"""The public `Detector`, which finds the objects in a picture, and `Classifier`, which says what it shows.
 
-The public `Classifier`, which says what a whole picture shows.
-
-What `Detector` and `Classifier` share. They are thin: the work is in pipeline.py, which is not public.
+They are thin: the work is in pipeline.py, which is not public.
 """
 
 import copy
@@ -10,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Generic, Self
 
-from ..base.errors import warn
 from ..base.files import StrPath
 from ..base.limits import checked_fraction
 from ..base.types import Device, Size
@@ -25,31 +22,12 @@ from .pipeline import ClassificationPipeline, DetectionPipeline, Pipeline, Resul
 from .results import Classifications, Detections
 from .tracking import tracked
 
-_FIXED_OPTIONS = {
-    "weights",
-    "device",
-    "precision",
-    "letterbox",
-    "calibrate",
-    "hier",
-    "classes",
-    "class_thresh",
-    "agnostic_nms",
-    "tile",
-    "overlap",
-}
-
 
 class Predictor(Generic[Result]):
     """The public face of a pipeline: call it on one picture, or use `stream` for many."""
 
     def __init__(self, pipeline: Pipeline[Result]) -> None:
         self._pipeline = pipeline
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if name in _FIXED_OPTIONS and type(self).__module__.startswith(__package__):  # a subclass may have its own
-            warn(f"setting {name} has no effect; make a new {type(self).__name__} with {name}=...")
-        super().__setattr__(name, value)
 
     def __copy__(self) -> Self:
         """The copy shares the engine, and has its own thresholds."""
@@ -149,8 +127,9 @@ class Detector(Predictor[Detections]):
         classes: Iterable[ClassKey] | None = None,
     ) -> Detections:
         """The objects in one picture. The keywords hold for this call alone, so each thread may have its own."""
-        is_as_set = thresh is None and nms is None and classes is None
-        return (self._pipeline if is_as_set else self._pipeline.with_options(thresh, nms, classes))(image)
+        if thresh is None and nms is None and classes is None:
+            return self._pipeline(image)
+        return self._pipeline.with_options(thresh, nms, classes)(image)
 
     def stream(
         self,

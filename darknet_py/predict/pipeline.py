@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Generic, Self, TypeVar
 
-from ..base.errors import DarknetError, warn
+from ..base.errors import DarknetError, option, warn
 from ..base.files import StrPath
 from ..base.limits import SMALLER_SIZE, LackOfMemoryError, checked_fraction, explaining_lack_of_memory
 from ..base.types import RecurrentState
@@ -25,7 +25,7 @@ from .tiling import Tiling
 
 Result = TypeVar("Result")
 
-_FAR_SHRUNK = 5  # times
+_FAR_SHRUNK = 5  # a picture that is shrunk by more than this factor gets the hint at tiles
 
 _log = logging.getLogger("darknet_py")
 
@@ -37,7 +37,8 @@ class Pipeline(Generic[Result]):
 
     def __init__(self, model: Model, names: Names | None, inference: InferenceOptions) -> None:
         letterbox = model.weights.letterbox if inference.letterbox is None else inference.letterbox
-        self.graph, self.fit = model.graph, model.graph.fit(letterbox)
+        self.graph = model.graph
+        self.fit = model.graph.fit(letterbox)
         self.channels = self.graph.input_shape.channels
         if self.channels not in CHANNEL_COUNTS:
             raise DarknetError(
@@ -47,7 +48,7 @@ class Pipeline(Generic[Result]):
         model.weights.require_match(self.graph)  # first, since weights for another cfg explain a wrong count of names
         self.names = tuple(model.names(names))
         self._start: Callable[[], Engine] = partial(start_engine, model, inference)
-        self._start = self.engine.remake or self._start
+        self._start = self.engine.remake or self._start  # this starts it, and a pickle keeps what it chose
 
     @cached_property
     def engine(self) -> Engine:
@@ -73,7 +74,8 @@ class Pipeline(Generic[Result]):
 
     def _run_within_memory(self, batch: Sequence[Frame], state: RecurrentState | None = None) -> list[Result]:
         """If memory runs out, the batch is halved, now and from now on."""
-        if (most := self._largest_batch) and len(batch) > most:
+        most = self._largest_batch
+        if most and len(batch) > most:
             parts = (batch[at : at + most] for at in range(0, len(batch), most))
             return [result for part in parts for result in self._run_within_memory(part, state)]
         try:
@@ -81,7 +83,8 @@ class Pipeline(Generic[Result]):
         except LackOfMemoryError:
             if len(batch) == 1:
                 raise
-        self._largest_batch = half = len(batch) // 2  # outside `except`, whose traceback holds on to the memory
+        half = len(batch) // 2  # outside `except`, whose traceback holds on to the memory
+        self._largest_batch = half
         _log.info("there is too little memory for %d pictures at a time, so %d are taken", len(batch), half)
         return self._run_within_memory(batch)
 
@@ -125,7 +128,8 @@ class Pipeline(Generic[Result]):
         for frame in frames:
             starts_a_file = frame.source and not frame.number
             if frame.source != source or starts_a_file:
-                state, source = {}, frame.source
+                state = {}
+                source = frame.source
             yield self.predict([frame], state)[0]
 
     def _batches(self, frames: Iterable[Frame], size: int | None) -> Iterator[list[Frame]]:
@@ -139,8 +143,8 @@ class Pipeline(Generic[Result]):
                 batch.append(frame)
                 default_size = 1 if frame.is_live else self.engine.batch
                 if len(batch) >= (size or default_size):
-                    full, batch = batch, []
-                    yield full
+                    yield batch
+                    batch = []
                 elif frame.source is None:  # the caller may overwrite this array before the batch is full
                     batch[-1] = copy.deepcopy(frame)
         except DarknetError:
@@ -167,10 +171,10 @@ class DetectionPipeline(Pipeline[Detections]):
         if self.tiling and graph.recurrent:
             raise DarknetError(f"{graph.recurrent[0]} carries a state from frame to frame, so it cannot take tiles")
         super().__init__(replace(model, graph=graph), names, inference)
-        # A set, so that the copies which `with_options` makes share it.
-        self._unsaid = {"tiles"} if detection.hints_at_tiles and not graph.recurrent else set()
+        # The hint is given once. This is a set, so that the copies which `with_options` makes share it.
+        self._hints_to_give = {"tiles"} if detection.hints_at_tiles and not graph.recurrent else set()
         if detection.hier is not None and not graph.word_tree:
-            warn("hier has no effect, since this network has no tree")
+            warn(f"{option('hier')} has no effect, since this network has no tree")
         self.nms_options = NmsOptions(
             detection.thresh,
             detection.nms,
@@ -186,7 +190,8 @@ class DetectionPipeline(Pipeline[Detections]):
         self, thresh: float | None = None, nms: float | None = None, classes: Iterable[ClassKey] | None = None
     ) -> Self:
         """A pipeline that shares this one's engine, and has whichever of these options are given."""
-        other, own = copy.copy(self), self.nms_options
+        own = self.nms_options
+        other = copy.copy(self)
         other.nms_options = replace(
             own,
             thresh=own.thresh if thresh is None else checked_fraction("thresh", thresh),
@@ -198,17 +203,20 @@ class DetectionPipeline(Pipeline[Detections]):
     def predict(self, batch: Sequence[Frame], state: RecurrentState | None = None) -> list[Detections]:
         if self.tiling:
             return [self.tiling.detect(frame, self._in_views, self.nms_options.is_agnostic) for frame in batch]
-        if self._unsaid:
+        if self._hints_to_give:
             self._hint_at_tiles(batch)
         return super().predict(batch, state)
 
     def _hint_at_tiles(self, batch: Sequence[Frame]) -> None:
         width, height = self.graph.size
         for frame in batch:
-            if (factor := max(frame.size[0] / width, frame.size[1] / height)) > _FAR_SHRUNK and self._unsaid:
-                self._unsaid.clear()
-                name, advice = frame.source or "the picture", '--tile auto, or tile="auto", would find more of them'
+            factor = max(frame.size[0] / width, frame.size[1] / height)
+            if factor > _FAR_SHRUNK:
+                self._hints_to_give.clear()
+                advice = f"{option('tile', 'auto')} would find more of them"
+                name = frame.source or "the picture"
                 _log.warning("%s is shrunk %.0f times, so small objects are lost; %s", name, factor, advice)
+                return
 
     def _in_views(self, views: Iterable[Frame]) -> list[Detections]:
         """The network sees a batch of tiles at a time, so its memory does not grow with the picture."""

@@ -118,10 +118,12 @@ class Detections(_Result):
         if _frame is None:  # the package itself, and `dataclasses.replace`, give the private fields
             if names is None or image is None:
                 raise DarknetError("Detections needs names=, with one for each class, and image=, the boxes' picture")
-            _names, _ = read_given_names(names, report := Report())
+            report = Report()
+            _names, _ = read_given_names(names, report)
             report.raise_or_warn()
             xyxy, score, class_id = _checked_columns(xyxy, score, class_id, len(_names))
-            _frame, _candidate = as_frame(image, 3), np.arange(len(score))
+            _frame = as_frame(image, 3)
+            _candidate = np.arange(len(score))
             track_id = None if track_id is None else _checked_ids(track_id, len(score))
         vars(self).update(xyxy=xyxy, score=score, class_id=class_id, track_id=track_id)
         vars(self).update(_candidate=_candidate, _candidates=_candidates, _names=_names, _frame=_frame)
@@ -133,11 +135,8 @@ class Detections(_Result):
     def to_dicts(self) -> list[dict[str, Any]]:
         """A dict of plain values for each row, for pandas or JSON. The corners are clipped to the picture."""
         x1, y1, x2, y2 = self.clipped().xyxy.astype(float).round(4).T.tolist()
-        columns = {
-            "class_id": self.class_id.tolist(),
-            "name": self.name,
-            "score": self.score.astype(float).round(7).tolist(),
-        }
+        scores = self.score.astype(float).round(7).tolist()
+        columns = {"class_id": self.class_id.tolist(), "name": self.name, "score": scores}
         columns |= {"x1": x1, "y1": y1, "x2": x2, "y2": y2}
         if self.track_id is not None:
             columns["track_id"] = self.track_id.tolist()
@@ -181,9 +180,8 @@ class Detections(_Result):
         size = np.array(self._frame.size)
         shrunk = (size * min(_NOTEBOOK_SIDE / size.max(), 1)).round().clip(min=1).astype(int)
         frame = replace(self._frame, image=averaged_down(self.image, tuple(shrunk)))
-        return encoded(
-            replace(self, xyxy=self.xyxy * np.tile(shrunk / size, 2), _frame=frame).draw(), Path("notebook.png")
-        )
+        small = replace(self, xyxy=self.xyxy * np.tile(shrunk / size, 2), _frame=frame)
+        return encoded(small.draw(), Path("notebook.png"))
 
 
 def _checked_columns(
@@ -219,7 +217,8 @@ def detections_from(survivors: Survivors, frame: Frame, names: Sequence[str]) ->
     """What NMS kept, with the boxes turned into corners in the frame's pixels."""
     candidates, rows, classes = survivors
     require_finite(candidates.scores, frame)
-    centres, halves = candidates.boxes[rows, :2], candidates.boxes[rows, 2:] / 2
+    centres = candidates.boxes[rows, :2]
+    halves = candidates.boxes[rows, 2:] / 2
     with np.errstate(all="ignore"):
         xyxy = (np.hstack([centres - halves, centres + halves]) * (frame.size * 2)).astype(np.float32)
     require_finite(xyxy, frame)

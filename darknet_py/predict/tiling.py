@@ -1,14 +1,12 @@
-"""Detecting in a large picture tile by tile, so that small objects keep their pixels.
+"""Detecting in a large picture tile by tile, so that small objects keep their pixels. C has nothing like it.
 
-The network sees the whole picture, for the large objects, and then a grid of overlapping tiles. An object that only
-showed in pieces, at the tiles' edges, gets a second look in a tile of its own. Pieces are the main source of false
+The network sees the whole picture, for the large objects, and then a grid of overlapping tiles. Each of these is a
+view. Their boxes are merged so that each object has one. Plain NMS would not do: a tile's edge cuts an object, and the
+piece has a low IoU with the whole box. So two boxes are compared only within the area that both of their views show.
+There, two sightings of one object agree, however they were cut.
+
+An object that only showed in pieces gets a second look, in a tile of its own. Pieces are the main source of false
 boxes, so one that this tile does not confirm is dropped if it is weak, or lies inside a whole object of its class.
-
-Joining what overlapping views of one picture found, so that each object has one box. C has nothing like it.
-
-A view is a tile, or the whole picture. Plain NMS would not do: a tile's edge cuts an object, and the piece has a low
-IoU with the whole box. So two boxes are compared only within the area that both of their views show. There, two
-sightings of one object agree, however they were cut.
 
 Boxes and views are (n, 4) of left, top, right and bottom, in the picture's pixels.
 """
@@ -30,89 +28,13 @@ from ..media.pictures import Frame
 from .options import Tile
 from .results import Detections, with_rows
 
+_MOST_OVERLAP = 0.9
+_SURE = 0.5  # a piece with this score is kept even if no other view confirms it
 _SAME_OBJECT = 0.45  # the IoU, within what both views show, past which two boxes are of one object
 _CUT = 0.02  # of a view's side. A box that ends this near to a seam is taken to be cut by it
 _CLEAR = 0.05  # and one that stays this far from the seams is in full view
 _INSIDE = 0.9  # a box with this share of its area in another lies inside it
 _OUTWARD = np.array([-1, -1, 1, 1], np.float32)
-
-
-class Joined(NamedTuple):
-    """A row for each object, best first."""
-
-    rows: Indices  # of its best sighting
-    boxes: Floats
-    is_pieced: NDArray[np.bool_]  # whether every sighting was cut, so that the box is only what holds the pieces
-
-
-def join_views(boxes: Floats, scores: Floats, classes: Indices, view_of: Indices, views: Floats) -> Joined:
-    """Join the sightings of each object. `view_of` is each box's row in `views`, whose first is the whole picture."""
-    is_seam = views != views[0]
-    margins = _CUT * _sides(views)
-    is_cut = is_seam[view_of] & ((views[view_of] - boxes) * _OUTWARD < margins[view_of])
-    # A cut box is taken to go on a little past its seam, so that even tiles with no overlap share a strip.
-    reach = (views + _OUTWARD * margins * is_seam)[view_of]
-    first, second = _likely_pairs(np.where(is_cut, reach, _clipped(boxes, reach)), classes, reach)
-
-    groups = sorted(_groups(first, second, view_of), key=lambda group: -scores[group].max())
-    joined = Joined(np.empty(len(groups), np.intp), np.empty((len(groups), 4), np.float32), np.empty(len(groups), bool))
-    for row, group in enumerate(groups):
-        uncut = group[~is_cut[group].any(axis=1)]
-        joined.rows[row], joined.is_pieced[row] = group[scores[group].argmax()], not len(uncut)
-        if len(uncut):
-            joined.boxes[row] = np.average(boxes[uncut], axis=0, weights=scores[uncut])
-        else:
-            joined.boxes[row] = *boxes[group, :2].min(axis=0), *boxes[group, 2:].max(axis=0)
-    return joined
-
-
-def is_in_full_view(box: Floats, tiles: Indices, picture: Indices) -> bool:
-    """Whether one of the tiles shows all of the box, clear of its seams."""
-    is_clear = (tiles - box) * _OUTWARD >= _CLEAR * _sides(tiles)
-    return bool((is_clear | (tiles == picture)).all(axis=1).any())
-
-
-def lies_inside(box: Floats, others: Floats) -> bool:
-    """Whether one of the other boxes holds the box, or nearly all of it."""
-    return bool((_area(_clipped(others, box[None])) >= _INSIDE * _area(box[None])).any())
-
-
-def _sides(views: Floats | Indices) -> Floats:
-    return np.tile(views[:, 2:] - views[:, :2], 2).astype(np.float32)
-
-
-def _likely_pairs(boxes: Floats, classes: Indices, views: Floats) -> tuple[Indices, Indices]:
-    """The pairs of one class that agree within what both of their `views` show, the surest first."""
-    centred = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])
-    first, second = overlapping_pairs(centred, np.float32(0), None)
-    a, b = _clipped(boxes[first], views[second]), _clipped(boxes[second], views[first])
-    shared = _area(_clipped(a, b))
-    agreement = shared / (_area(a) + _area(b) - shared) * (classes[first] == classes[second])
-    order = np.argsort(-agreement, kind="stable")[: np.count_nonzero(agreement > _SAME_OBJECT)]
-    return first[order], second[order]
-
-
-def _groups(first: Indices, second: Indices, view_of: Indices) -> list[Indices]:
-    """Join the pairs in turn. A group has one box at most of each view, whose own NMS has told its objects apart."""
-    group_of = [{view: row} for row, view in enumerate(view_of.tolist())]
-    for a, b in zip(first.tolist(), second.tolist(), strict=True):
-        if group_of[a].keys().isdisjoint(group_of[b]):
-            joined = group_of[a] | group_of[b]
-            for row in joined.values():
-                group_of[row] = joined
-    return [np.array(list(group.values())) for row, group in enumerate(group_of) if row == min(group.values())]
-
-
-def _clipped(boxes: Floats, bounds: Floats) -> Floats:
-    return boxes.clip(np.tile(bounds[:, :2], 2), np.tile(bounds[:, 2:], 2))
-
-
-def _area(boxes: Floats) -> Floats:
-    return (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-
-
-_MOST_OVERLAP = 0.9
-_SURE = 0.5  # a piece with this score is kept even if no other view confirms it
 
 
 @dataclass(frozen=True)
@@ -140,14 +62,16 @@ class Tiling:
         self, frame: Frame, detect_in: Callable[[Iterable[Frame]], list[Detections]], is_agnostic: bool
     ) -> Detections:
         """One result for the picture. If `is_agnostic`, the views may differ on an object's class."""
-        views, by_view = self._grid(frame), detect_in([frame])
+        views = self._grid(frame)
+        by_view = detect_in([frame])
         if len(views) == 1:
             return by_view[0]
         by_view += detect_in(_cut(frame, views[1:]))
-        found, is_pieced = _joined(by_view, views, is_agnostic)
+        found, is_pieced = _merged(by_view, views, is_agnostic)
         more = _second_looks(found.xyxy[is_pieced], views)
-        views, by_view = np.vstack([views, more]), by_view + detect_in(_cut(frame, more))
-        found, is_pieced = _joined(by_view, views, is_agnostic)
+        views = np.vstack([views, more])
+        by_view += detect_in(_cut(frame, more))
+        found, is_pieced = _merged(by_view, views, is_agnostic)
         return found[~_false_pieces(found, is_pieced, views, is_agnostic)]
 
     def _grid(self, frame: Frame) -> Indices:
@@ -174,12 +98,13 @@ def _second_looks(pieced: Floats, views: Indices) -> Indices:
 
     There are at most as many as the grid has, which bounds the time that a very low threshold can cost.
     """
-    picture, size = views[0], views[1, 2:] - views[1, :2]
+    picture = views[0]
+    size = views[1, 2:] - views[1, :2]
     added = views[:0]
     for box in pieced:
         start = ((box[:2] + box[2:] - size) / 2).clip(0, picture[2:] - size).round().astype(np.intp)
         tile = np.hstack([start, start + size])[None]
-        if is_in_full_view(box, tile, picture) and not is_in_full_view(box, added, picture):
+        if _is_in_full_view(box, tile, picture) and not _is_in_full_view(box, added, picture):
             added = np.vstack([added, tile])
     return added[: len(views) - 1]
 
@@ -190,9 +115,10 @@ def _false_pieces(
     """Which pieces to drop. A small object that really lies inside a large one is whole in some tile, so it stays."""
     is_false = np.zeros_like(is_pieced)
     for row in np.flatnonzero(is_pieced):
-        box, is_alike = found.xyxy[row], is_agnostic | (found.class_id == found.class_id[row])
-        is_doubted = found.score[row] < _SURE or lies_inside(box, found.xyxy[is_alike & ~is_pieced])
-        is_false[row] = is_doubted and is_in_full_view(box, views[1:], views[0])
+        box = found.xyxy[row]
+        is_alike = is_agnostic | (found.class_id == found.class_id[row])
+        is_doubted = found.score[row] < _SURE or _lies_inside(box, found.xyxy[is_alike & ~is_pieced])
+        is_false[row] = is_doubted and _is_in_full_view(box, views[1:], views[0])
     return is_false
 
 
@@ -203,11 +129,89 @@ def _cut(frame: Frame, views: Indices) -> Iterator[Frame]:
         yield replace(frame, image=frame.image[area], pixels=frame.pixels[area])
 
 
-def _joined(by_view: Sequence[Detections], views: Indices, is_agnostic: bool) -> tuple[Detections, NDArray[np.bool_]]:
+def _merged(by_view: Sequence[Detections], views: Indices, is_agnostic: bool) -> tuple[Detections, NDArray[np.bool_]]:
     """The objects of all the views in the picture's own pixels, and which of them were seen only in pieces."""
     view_of = np.repeat(np.arange(len(views)), [len(found) for found in by_view])
     boxes = np.vstack([found.xyxy for found in by_view]) + np.tile(views[view_of, :2], 2).astype(np.float32)
     scores = np.concatenate([found.score for found in by_view])
     classes = np.concatenate([found.class_id for found in by_view])
-    rows, boxes, is_pieced = join_views(boxes, scores, classes * (not is_agnostic), view_of, views.astype(np.float32))
+    compared_classes = np.zeros_like(classes) if is_agnostic else classes
+    rows, boxes, is_pieced = _merge_views(boxes, scores, compared_classes, view_of, views.astype(np.float32))
     return with_rows(by_view[0], boxes, scores[rows], classes[rows]), is_pieced
+
+
+class _Merged(NamedTuple):
+    """A row for each object, best first."""
+
+    rows: Indices  # of its best sighting
+    boxes: Floats
+    is_pieced: NDArray[np.bool_]  # whether every sighting was cut, so that the box is only what holds the pieces
+
+
+def _merge_views(boxes: Floats, scores: Floats, classes: Indices, view_of: Indices, views: Floats) -> _Merged:
+    """Merge the sightings of each object. `view_of` is each box's row in `views`, whose first is the whole picture."""
+    is_seam = views != views[0]
+    margins = _CUT * _sides(views)
+    is_cut = is_seam[view_of] & ((views[view_of] - boxes) * _OUTWARD < margins[view_of])
+    # A cut box is taken to go on a little past its seam, so that even tiles with no overlap share a strip.
+    reach = np.where(is_seam, views + _OUTWARD * margins, views)[view_of]
+    first, second = _likely_pairs(np.where(is_cut, reach, _clipped(boxes, reach)), classes, reach)
+
+    groups = sorted(_groups(first, second, view_of), key=lambda group: -scores[group].max())
+    merged = _Merged(
+        np.empty(len(groups), np.intp), np.empty((len(groups), 4), np.float32), np.empty(len(groups), bool)
+    )
+    for row, group in enumerate(groups):
+        uncut = group[~is_cut[group].any(axis=1)]
+        merged.rows[row] = group[scores[group].argmax()]
+        merged.is_pieced[row] = not len(uncut)
+        if len(uncut):
+            merged.boxes[row] = np.average(boxes[uncut], axis=0, weights=scores[uncut])
+        else:
+            merged.boxes[row] = *boxes[group, :2].min(axis=0), *boxes[group, 2:].max(axis=0)
+    return merged
+
+
+def _is_in_full_view(box: Floats, tiles: Indices, picture: Indices) -> bool:
+    """Whether one of the tiles shows all of the box, clear of its seams."""
+    is_clear = (tiles - box) * _OUTWARD >= _CLEAR * _sides(tiles)
+    return bool((is_clear | (tiles == picture)).all(axis=1).any())
+
+
+def _lies_inside(box: Floats, others: Floats) -> bool:
+    """Whether one of the other boxes holds the box, or nearly all of it."""
+    return bool((_area(_clipped(others, box[None])) >= _INSIDE * _area(box[None])).any())
+
+
+def _sides(views: Floats | Indices) -> Floats:
+    return np.tile(views[:, 2:] - views[:, :2], 2).astype(np.float32)
+
+
+def _likely_pairs(boxes: Floats, classes: Indices, views: Floats) -> tuple[Indices, Indices]:
+    """The pairs of one class that agree within what both of their `views` show, the surest first."""
+    centred = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])
+    first, second = overlapping_pairs(centred, np.float32(0), None)
+    a, b = _clipped(boxes[first], views[second]), _clipped(boxes[second], views[first])
+    shared = _area(_clipped(a, b))
+    agreement = np.where(classes[first] == classes[second], shared / (_area(a) + _area(b) - shared), 0)
+    order = np.argsort(-agreement, kind="stable")[: np.count_nonzero(agreement > _SAME_OBJECT)]
+    return first[order], second[order]
+
+
+def _groups(first: Indices, second: Indices, view_of: Indices) -> list[Indices]:
+    """Merge the pairs in turn. A group has one box at most of each view, whose own NMS has told its objects apart."""
+    group_of = [{view: row} for row, view in enumerate(view_of.tolist())]
+    for a, b in zip(first.tolist(), second.tolist(), strict=True):
+        if group_of[a].keys().isdisjoint(group_of[b]):
+            merged = group_of[a] | group_of[b]
+            for row in merged.values():
+                group_of[row] = merged
+    return [np.array(list(group.values())) for row, group in enumerate(group_of) if row == min(group.values())]
+
+
+def _clipped(boxes: Floats, bounds: Floats) -> Floats:
+    return boxes.clip(np.tile(bounds[:, :2], 2), np.tile(bounds[:, 2:], 2))
+
+
+def _area(boxes: Floats) -> Floats:
+    return (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)

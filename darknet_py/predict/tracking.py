@@ -9,18 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from ..base.errors import warn
+from ..base.errors import option, warn
 from ..base.extras import require
 from ..media.pictures import Frame
 from ..media.playback import USUAL_RATE
 from .results import Detections, frame_of, with_track_ids
 
-_PATIENCE_SECONDS, _PATIENCE_FRAMES = 1, 3  # a lost object keeps its id for the longer of these
-_NEVER_TWICE = "none was found in two frames in a row; that takes a video, and a lower --thresh or --every may help"
-_NO_OVERLAP = (
-    "no box overlaps one in the frame before it. The objects move too far for their size, as with a large --every, "
-    "or the pictures are not one video's frames"
-)
+# A lost object keeps its id for the longer of these.
+_PATIENCE_SECONDS = 1
+_PATIENCE_FRAMES = 3
 
 
 def tracked(results: Iterable[Detections]) -> Iterator[Detections]:
@@ -30,14 +27,15 @@ def tracked(results: Iterable[Detections]) -> Iterator[Detections]:
 
 
 def _tracked(results: Iterable[Detections]) -> Iterator[Detections]:
-    tracker, video = None, None
+    tracker = video = None
     streak = longest_streak = 0  # frames in a row that have objects
     has_ids = False
     for found in results:
         frame = frame_of(found)
         this_video = None if frame.number is None else frame.item
         if tracker is None or this_video != video:
-            tracker, video = _new_tracker(frame), this_video
+            tracker = _new_tracker(frame)
+            video = this_video
             streak = 0
         streak = streak + 1 if len(found) else 0
         longest_streak = max(longest_streak, streak)
@@ -52,7 +50,17 @@ def _tracked(results: Iterable[Detections]) -> Iterator[Detections]:
         has_ids = has_ids or bool((ids >= 0).any())
         yield with_track_ids(found, ids[box_of_row.ravel()])
     if longest_streak and not has_ids:
-        warn(f"no object got an id, since {_NEVER_TWICE if longest_streak == 1 else _NO_OVERLAP}")
+        warn(f"no object got an id, since {_why_no_ids(longest_streak)}")
+
+
+def _why_no_ids(longest_streak: int) -> str:
+    thresh, every = option("thresh"), option("every")
+    if longest_streak == 1:
+        return f"none was found in two frames in a row; that takes a video, and a lower {thresh} or {every} may help"
+    return (
+        "no box overlaps one in the frame before it. The objects move too far for their size, as with a large "
+        f"{every}, or the pictures are not one video's frames"
+    )
 
 
 def _new_tracker(frame: Frame) -> Any:

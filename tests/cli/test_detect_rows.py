@@ -98,7 +98,7 @@ def test_a_dropped_stream_fails_and_keeps_what_it_gave(cli):
     assert len(json_lines("a.jsonl")) == len(read_by_opencv("out/stream.mp4")) == 5
 
 
-@pytest.mark.parametrize("option", ["--jsonl", "--csv"])
+@pytest.mark.parametrize("option", ["--json", "--jsonl", "--csv"])
 def test_no_input_is_overwritten_and_a_mistyped_source_costs_no_report(option, detect):
     write(Path("list.txt"), write_pictures("a.png")[0])
     assert "would be overwritten" in detect("list.txt", option, "list.txt", status=1).stderr

@@ -99,7 +99,7 @@ def test_what_could_never_fit_is_refused_before_it_is_allocated(model, data, rec
     dn.Detector(*model, engine="native")
     with pytest.raises(MemoryError, match=r"too little memory for .*small.cfg at 1024x1024: it needs at least"):
         dn.Detector(*model, engine="native", size=(1024, 1024))
-    with pytest.raises(dn.DarknetError, match=r"toy.cfg at 1024x1024 on 2 pictures at a time.*raise --subdivisions"):
+    with pytest.raises(dn.DarknetError, match=r"toy.cfg at 1024x1024 on 2 pictures at a time.*raise subdivisions"):
         dn.train(data, recipe(), size=(1024, 1024), device="cpu")
 
 

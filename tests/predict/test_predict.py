@@ -107,8 +107,6 @@ def test_thresholds_can_be_set(detector, model):
     assert (untouched.thresh, untouched.nms, detector.thresh, detector.size) == (0.25, 0.45, 0.05, (32, 32))
     with pytest.raises(dn.DarknetError, match="from 0 to 1"):
         detector.thresh = 25
-    with pytest.warns(dn.DarknetWarning, match="setting letterbox has no effect"):
-        detector.letterbox = True
 
 
 def test_detections_are_indexed_as_a_whole(detector):

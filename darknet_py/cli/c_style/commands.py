@@ -1,6 +1,6 @@
-"""The table of C's commands.
+"""C Darknet's own command line: the table of its commands, and how their words are parsed.
 
-Parsing C's command line: positional arguments, with single-dash flags anywhere among them.
+C takes positional arguments, with single-dash flags anywhere among them. The commands run the same functions as ours.
 """
 
 import re
@@ -66,7 +66,8 @@ class Arguments:
         """The device that the flags choose, or None to leave the choice open."""
         if "nogpu" in self or self.get("i", 0) < 0:
             return "cpu"
-        return f"cuda:{gpus[0]}" if (gpus := self.gpus) else None
+        gpus = self.gpus
+        return f"cuda:{gpus[0]}" if gpus else None
 
 
 def is_c_flag(word: str) -> bool:

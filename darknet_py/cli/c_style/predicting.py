@@ -1,6 +1,6 @@
 """C's commands `detector test`, `detector demo`, `yolo test` and `classifier predict`.
 
-Results in the exact words of C, which scripts parse.
+They give their results in the exact words of C, which scripts parse.
 """
 
 import json
@@ -19,7 +19,7 @@ import numpy as np
 
 from ...base.errors import DarknetError, Report, counted
 from ...base.files import as_path, translating_os_errors
-from ...base.outputs import atomic, report_path, require_not_input
+from ...base.outputs import atomic, free_path, report_path, require_not_input
 from ...data.dataset import open_dataset
 from ...engines.spec import InferenceOptions
 from ...formats.data import as_url
@@ -35,77 +35,7 @@ from ...predict.pipeline import ClassificationPipeline, DetectionPipeline, Pipel
 from ...predict.results import Detections, frame_of, in_c_order, is_shown, relative_boxes, survivors_of
 from ...predict.sinks import json_list
 from .. import console
-from ..console import is_stdout_lost
 from .commands import Arguments
-
-
-def shown(found: Detections) -> Detections:
-    return found[np.array(list(map(is_shown, found.name)), bool)]
-
-
-def boxes_of(found: Detections) -> Iterator[Detections]:
-    """Group the detections by box, since one box may pass for several classes. The order is that of C's list."""
-    listed = in_c_order(found)
-    candidate_of_row = survivors_of(listed).rows.tolist()
-    for _, rows in groupby(range(len(listed)), key=candidate_of_row.__getitem__):
-        yield listed[list(rows)]
-
-
-def picture_lines(found: Detections, with_boxes: bool) -> Iterator[str]:
-    """The lines of `detector test`: left to right, each box's best class, then its others (draw_detections_v3)."""
-    size = np.array(frame_of(found).size, np.float32)
-    boxes = [(relative_boxes(box)[0], box) for box in boxes_of(found) if len(shown(box))]
-    for relative, box in sorted(boxes, key=lambda pair: pair[0][0] - pair[0][2] / 2):
-        corner = (relative[:2] - relative[2:] / 2) * size
-        place = _place(*map(_rounded, (*corner, *relative[2:] * size))) if with_boxes else ""
-        best = shown(box).class_id[shown(box).score.argmax()]
-        for row in sorted(range(len(box)), key=lambda row: box.class_id[row] != best):
-            yield f"{box.name[row]}: {box.score[row] * 100:.0f}%{place}"
-
-
-def frame_lines(found: Detections, with_boxes: bool) -> Iterator[str]:
-    """The lines of `detector demo`: one for each box, with all its classes (draw_detections_cv_v3)."""
-    width, height = frame_of(found).size
-    for box in boxes_of(shown(found)):
-        x, y, w, h = relative_boxes(box)[0].clip(max=1).tolist()
-        place = _place(max(int((x - w / 2) * width), 0), max(int((y - h / 2) * height), 0), w * width, h * height)
-        classes = ", ".join(f"{name}: {score * 100:.0f}% " for name, score in zip(box.name, box.score, strict=True))
-        yield classes + place if with_boxes else classes
-
-
-def json_entry(found: Detections, number: int, filename: str | None) -> str:
-    """A picture's JSON entry as detection_to_json writes it, but with its strings escaped."""
-    listed = in_c_order(shown(found))
-    listed = listed[listed.score > 0.005]
-    objects = [
-        f'  {{"class_id":{label}, "name":{_quoted(name)}, "relative_coordinates":{{"center_x":{x:f}, "center_y":{y:f}, '
-        f'"width":{w:f}, "height":{h:f}}}, "confidence":{score:f}}}'
-        for label, name, (x, y, w, h), score in zip(
-            listed.class_id, listed.name, relative_boxes(listed), listed.score, strict=True
-        )
-    ]
-    named = "" if filename is None else f' "filename":{_quoted(filename)}, \n'
-    return f'{{\n "frame_id":{number}, \n{named} "objects": [ \n' + ", \n".join(objects) + "\n ] \n}"
-
-
-def label_lines(found: Detections) -> Iterator[str]:
-    """The lines of a label file: each box's best class, and its relative centre x, centre y, width and height."""
-    for box in boxes_of(found):
-        yield "{} {:.4f} {:.4f} {:.4f} {:.4f}\n".format(box.class_id[box.score.argmax()], *relative_boxes(box)[0])
-
-
-def _place(left: float, top: float, width: float, height: float) -> str:
-    return f"\t(left_x: {left:4.0f}   top_y: {top:4.0f}   width: {width:4.0f}   height: {height:4.0f})"
-
-
-def _rounded(value: float) -> float:
-    """Round a half away from zero, as C's `round` does and Python's does not."""
-    return math.copysign(math.floor(abs(value) + 0.5), value)
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
-
 
 _PREDICTIONS = Path("predictions.jpg")
 _DEFAULTS = DetectionOptions()
@@ -118,7 +48,7 @@ def test(arguments: Arguments, data: str, cfg: str, weights: str, picture: str |
         report_path(arguments.get("out"), [*arguments.positions, "/dev/stdin"], "-out")
     with _c_json_file(arguments.get("out")) as add_entry:
         for path, found, seconds in _predictions(detector, picture):
-            lines = picture_lines(found, "ext_output" in arguments)
+            lines = _picture_lines(found, "ext_output" in arguments)
             console.say("\n".join([f"{path}: Predicted in {1000 * seconds:f} milli-seconds.", *lines]))
             add_entry(found, path)
             if "save_labels" in arguments:
@@ -132,7 +62,7 @@ def yolo_test(arguments: Arguments, cfg: str, weights: str, picture: str | None 
     names = VOC_NAMES if model.graph.classes == len(VOC_NAMES) else None
     detector = _detector(arguments, model, names, defaults=DetectionOptions(thresh=0.2, nms=0.4))
     for path, found, seconds in _predictions(detector, picture):
-        lines = [line for box in boxes_of(found) for line in picture_lines(box[int(box.score.argmax())], False)]
+        lines = [line for box in _boxes_of(found) for line in _picture_lines(box[int(box.score.argmax())], False)]
         console.say("\n".join([f"{path}: Predicted in {seconds:f} seconds.", *lines]))
         _save_and_show(found, path, arguments)
 
@@ -150,7 +80,8 @@ def predict(arguments: Arguments, data: str, cfg: str, weights: str, picture: st
 def demo(arguments: Arguments, data: str, cfg: str, weights: str, video: str | None = None) -> None:
     """Run `detector demo` on a video or a camera, until it ends, Escape is pressed or -time_limit_sec is over."""
     detector = _detector(arguments, open_trained_model(cfg, weights), data)
-    saved, prefix = arguments.get("out_filename"), arguments.get("prefix")
+    saved = arguments.get("out_filename")
+    prefix = arguments.get("prefix")
     if any(as_url(arguments.get(flag) or "") for flag in ("out_filename", "prefix", "json_file_output")):
         raise DarknetError("an output is a file, and cannot be a URL")
     if saved:
@@ -173,11 +104,11 @@ def demo(arguments: Arguments, data: str, cfg: str, weights: str, video: str | N
         for number, found in enumerate(detector.stream_frames(resized), start=1):
             now = time.perf_counter()
             rates = f"\nFPS:{1 / (now - last):.1f} \t AVG_FPS:{number / (now - started):.1f}"
-            console.say("\n".join(["Objects:\n", *frame_lines(found, "ext_output" in arguments), rates]))
+            console.say("\n".join(["Objects:\n", *_frame_lines(found, "ext_output" in arguments), rates]))
             add_entry(found, None)
             last = now
             if saved or prefix or window:
-                image = found.image if "dontdraw_bbox" in arguments else shown(found).draw()
+                image = found.image if "dontdraw_bbox" in arguments else _shown(found).draw()
             if saved:
                 if number == 1:
                     from ...media.video_writing import writing_video
@@ -188,7 +119,7 @@ def demo(arguments: Arguments, data: str, cfg: str, weights: str, video: str | N
                 write_picture(as_path(f"{prefix}_{number:08}.jpg"), image)
             if (window and window.show_frame(image)) or 0 < arguments.get("time_limit_sec", 0) < now - started:
                 break
-            if is_stdout_lost() and frame_of(found).is_live:
+            if console.is_stdout_lost() and frame_of(found).is_live:
                 break
 
 
@@ -234,7 +165,8 @@ def _prompted_paths() -> Iterator[str]:
     """Ask for paths with C's prompt until standard input ends."""
     while True:
         print("Enter Image Path: ", end="", flush=True)
-        if not (line := sys.stdin and sys.stdin.readline()):  # there is no stdin after `<&-`
+        line = sys.stdin.readline() if sys.stdin else ""  # there is no stdin after `<&-`
+        if not line:
             return
         if path := line.removeprefix("\ufeff").strip():
             yield path
@@ -242,7 +174,7 @@ def _prompted_paths() -> Iterator[str]:
 
 def _save_and_show(found: Detections, source: str, arguments: Arguments) -> None:
     require_not_input(_PREDICTIONS, [source], "name for it")
-    image = shown(found).draw()
+    image = _shown(found).draw()
     write_picture(_PREDICTIONS, image)
     if "dont_show" in arguments:
         return
@@ -255,11 +187,10 @@ def _save_and_show(found: Detections, source: str, arguments: Arguments) -> None
 def _save_labels(picture: Path, found: Detections) -> None:
     """Write the detections as the picture's label file. A different file that is there is first copied to a .bak."""
     path = c_label_path(picture)
-    content = "".join(label_lines(found)).encode()
+    content = "".join(_label_lines(found)).encode()
     with translating_os_errors(path), atomic(path) as scratch:
         if path.exists() and path.read_bytes() != content:
-            choices = (Path(f"{path}.bak{number if number > 1 else ''}") for number in count(1))
-            copy = next(choice for choice in choices if not choice.exists())
+            copy = free_path(Path(f"{path}.bak"), "{stem}{suffix}{n}")
             shutil.copyfile(path, copy)
             console.note(f"{path} is replaced; what it held is kept as {copy}")
         scratch.write_bytes(content)
@@ -273,4 +204,72 @@ def _c_json_file(path: str | None) -> Iterator[Callable[[Detections, str | None]
         return
     numbers = count(1)
     with json_list(as_path(path), keeps_partial=True, separator=", ", end="\n]") as add:
-        yield lambda found, filename: add(json_entry(found, next(numbers), filename))
+        yield lambda found, filename: add(_json_entry(found, next(numbers), filename))
+
+
+def _shown(found: Detections) -> Detections:
+    return found[np.array(list(map(is_shown, found.name)), bool)]
+
+
+def _boxes_of(found: Detections) -> Iterator[Detections]:
+    """Group the detections by box, since one box may pass for several classes. The order is that of C's list."""
+    listed = in_c_order(found)
+    candidate_of_row = survivors_of(listed).rows.tolist()
+    for _, rows in groupby(range(len(listed)), key=candidate_of_row.__getitem__):
+        yield listed[list(rows)]
+
+
+def _picture_lines(found: Detections, with_boxes: bool) -> Iterator[str]:
+    """The lines of `detector test`: left to right, each box's best class, then its others (draw_detections_v3)."""
+    size = np.array(frame_of(found).size, np.float32)
+    boxes = [(relative_boxes(box)[0], box) for box in _boxes_of(found) if len(_shown(box))]
+    for relative, box in sorted(boxes, key=lambda pair: pair[0][0] - pair[0][2] / 2):
+        corner = (relative[:2] - relative[2:] / 2) * size
+        place = _place(*map(_rounded, (*corner, *relative[2:] * size))) if with_boxes else ""
+        best = _shown(box).class_id[_shown(box).score.argmax()]
+        for row in sorted(range(len(box)), key=lambda row: box.class_id[row] != best):
+            yield f"{box.name[row]}: {box.score[row] * 100:.0f}%{place}"
+
+
+def _frame_lines(found: Detections, with_boxes: bool) -> Iterator[str]:
+    """The lines of `detector demo`: one for each box, with all its classes (draw_detections_cv_v3)."""
+    width, height = frame_of(found).size
+    for box in _boxes_of(_shown(found)):
+        x, y, w, h = relative_boxes(box)[0].clip(max=1).tolist()
+        place = _place(max(int((x - w / 2) * width), 0), max(int((y - h / 2) * height), 0), w * width, h * height)
+        classes = ", ".join(f"{name}: {score * 100:.0f}% " for name, score in zip(box.name, box.score, strict=True))
+        yield classes + place if with_boxes else classes
+
+
+def _json_entry(found: Detections, number: int, filename: str | None) -> str:
+    """A picture's JSON entry as detection_to_json writes it, but with its strings escaped."""
+    listed = in_c_order(_shown(found))
+    listed = listed[listed.score > 0.005]
+    objects = [
+        f'  {{"class_id":{label}, "name":{_quoted(name)}, "relative_coordinates":{{"center_x":{x:f}, "center_y":{y:f}, '
+        f'"width":{w:f}, "height":{h:f}}}, "confidence":{score:f}}}'
+        for label, name, (x, y, w, h), score in zip(
+            listed.class_id, listed.name, relative_boxes(listed), listed.score, strict=True
+        )
+    ]
+    named = "" if filename is None else f' "filename":{_quoted(filename)}, \n'
+    return f'{{\n "frame_id":{number}, \n{named} "objects": [ \n' + ", \n".join(objects) + "\n ] \n}"
+
+
+def _label_lines(found: Detections) -> Iterator[str]:
+    """The lines of a label file: each box's best class, and its relative centre x, centre y, width and height."""
+    for box in _boxes_of(found):
+        yield "{} {:.4f} {:.4f} {:.4f} {:.4f}\n".format(box.class_id[box.score.argmax()], *relative_boxes(box)[0])
+
+
+def _place(left: float, top: float, width: float, height: float) -> str:
+    return f"\t(left_x: {left:4.0f}   top_y: {top:4.0f}   width: {width:4.0f}   height: {height:4.0f})"
+
+
+def _rounded(value: float) -> float:
+    """Round a half away from zero, as C's `round` does and Python's does not."""
+    return math.copysign(math.floor(abs(value) + 0.5), value)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""Chooses anchors by k-means on the sizes of the labelled boxes (calc_anchors).
+"""Chooses anchors by k-means on the sizes of the labelled boxes (calc_anchors), and checks that the heads use them.
 
 A YOLO head predicts a box's width and height as factors of an anchor's, so it learns more easily if some anchor is
 already close to each true box. k-means finds k such sizes. Euclidean distance would let large boxes count for more than
@@ -10,16 +10,19 @@ with both centred on the same point, so that only their shapes matter. See secti
 Clusters": https://arxiv.org/abs/1612.08242.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..base.boxes import shape_iou
 from ..base.errors import DarknetError, Report
 from ..base.files import StrPath
 from ..base.limits import checked_size
 from ..base.types import Floats, Size
+from ..model.graph import Graph
+from ..sections.heads import AnchorHead, MaskedHead
 from .dataset import open_dataset
 
 _STARTS = 5
@@ -96,3 +99,51 @@ def _k_means(sizes: Floats, centres: Floats) -> Floats:
 def average_iou(sizes: Floats, centres: Floats) -> float:
     """The mean IoU of each box with its nearest centre."""
     return float(shape_iou(sizes[:, None], centres).max(1).mean())
+
+
+def anchors_in_pixels(graph: Graph) -> Floats:
+    """The last head's (num, 2) anchors in pixels of the input, although a [region] gives its own in cells."""
+    head = graph.box_heads[-1]
+    if not isinstance(head.spec, AnchorHead):
+        return np.empty((0, 2), np.float32)
+    anchors = np.array([head.spec.anchor(index) for index in range(head.spec.num)], np.float32)
+    cell = np.divide(graph.size, (head.shape.width, head.shape.height), dtype=np.float32)
+    return anchors if isinstance(head.spec, MaskedHead) else anchors * cell
+
+
+def has_an_anchor(graph: Graph, sizes: Floats) -> NDArray[np.bool_]:
+    """For (n, 2) box sizes in pixels, whether any head learns the box. The rule is that of `assign_anchors`."""
+    is_learned = np.zeros(len(sizes), bool)
+    for head in graph.box_heads:
+        spec = head.spec
+        if not isinstance(spec, MaskedHead):
+            return np.ones_like(is_learned)
+        ious = shape_iou(sizes[:, None], np.array([spec.anchor(index) for index in range(spec.num)], np.float32))
+        mask = [index for index in spec.anchor_indices if 0 <= index < spec.num]
+        is_learned |= np.isin(ious.argmax(1), mask) | (ious[:, mask] > spec.iou_thresh).any(1)
+    return is_learned
+
+
+def covering_masks(graph: Graph) -> dict[int, Sequence[int]]:
+    """New masks, by the head's layer, with which every anchor is some head's. Heads that need no change are left out.
+
+    yolov4-tiny's masks are 3,4,5 and 1,2,3. So a box whose best anchor is 0 is never learned, and 3 is used twice.
+    """
+    heads = {head.index: head.spec for head in graph.box_heads if isinstance(head.spec, MaskedHead)}
+    masks = {
+        index: list(heads[index].anchor_indices)
+        for index in sorted(heads, key=lambda at: min(heads[at].anchor_indices))
+    }
+    counts = {spec.num for spec in heads.values()}
+    if len(counts) != 1:
+        return {}
+    [count] = counts
+    unused = sorted(set(range(count)).difference(*masks.values()))
+    if unused and sum(map(len, masks.values())) == count:  # each head keeps its width, so pretrained weights still fit
+        anchors = iter(range(count))
+        masks = {index: [next(anchors) for _ in mask] for index, mask in masks.items()}
+    else:
+        for anchor in unused:
+            nearest = min(masks, key=lambda index: min(abs(anchor - other) for other in masks[index]))
+            masks[nearest] = sorted([*masks[nearest], anchor])
+    return {index: mask for index, mask in masks.items() if mask != list(heads[index].anchor_indices)}

@@ -1,9 +1,8 @@
 """The `check` command: it reports every problem in a model's files at once, and does not stop at the first."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import SupportsIndex
 
@@ -13,7 +12,7 @@ from ..base.files import as_path, translating_os_errors
 from ..formats.keys import untrained_keys
 from ..formats.names import YAML_SUFFIXES, names_key
 from ..model.catalogue import bundled_cfgs, find_cfg, find_weights
-from ..model.classes import Names, check_names, read_given_names
+from ..model.classes import check_names, read_given_names
 from ..model.graph import Graph, read_graph
 from ..model.safetensors import SafetensorsFile
 from ..model.weights import Arrays, require_valid_values
@@ -28,11 +27,7 @@ _BY_SUFFIX = {
     ".backup": FileKind.WEIGHTS,
     ".safetensors": FileKind.SAFETENSORS,
     **dict.fromkeys(DATA_SUFFIXES, FileKind.DATA),
-    ".names": FileKind.NAMES,
-    ".labels": FileKind.NAMES,
-    ".list": FileKind.NAMES,
-    ".txt": FileKind.NAMES,
-    **dict.fromkeys(YAML_SUFFIXES, FileKind.NAMES),
+    **dict.fromkeys([".names", ".labels", ".list", ".txt", *YAML_SUFFIXES], FileKind.NAMES),
 }
 
 _log = logging.getLogger("darknet_py")
@@ -54,7 +49,7 @@ class CheckedData:
 
 def check_files(files: Iterable[str], pixels: str = "auto") -> tuple[Report, list[CheckedData]]:
     """Check each file. If exactly one is a cfg, the weights, names and data sets are also compared with it."""
-    report, datasets = Report(), list[CheckedData]()
+    report = Report()
     kinds = {}
     for file in files:
         with report.catching():
@@ -69,19 +64,20 @@ def check_files(files: Iterable[str], pixels: str = "auto") -> tuple[Report, lis
                 graph = read_graph(find_cfg(file), report)
     if len(cfgs) > 1:
         graph = None
-    checks: dict[FileKind, Callable[[Path, Graph | None, Report], object]] = {
-        FileKind.WEIGHTS: _check_weights,
-        FileKind.NAMES: _check_names,
-        FileKind.DATA: partial(_check_data, datasets, pixels=pixels),
-    }
-    if FileKind.DATA in kinds.values():  # then the weights may be ones to train from
-        checks[FileKind.WEIGHTS] = partial(_check_weights, may_be_partial=True)
+    datasets = []
     for file, kind in kinds.items():
-        if kind in checks:
-            with report.catching():
-                checks[kind](as_path(file), graph, report)
-                if graph is None:
-                    report.warn("not compared with a cfg, which takes exactly one cfg that loads", file)
+        if file in cfgs:
+            continue
+        with report.catching():
+            if kind is FileKind.WEIGHTS:  # beside a data set, they may be weights to train from
+                _check_weights(as_path(file), graph, report, may_be_partial=FileKind.DATA in kinds.values())
+            elif kind is FileKind.NAMES:
+                _check_names(as_path(file), graph, report)
+            else:
+                datasets.append(CheckedData(as_path(file), graph, as_darknet=pixels == "darknet"))
+                _check_data(datasets[-1], report, pixels)
+            if graph is None:
+                report.warn("not compared with a cfg, which takes exactly one cfg that loads", file)
     return report, datasets
 
 
@@ -104,7 +100,7 @@ def _kind_of(file: str) -> FileKind:
     raise DarknetError(f"{path}: {looks}check takes .cfg, .weights, .names and .data files")
 
 
-def _check_weights(path: Path, graph: Graph | None, report: Report, may_be_partial: bool = False) -> None:
+def _check_weights(path: Path, graph: Graph | None, report: Report, may_be_partial: bool) -> None:
     """Check that the weights fit the cfg and hold valid numbers.
 
     With `may_be_partial` they are a start for training, so they may cover only the first layers, or be for another
@@ -114,12 +110,14 @@ def _check_weights(path: Path, graph: Graph | None, report: Report, may_be_parti
     if graph is None:
         return
     classes = None
-    if may_be_partial and weights.layers_covered(graph) is not None:
-        pass
-    elif may_be_partial and (classes := weights.classes_that_fit(graph)):
-        report.warn(f"it was trained for {classes} classes, so with this cfg it serves only to train from", path)
-    else:
+    if not may_be_partial:
         weights.require_match(graph)
+    elif weights.layers_covered(graph) is None:
+        classes = weights.classes_that_fit(graph)
+        if classes:
+            report.warn(f"it was trained for {classes} classes, so with this cfg it serves only to train from", path)
+        else:
+            weights.require_match(graph)
     _check_arrays(path, graph, weights.layers(graph, classes), report)
 
 
@@ -139,26 +137,26 @@ def _check_arrays(path: Path, graph: Graph, layers: Iterable[Arrays], report: Re
             require_valid_values(path, node, arrays)
 
 
-def _check_names(given: Names, graph: Graph | None, report: Report) -> list[str]:
-    names, origin = read_given_names(given, report)
-    if isinstance(given, Path) and given.suffix.lower() in YAML_SUFFIXES:
-        _log.info("only the names in %s are checked; `darknet-py init` checks its pictures and labels", given)
+def _check_names(path: Path, graph: Graph | None, report: Report) -> list[str]:
+    names, origin = read_given_names(path, report)
+    if path.suffix.lower() in YAML_SUFFIXES:
+        _log.info("only the names in %s are checked; `darknet-py init` checks its pictures and labels", path)
     if graph and graph.classes:
         check_names(names, origin, graph, report)
     return names
 
 
-def _check_data(found: list[CheckedData], path: Path, graph: Graph | None, report: Report, pixels: str) -> None:
-    """Check a data set's names, pictures and labels. Without a cfg, the names tell how many classes there are."""
-    classes = graph.classes if graph else None
-    found.append(data := CheckedData(path, graph, [str(number) for number in range(classes or 0)]))
-    dataset = open_dataset(path, report, pixels=pixels)
-    data.as_darknet = pixels == "darknet"
+def _check_data(data: CheckedData, report: Report, pixels: str) -> None:
+    """Check a data set's names, pictures and labels, and put them into `data`."""
+    graph = data.graph
+    classes = graph.classes if graph else None  # without a cfg, the names will tell
+    data.names = [str(number) for number in range(classes or 0)]
+    dataset = open_dataset(data.path, report, pixels=pixels)
     with report.catching():
         entry = dataset.settings.entries.get("classes")
         if entry and graph and entry.value != str(graph.classes):
             message = f"classes = {entry.value}, but the cfg has {graph.classes}, and that is what counts"
-            report.warn(f"{message}; make them agree", path, entry.line)
+            report.warn(f"{message}; make them agree", data.path, entry.line)
         names = dataset.settings.file(names_key(dataset.settings), report)
         data.names = _check_names(names, graph, report)[: classes or None]
         classes = classes or len(data.names)
@@ -188,7 +186,8 @@ def check_trainable(graph: Graph, report: Report) -> None:
     report.problems += [replace(problem, stops="loading") for problem in graph.problems if problem.stops != "nothing"]
     if not graph.heads:
         report.add("it has no head, so there is no loss to train by", graph.file)
-    net, section = graph.net, graph.net_section
+    net = graph.net
+    section = graph.net_section
     faults = {}  # by the key of [net] that is at fault
     if graph.input_shape.channels not in (1, 3, 4):
         faults["channels"] = f"no picture has {graph.input_shape.channels} channels; train such a network in PyTorch"

@@ -26,12 +26,12 @@ from ..model.catalogue import find_cfg
 from ..model.graph import Graph, open_graph, prediction_layers
 from ..model.weights_file import expected_size
 from ..sections.heads import AnchorHead, MaskedHead
-from .anchors import Anchors, average_iou, cluster
+from .anchors import Anchors, anchors_in_pixels, average_iou, cluster, covering_masks
 from .check import check_trainable
 from .dataset import LabelledPictures
 from .importing import ImportedDataset, import_dataset
 from .pictures import PictureInfo
-from .warnings import anchors_in_pixels, covering_masks, room_for_boxes
+from .warnings import room_for_boxes
 
 _BATCH = 64
 _SUBDIVISIONS = 16

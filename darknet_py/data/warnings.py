@@ -1,7 +1,4 @@
-"""Warnings of what keeps a run from learning, or its score from meaning anything, although every file is valid.
-
-Whether a cfg's heads can learn every box of a data set: each needs an anchor, and a place among the `max`.
-"""
+"""Warnings of what keeps a run from learning, or its score from meaning anything, although every file is valid."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,76 +8,24 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ..base.boxes import shape_iou
-from ..base.errors import DarknetError, Report
-from ..base.types import Floats
+from ..base.errors import DarknetError, Report, option
 from ..model.graph import Graph
-from ..sections.heads import AnchorHead, MaskedHead
+from .anchors import covering_masks, has_an_anchor
 from .dataset import DarknetDataset, LabelledPictures
 from .pictures import content_keys, original_name
-
-
-def anchors_in_pixels(graph: Graph) -> Floats:
-    """The last head's (num, 2) anchors in pixels of the input, although a [region] gives its own in cells."""
-    head = graph.box_heads[-1]
-    if not isinstance(head.spec, AnchorHead):
-        return np.empty((0, 2), np.float32)
-    anchors = np.array([head.spec.anchor(index) for index in range(head.spec.num)], np.float32)
-    cell = np.divide(graph.size, (head.shape.width, head.shape.height), dtype=np.float32)
-    return anchors if isinstance(head.spec, MaskedHead) else anchors * cell
-
-
-def has_an_anchor(graph: Graph, sizes: Floats) -> NDArray[np.bool_]:
-    """For (n, 2) box sizes in pixels, whether any head learns the box. The rule is that of `assign_anchors`."""
-    is_learned = np.zeros(len(sizes), bool)
-    for head in graph.box_heads:
-        if not isinstance(spec := head.spec, MaskedHead):
-            return np.ones_like(is_learned)
-        ious = shape_iou(sizes[:, None], np.array([spec.anchor(index) for index in range(spec.num)], np.float32))
-        mask = [index for index in spec.anchor_indices if 0 <= index < spec.num]
-        is_learned |= np.isin(ious.argmax(1), mask) | (ious[:, mask] > spec.iou_thresh).any(1)
-    return is_learned
-
-
-def room_for_boxes(graph: Graph, train: LabelledPictures) -> int:
-    """The `max` with which no box is dropped. A mosaic joins four pictures, and mixup two."""
-    return int(np.diff(train.ends).max()) * (4 if graph.net.has_mosaic else 2 if graph.net.has_mixup else 1)
-
-
-def covering_masks(graph: Graph) -> dict[int, Sequence[int]]:
-    """New masks, by the head's layer, with which every anchor is some head's. Heads that need no change are left out.
-
-    yolov4-tiny's masks are 3,4,5 and 1,2,3. So a box whose best anchor is 0 is never learned, and 3 is used twice.
-    """
-    heads = {head.index: head.spec for head in graph.box_heads if isinstance(head.spec, MaskedHead)}
-    masks = {
-        index: list(heads[index].anchor_indices)
-        for index in sorted(heads, key=lambda at: min(heads[at].anchor_indices))
-    }
-    if len(counts := {spec.num for spec in heads.values()}) != 1:
-        return {}
-    [count] = counts
-    unused = sorted(set(range(count)).difference(*masks.values()))
-    if unused and sum(map(len, masks.values())) == count:  # each head keeps its width, so pretrained weights still fit
-        anchors = iter(range(count))
-        masks = {index: [next(anchors) for _ in mask] for index, mask in masks.items()}
-    else:
-        for anchor in unused:
-            nearest = min(masks, key=lambda index: min(abs(anchor - other) for other in masks[index]))
-            masks[nearest] = sorted([*masks[nearest], anchor])
-    return {index: mask for index, mask in masks.items() if mask != list(heads[index].anchor_indices)}
-
 
 _SMALLEST_SIDE = 2  # pixels of the input
 _SAME_BOX = 1e-4  # of the picture's sides
 
 
 def warn_of_the_schedule(graph: Graph, report: Report) -> None:
-    net, section = graph.net, graph.net_section
+    net = graph.net
+    section = graph.net_section
     if net.burn_in > net.max_batches / 2 > 0:
         report.warn(
             f"the warm-up takes {min(net.burn_in, net.max_batches):,} of the {net.max_batches:,} updates, in which "
-            f"little is learned; write burn_in={min(net.max_batches // 10, 1000)}, or set the length with --epochs",
+            f"little is learned; write burn_in={min(net.max_batches // 10, 1000)}, or set the length with "
+            + option("epochs"),
             section.file,
             section.line_of("burn_in"),
         )
@@ -100,11 +45,7 @@ def warn_of_the_data(
     if dataset.report.stopping("loading"):
         return  # the counts would be of what could be read
     if graph and graph.box_heads:
-        boxes = _Boxes(graph, train, names, dataset.origin("train"), dataset.report)
-        boxes.warn_of_lacking_anchors()
-        boxes.warn_of_too_many()
-        boxes.warn_of_doubles()
-        boxes.warn_of_tiny_ones()
+        _warn_of_the_boxes(graph, train, names, dataset.origin("train"), dataset.report)
     if not (graph and (graph.word_tree or any(head.spec.map for head in graph.box_heads))):
         _warn_of_absent_classes(train, names, dataset.origin("train"), dataset.report)
     with suppress(DarknetError):  # a run that is not scored needs no validation list
@@ -112,58 +53,51 @@ def warn_of_the_data(
             _warn_of_shared_pictures(dataset, train)
 
 
-class _Boxes:
-    """The training boxes, with their sizes at the network's input."""
+def room_for_boxes(graph: Graph, train: LabelledPictures) -> int:
+    """The `max` with which no box is dropped. A mosaic joins four pictures, and mixup two."""
+    return int(np.diff(train.ends).max()) * (4 if graph.net.has_mosaic else 2 if graph.net.has_mixup else 1)
 
-    def __init__(
-        self, graph: Graph, train: LabelledPictures, names: Sequence[str], origin: Path, report: Report
-    ) -> None:
-        self._graph, self._train, self._names, self._origin, self._report = graph, train, names, origin, report
-        self._sizes = train.box_sizes(graph.size, graph.net.letter_box)
-        self._is_real = self._sizes.min(1) > 0
 
-    def warn_of_lacking_anchors(self) -> None:
-        masks = covering_masks(self._graph)
-        fixes = [f"mask={','.join(map(str, mask))} in layer {index}" for index, mask in masks.items()]
-        fix = f"write {' and '.join(fixes)}, as init does" if fixes else "put every anchor in some head's mask"
-        is_lost = self._is_real & ~has_an_anchor(self._graph, self._sizes)
-        self._warn(is_lost, "are never learned, since no head uses their best anchor", fix)
+def _warn_of_the_boxes(
+    graph: Graph, train: LabelledPictures, names: Sequence[str], origin: Path, report: Report
+) -> None:
+    """Warn of boxes that have no anchor, that are past `max`, that are doubled and that are too small to see."""
+    labels = train.rows[:, 0].astype(int)
+    sizes = train.box_sizes(graph.size, graph.net.letter_box)
+    has_area = sizes.min(1) > 0
 
-    def warn_of_too_many(self) -> None:
-        most, train = self._graph.box_heads[-1].spec.max, self._train
-        is_dropped = np.arange(len(train.rows)) - train.ends[train.owners] >= most
-        fix = f"write max={room_for_boxes(self._graph, train)} in each head"
-        self._warn(is_dropped, f"are dropped, as their picture has more than max={most}", fix, by_class=False)
-
-    def warn_of_doubles(self) -> None:
-        keys = np.column_stack(
-            [self._train.owners, self._train.rows[:, 0], (self._train.rows[:, 1:] / _SAME_BOX).round()]
-        )
-        is_double = self._is_real.copy()
-        is_double[np.unique(keys, axis=0, return_index=True)[1]] = False
-        self._warn(is_double, "repeat another of their picture, and so count twice", "delete the repeated lines")
-
-    def warn_of_tiny_ones(self) -> None:
-        width, height = self._graph.size
-        fix = "train at a larger --size, or cut the pictures into tiles"
-        is_tiny = self._is_real & (self._sizes.min(1) < _SMALLEST_SIDE)
-        self._warn(is_tiny, f"are under {_SMALLEST_SIDE} pixels wide or high at {width}x{height}", fix)
-
-    def _warn(self, is_affected: NDArray[np.bool_], fault: str, fix: str, by_class: bool = True) -> None:
+    def warn(is_affected: NDArray[np.bool_], fault: str, fix: str, by_class: bool = True) -> None:
         if not is_affected.any():
             return
-        labels = self._train.rows[:, 0].astype(int)
-        pictures = [self._train.pictures[index] for index in np.unique(self._train.owners[is_affected])]
-        worst = int(np.bincount(labels[is_affected]).argmax())
+        pictures = [train.pictures[index] for index in np.unique(train.owners[is_affected])]
         place = f"first in {pictures[0]}"
         if by_class:
-            count = f"{(labels[is_affected] == worst).sum():,} of the {(labels == worst).sum():,}"
-            place = f"{count} of {self._name(worst)}, and {place}"
+            worst = int(np.bincount(labels[is_affected]).argmax())
+            name = names[worst] if worst < len(names) else f"class {worst}"
+            place = (
+                f"{(labels[is_affected] == worst).sum():,} of the {(labels == worst).sum():,} of {name}, and {place}"
+            )
         message = f"{is_affected.sum():,} of {len(labels):,} boxes {fault} ({place}); {fix}"
-        self._report.warn(message, self._origin, pictures=pictures, rows=np.flatnonzero(is_affected).tolist())
+        report.warn(message, origin, pictures=pictures, rows=np.flatnonzero(is_affected).tolist())
 
-    def _name(self, label: int) -> str:
-        return self._names[label] if label < len(self._names) else f"class {label}"
+    masks = [f"mask={','.join(map(str, mask))} in layer {index}" for index, mask in covering_masks(graph).items()]
+    fix = f"write {' and '.join(masks)}, as init does" if masks else "put every anchor in some head's mask"
+    warn(has_area & ~has_an_anchor(graph, sizes), "are never learned, since no head uses their best anchor", fix)
+
+    most = graph.box_heads[-1].spec.max
+    is_dropped = np.arange(len(labels)) - train.ends[train.owners] >= most
+    fix = f"write max={room_for_boxes(graph, train)} in each head"
+    warn(is_dropped, f"are dropped, as their picture has more than max={most}", fix, by_class=False)
+
+    keys = np.column_stack([train.owners, labels, (train.rows[:, 1:] / _SAME_BOX).round()])
+    is_double = has_area.copy()
+    is_double[np.unique(keys, axis=0, return_index=True)[1]] = False
+    warn(is_double, "repeat another of their picture, and so count twice", "delete the repeated lines")
+
+    width, height = graph.size
+    is_tiny = has_area & (sizes.min(1) < _SMALLEST_SIDE)
+    fix = f"train at a larger {option('size')}, or cut the pictures into tiles"
+    warn(is_tiny, f"are under {_SMALLEST_SIDE} pixels wide or high at {width}x{height}", fix)
 
 
 def _warn_of_absent_classes(train: LabelledPictures, names: Sequence[str], origin: Path, report: Report) -> None:
@@ -178,10 +112,11 @@ def _warn_of_absent_classes(train: LabelledPictures, names: Sequence[str], origi
 
 
 def _warn_of_shared_pictures(dataset: DarknetDataset, train: LabelledPictures) -> None:
-    """By their bytes, so that a copy under another name counts too."""
+    """Pictures are compared by their bytes, so that a copy under another name counts too."""
     quiet = replace(dataset, report=Report())  # the list's own faults are for whoever scores it to report
     valid = quiet.pictures("valid")
-    keys = content_keys([*map(Path, train.pictures), *valid])
+    trained_on = list(map(Path, train.pictures))
+    keys = content_keys([*trained_on, *valid])
     learned = set(keys[: len(train)])
     if shared := [picture for picture, key in zip(valid, keys[len(train) :], strict=True) if key in learned]:
         dataset.report.warn(
@@ -190,13 +125,11 @@ def _warn_of_shared_pictures(dataset: DarknetDataset, train: LabelledPictures) -
             quiet.origin("valid"),
             pictures=shared,
         )
-    originals = {
-        original_name(Path(picture)) for picture in train.pictures if original_name(Path(picture)) != Path(picture).stem
-    }
+    originals = {original_name(picture) for picture in trained_on if original_name(picture) != picture.stem}
     if akin := [picture for picture in set(valid) - set(shared) if original_name(picture) in originals]:
         dataset.report.warn(
             f"by their names, {len(akin):,} of its {len(valid):,} pictures have an augmented copy in training, such as "
-            f"{min(akin)}, so the score may be too good; `init --valid 0.2` keeps such copies together",
+            f"{min(akin)}, so the score may be too good; `darknet-py init --valid 0.2` keeps such copies together",
             quiet.origin("valid"),
             pictures=sorted(akin),
         )

@@ -15,25 +15,17 @@ A truth is a labelled box. For each class:
 
 mAP is the mean over the classes that have truths. The matching is Pascal VOC's. COCO's own tool lets a detection whose
 best truth is taken try its next best, so its figures differ a little.
-
-How many truths are found by any box at all, whatever its class (validate_detector_recall).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..base.boxes import iou, non_max_suppression
-from ..base.types import Device, Floats, Indices
-from ..data.dataset import LabelledPictures
-from ..engines.spec import InferenceOptions
-from ..model.model import Model
-from ..predict.options import DetectionOptions
-from ..predict.pipeline import DetectionPipeline
-from ..predict.results import survivors_of
+from ..base.boxes import iou
+from ..base.types import Floats, Indices
 
 
 @dataclass(frozen=True)
@@ -78,7 +70,8 @@ class Evaluation:
         )
         used = f"{self.points} Recall-points" if self.points else "Area-Under-Curve for each unique Recall"
         first, *others = self.iou_thresholds
-        label, overlap = f"{first:.2f}", f"{100 * first:2.0f} %"
+        label = f"{first:.2f}"
+        overlap = f"{100 * first:2.0f} %"
         if others:
             label = f"{label}:{others[-1]:.2f}"
             overlap = f"{overlap} to {100 * others[-1]:.0f} % with Darknet's matching"
@@ -106,6 +99,8 @@ class Evaluation:
 
 
 class Ranking(NamedTuple):
+    """One class's detections, with the best first, and its number of truths."""
+
     scores: Floats
     is_tp: NDArray[np.bool_]
     truths: int
@@ -130,7 +125,8 @@ class AveragePrecision:
         (`in_c_order`), which C's own TP and FP counts depend on.
         """
         rows = np.empty(len(boxes), self._ROW)
-        rows["class"], rows["score"] = classes, scores
+        rows["class"] = classes
+        rows["score"] = scores
         rows["iou"], nearest = _best_match(boxes, classes, truth)
         rows["truth"] = nearest + self._truths.sum()
         rows["difficult_iou"] = _best_match(boxes, classes, difficult)[0]
@@ -139,9 +135,9 @@ class AveragePrecision:
 
     def result(self, iou_thresholds: Sequence[float], points: int, thresh: float) -> Evaluation:
         """AP at each IoU threshold, and the TP and FP counts of the detections that score above `thresh`."""
-        rows, count = np.concatenate(self._rows), len(self._names)
+        rows = np.concatenate(self._rows)
         by_class = self._ranked_by_class(rows)
-        ap = np.zeros((len(iou_thresholds), count))
+        ap = np.zeros((len(iou_thresholds), len(self._names)))
         for index, iou_thresh in enumerate(iou_thresholds):
             for label, class_rows in enumerate(by_class):
                 is_tp = _true_positives(_without_difficult(class_rows, iou_thresh), iou_thresh)
@@ -188,11 +184,14 @@ class AveragePrecision:
 
 def _best_match(boxes: Floats, classes: Indices, truth: Floats) -> tuple[Floats, Indices]:
     """For each detection, its highest IoU with a truth of its own class, and that truth's row. Without one, 0."""
-    best, nearest = np.zeros(len(boxes), np.float32), np.zeros(len(boxes), np.intp)
+    best = np.zeros(len(boxes), np.float32)
+    nearest = np.zeros(len(boxes), np.intp)
     for label in np.unique(truth[:, 0]):
-        detections, truths = np.flatnonzero(classes == label), np.flatnonzero(truth[:, 0] == label)
+        detections = np.flatnonzero(classes == label)
+        truths = np.flatnonzero(truth[:, 0] == label)
         overlaps = iou(boxes[detections, None], truth[truths, 1:])
-        best[detections], nearest[detections] = overlaps.max(1), truths[overlaps.argmax(1)]
+        best[detections] = overlaps.max(1)
+        nearest[detections] = truths[overlaps.argmax(1)]
     return best, nearest
 
 
@@ -216,51 +215,18 @@ def _average_precision(is_tp: NDArray[np.bool_], truths: int, points: int) -> fl
     With `points` of 0 it is the exact area: each TP adds a strip that is 1 / truths wide. Otherwise it is the mean
     precision at that many evenly spaced recalls, such as 11 for VOC 2007 or 101 for COCO.
     """
-    tp = is_tp.cumsum()
-    precision = tp / np.arange(1, len(tp) + 1)
-    envelope = np.maximum.accumulate(precision[::-1])[::-1]  # the highest precision at this recall or beyond
-    if not points:
-        return float(envelope[is_tp].sum() / max(truths, 1))
-    recall = tp / max(truths, 1)
-    reached = np.searchsorted(recall, np.arange(points) / (points - 1))
-    return float(np.append(envelope, 0)[reached].mean())  # a recall that is never reached has a precision of 0
+    if points:
+        return float(precisions_at(np.arange(points) / (points - 1), is_tp, truths).mean())
+    return float(_envelope(is_tp)[is_tp].sum() / max(truths, 1))
 
 
-_THRESH, _NMS, _IOU_THRESH = 0.001, 0.4, 0.5
+def precisions_at(recalls: NDArray[np.floating], is_tp: NDArray[np.bool_], truths: int) -> NDArray[np.float64]:
+    """The highest precision at each of these recalls or beyond. A recall that is never reached gets 0."""
+    reached = np.searchsorted(is_tp.cumsum() / max(truths, 1), recalls)
+    return np.append(_envelope(is_tp), 0)[reached]
 
 
-@dataclass(frozen=True)
-class Recall:
-    """The totals after some number of pictures."""
-
-    pictures: int = 0
-    proposals: int = 0
-    truths: int = 0
-    found: int = 0
-    iou_sum: float = 0  # of each truth with its best proposal
-
-    def __str__(self) -> str:
-        """The line that C's `detector recall` prints after each picture."""
-        counts = f"{self.pictures - 1:5} {self.found:5} {self.truths:5}"
-        truths = max(self.truths, 1)
-        shares = f"IOU: {self.iou_sum / truths:.2%}\tRecall:{self.found / truths:.2%}"
-        return f"{counts}\tRPs/Img: {self.proposals / self.pictures:.2f}\t{shares}"
-
-
-def running_recall(model: Model, labelled: LabelledPictures, device: Device | None) -> Iterator[Recall]:
-    """The totals after each picture. A proposal is a box that survives NMS by its objectness alone."""
-    inference = InferenceOptions(device=device, letterbox=False, pixels="darknet")
-    pipeline = DetectionPipeline(model, None, inference, DetectionOptions(thresh=_THRESH, nms=0))
-    total = Recall()
-    for index, found in enumerate(pipeline.stream_pictures(labelled.pictures)):
-        boxes, _, objectness = survivors_of(found).candidates
-        proposals, _ = non_max_suppression(boxes, objectness[:, None], _THRESH, _NMS, None)
-        best = iou(labelled.labels(index)[:, None, 1:], boxes[proposals]).max(1, initial=0)
-        total = Recall(
-            pictures=index + 1,
-            proposals=total.proposals + len(proposals),
-            truths=total.truths + len(best),
-            found=total.found + int((best > _IOU_THRESH).sum()),
-            iou_sum=total.iou_sum + float(best.sum()),
-        )
-        yield total
+def _envelope(is_tp: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """For each detection of a ranking, the highest precision at it or further down."""
+    precision = is_tp.cumsum() / np.arange(1, len(is_tp) + 1)
+    return np.maximum.accumulate(precision[::-1])[::-1]

@@ -1,8 +1,6 @@
-"""COCO's twelve figures, which its own tool, pycocotools, works out.
+"""Detections for other people's scoring tools: COCO's twelve figures, and the result files of COCO and Pascal VOC.
 
-The ids by which COCO's files know each picture and each class.
-
-Detections in the files that COCO's and Pascal VOC's own scoring tools read, as C's `detector valid` writes them.
+The figures are worked out by COCO's own tool, pycocotools. The files are those that C's `detector valid` writes.
 """
 
 import io
@@ -19,20 +17,22 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..base.errors import DarknetError, warn
+from ..base.errors import DarknetError, option, warn
 from ..base.outputs import atomic, report_path
-from ..base.types import Size
 from ..data.coco import CocoFile, Id
 from ..predict.results import Detections, frame_of
-from ..predict.sinks import json_list
 from .scorers import Scored
 
 _COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})  # of its 80 classes
+_FIGURES = ("AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl")
+
+Entry = dict[str, Any]  # an annotation or a detection, as pycocotools takes it
+AddPicture = Callable[[Detections], None]
 
 
 @dataclass(frozen=True)
 class CocoIds:
-    """`images` is by a picture's path, and `categories` by the network's class.
+    """The ids in COCO's files: `images` has them by a picture's path, and `categories` by the network's class.
 
     Where a method takes `mapped`, that has the network's class for each class of the labels, if they differ.
     """
@@ -60,7 +60,8 @@ def _image_ids(pictures: Iterable[str]) -> dict[str, Id]:
     """The number that a picture's name ends in, or else its name. Pictures that would share one get new numbers."""
     ids: dict[str, Id] = {}
     for picture in pictures:
-        digits = re.search(r"[0-9]{1,18}$", stem := Path(picture).stem)
+        stem = Path(picture).stem
+        digits = re.search(r"[0-9]{1,18}$", stem)
         ids[picture] = int(digits[0]) if digits else stem
     counts = Counter(ids.values())
     if shared := [picture for picture, each in ids.items() if counts[each] > 1]:
@@ -68,7 +69,7 @@ def _image_ids(pictures: Iterable[str]) -> dict[str, Id]:
         ids |= zip(shared, count(first))
         warn(
             f"{len(shared)} pictures would share an image_id, so in the list's order they are numbered from {first}; "
-            "--annotations takes the ids from a COCO file"
+            f"{option('annotations')} takes the ids from a COCO file"
         )
     return ids
 
@@ -81,7 +82,8 @@ def _images_in(file: CocoFile, pictures: Iterable[str]) -> dict[str, Id]:
         by_stem[path.stem].append((key, path.parts))
     ids: dict[str, Id] = {}
     for picture in pictures:
-        found = by_stem[(own := Path(picture).absolute()).stem]
+        own = Path(picture).absolute()
+        found = by_stem[own.stem]
         if len(found) > 1:
             found = [(key, parts) for key, parts in found if own.parts[-len(parts) :] == parts]
         if len(found) != 1:
@@ -93,9 +95,10 @@ def _images_in(file: CocoFile, pictures: Iterable[str]) -> dict[str, Id]:
 
 
 def _categories_in(file: CocoFile, names: Sequence[str]) -> list[Id]:
-    """By name. Darknet spells six of COCO's names in its own way, so two lists that mostly agree are taken in order."""
+    """Match by name. Darknet spells six of COCO's names its own way, so lists that mostly agree are taken in order."""
     by_name = {name.casefold(): key for key, name in file.categories.items()}
-    found, in_order = [by_name.get(name.casefold()) for name in names], list(file.categories)
+    found = [by_name.get(name.casefold()) for name in names]
+    in_order = list(file.categories)
     if None not in found:
         return [key for key in found if key is not None]
     if len(found) == len(in_order) and all(key in (None, other) for key, other in zip(found, in_order, strict=True)):
@@ -105,11 +108,6 @@ def _categories_in(file: CocoFile, names: Sequence[str]) -> list[Id]:
     raise DarknetError(f"{file.path}: it has no category {names[found.index(None)]!r}; make the class names agree")
 
 
-FIGURES = ("AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl")
-
-Entry = dict[str, Any]
-
-
 class CocoScorer:
     """Collects pictures, and then scores them against their labels, or against the `annotations` that have these `ids`.
 
@@ -117,20 +115,27 @@ class CocoScorer:
     """
 
     def __init__(self, classes: list[int], annotations: tuple[CocoFile, CocoIds] | None) -> None:
-        self._classes, self._annotations = classes, annotations
+        self._classes = classes
+        self._annotations = annotations
         self._pictures: list[str] = []
         self._truths: list[Entry] = []
         self._detections: list[Entry] = []
 
     def add(self, scored: Scored) -> None:
-        image, found = len(self._pictures), scored.found.clipped()
+        image = len(self._pictures)
         self._pictures.append(scored.picture)
-        xyxy = found.xyxy * self._stretch(scored.picture, frame_of(found).size)
-        boxes = np.hstack([xyxy[:, :2], xyxy[:, 2:] - xyxy[:, :2]]).tolist()
+        found = scored.found.clipped()
+        size = frame_of(found).size
+        xyxy = found.xyxy
+        if self._annotations:  # which may be of a larger original
+            file, ids = self._annotations
+            stated = file.images[ids.images[scored.picture]].size_or(size)
+            xyxy = xyxy * np.divide(stated * 2, size * 2)
+        boxes = _as_bboxes(xyxy).tolist()
         for box, label, score in zip(boxes, found.class_id.tolist(), found.score.tolist(), strict=True):
             self._detections.append(_entry(image, label, box, score=score))
         for is_crowd, rows in enumerate((scored.truth, scored.difficult)):
-            boxes = (np.hstack([rows[:, 1:3] - rows[:, 3:] / 2, rows[:, 3:]]) * (frame_of(found).size * 2)).tolist()
+            boxes = (np.hstack([rows[:, 1:3] - rows[:, 3:] / 2, rows[:, 3:]]) * (size * 2)).tolist()
             for box, label in zip(boxes, rows[:, 0].astype(int), strict=True):
                 self._truths.append(_entry(image, self._classes[label], box, iscrowd=is_crowd))
 
@@ -140,7 +145,8 @@ class CocoScorer:
         from pycocotools.cocoeval import COCOeval
 
         def indexed(entries: list[Entry]) -> Any:
-            (index := COCO()).dataset = {
+            index = COCO()
+            index.dataset = {
                 "images": [{"id": number} for number in range(len(self._pictures))],
                 "categories": [{"id": number} for number in self._classes],
                 "annotations": [entry | {"id": number} for number, entry in enumerate(entries, start=1)],
@@ -154,13 +160,7 @@ class CocoScorer:
             evaluation.evaluate()
             evaluation.accumulate()
             evaluation.summarize()
-        return dict(zip(FIGURES, map(float, evaluation.stats), strict=True))
-
-    def _stretch(self, picture: str, size: Size) -> NDArray[np.float64]:
-        """From the picture's pixels to those of the annotations, which may be of a larger original."""
-        file, ids = self._annotations or (None, None)
-        stated = file.images[ids.images[picture]].size if file and ids else size
-        return np.divide((stated if min(stated) >= 1 else size) * 2, size * 2)
+        return dict(zip(_FIGURES, map(float, evaluation.stats), strict=True))
 
     def _stated_truths(self, file: CocoFile, ids: CocoIds) -> list[Entry]:
         """Their `area` is that of the object's outline, which decides whether it counts as small, medium or large."""
@@ -182,35 +182,42 @@ class CocoScorer:
             raise DarknetError(f"{file.path}: an annotation's bbox, area or iscrowd is not a number") from None
 
 
+def _as_bboxes(xyxy: NDArray[np.floating]) -> NDArray[np.float64]:
+    """From (n, 4) corners to COCO's left, top, width and height."""
+    starts, ends = np.hsplit(xyxy.astype(np.float64), 2)
+    return np.hstack([starts, ends - starts])
+
+
 def _entry(image: int, category: int, box: list[float], **more: float) -> Entry:
     return {"image_id": image, "category_id": category, "bbox": box, "area": box[2] * box[3], **more}
 
 
-AddPicture = Callable[[Detections], None]
-
-
 @contextmanager
 def writing_coco(path: Path, ids: CocoIds) -> Iterator[AddPicture]:
-    """Gives a function that adds a picture to a JSON list of COCO results (print_cocos).
+    """Yield a function that adds a picture to a JSON list of COCO results (print_cocos).
 
     A `bbox` is left, top, width and height in pixels, clipped to the picture.
     """
-    categories = ids.categories
+    results = []
 
     def add_picture(found: Detections) -> None:
-        found = found[np.isin(found.class_id, list(categories))].clipped()
-        image_id = json.dumps(ids.images[str(found.source)])
-        for (left, top, right, bottom), label, score in zip(found.xyxy, found.class_id, found.score, strict=True):
-            box = f"[{left:f}, {top:f}, {right - left:f}, {bottom - top:f}]"
-            add_entry(f'{{"image_id":{image_id}, "category_id":{categories[label]}, "bbox":{box}, "score":{score:f}}}')
+        found = found[np.isin(found.class_id, list(ids.categories))].clipped()
+        image = ids.images[str(found.source)]
+        boxes = _as_bboxes(found.xyxy).round(6).tolist()
+        for box, label, score in zip(boxes, found.class_id.tolist(), found.score.tolist(), strict=True):
+            results.append(
+                {"image_id": image, "category_id": ids.categories[label], "bbox": box, "score": round(score, 6)}
+            )
 
-    with json_list(path) as add_entry:
+    with atomic(path) as scratch:
+        scratch.touch()  # so that a place that cannot be written shows before the first picture
         yield add_picture
+        scratch.write_text(json.dumps(results))
 
 
 @contextmanager
 def writing_voc(folder: Path, prefix: str, names: Sequence[str]) -> Iterator[AddPicture]:
-    """Gives a function that adds a picture to a file for each class (print_detector_detections).
+    """Yield a function that adds a picture to a file for each class (print_detector_detections).
 
     A line is the picture's name, the score, and left, top, right and bottom in pixels that count from 1.
     """

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from ..base.errors import DarknetError, Report
+from ..base.errors import DarknetError, Report, option
 from ..base.extras import require
 from ..base.files import StrPath, as_path, recording_inputs
 from ..base.limits import checked_fraction
@@ -56,13 +56,14 @@ def evaluate(
     list of pictures to score in place of the .data file's. `coco` adds COCO's figures, from the labels or from a COCO
     file of `annotations`. `report` is an HTML file to write.
     """
-    thresholds, thresh = iou_thresholds(iou_thresh), checked_fraction("thresh", thresh)
+    thresholds = _iou_thresholds(iou_thresh)
+    thresh = checked_fraction("thresh", thresh)
     if not isinstance(points, int) or not (points == 0 or 2 <= points <= 100_000):
         raise DarknetError(
             f"points must be 0, for the area under the curve, or a count such as 11 or 101, not {points!r}"
         )
     if coco or annotations is not None:
-        require("coco", "--coco")
+        require("coco", option("coco"))
     problems = Report()
     dataset = open_dataset(data, problems, model, pixels)
     if list is not None:
@@ -74,10 +75,14 @@ def evaluate(
     opened = resolve_model(model, weights, size)
     graph = opened.graph
     if not graph.box_heads:
-        if json is not None:
-            raise DarknetError("--json writes COCO detections, which a classifier does not make")
-        if coco or annotations is not None or report is not None:
-            raise DarknetError(f"--coco, --annotations and --report are for detectors, and {graph.file} is not one")
+        for keyword, value in {
+            "json": json,
+            "coco": coco or None,
+            "annotations": annotations,
+            "report": report,
+        }.items():
+            if value is not None:
+                raise DarknetError(f"{option(keyword)} is for detectors, and {graph.file} is a classifier")
         classifier = ClassificationPipeline(opened, names, inference)
         accuracy_of = ClassificationScorer(dataset, graph, check_pictures=False)
         problems.raise_or_warn()
@@ -94,12 +99,12 @@ def evaluate(
     with ExitStack() as stack:
         if json is not None:
             ids = stated[1] if stated else CocoIds.made_up(scorer.pictures, detector.names, scorer.class_map)
-            add_picture = stack.enter_context(writing_coco(report_path(json, [], "--json"), ids))
+            add_picture = stack.enter_context(writing_coco(report_path(json, [], option("json")), ids))
             takers.append(lambda scored: add_picture(scored.found))
         accumulator = scorer.accumulate(detector, on_picture, takers)
-    result = replace(
-        accumulator.result(thresholds, points, thresh), coco=coco_scorer.figures() if coco_scorer else None
-    )
+    result = accumulator.result(thresholds, points, thresh)
+    if coco_scorer:
+        result = replace(result, coco=coco_scorer.figures())
     if page:
         subject = opened.weights.path or graph.file, dataset.origin(dataset.scored_split)
         write_report(page, subject, result, accumulator.rankings(thresholds[0]), mistakes)
@@ -107,12 +112,13 @@ def evaluate(
 
 
 def _annotations(path: Path, scorer: DetectionScorer, names: Sequence[str]) -> tuple[CocoFile, CocoIds]:
-    if (file := read_coco(path)) is None:
+    file = read_coco(path)
+    if file is None:
         raise DarknetError(f"{path}: expected COCO's annotations, with `images` and `categories`")
     return file, CocoIds.of(file, scorer.pictures, names, scorer.class_map)
 
 
-def iou_thresholds(given: float | str | tuple[float, float]) -> tuple[float, ...]:
+def _iou_thresholds(given: float | str | tuple[float, float]) -> tuple[float, ...]:
     """The thresholds that a number or a range stands for: "0.5:0.95" and (0.5, 0.95) give 0.5, 0.55, ..., 0.95."""
     parts = given.split(":") if isinstance(given, str) else given
     try:

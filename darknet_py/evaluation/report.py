@@ -1,11 +1,5 @@
-"""The page that `map --report` writes.
+"""The page that `map --report` writes: how precision, recall and F1 follow the threshold, and what goes wrong."""
 
-Precision, recall and F1 as the threshold changes.
-
-What a detector gets wrong at one threshold: which classes it confuses, and in which pictures.
-"""
-
-import heapq
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -19,14 +13,20 @@ from ..base.boxes import iou
 from ..base.errors import command_line
 from ..base.types import Floats, Indices
 from ..predict.results import relative_boxes
-from ..reports.charts import as_label, chart
-from ..reports.figures import Boxes, Figure, figure_of
-from ..reports.page import write_page
-from .average_precision import Evaluation, Ranking
+from ..reports.page import Boxes, Figure, as_label, chart, figure_of, write_page
+from .average_precision import Evaluation, Ranking, precisions_at
 from .scorers import Scored
 
 THRESHOLDS = np.arange(1, 100) / 100
 RECALLS = np.linspace(0, 1, 101)
+BACKGROUND = -1  # the class of a label or a detection that is not there
+
+# These keep the page small.
+_WORST_KEPT = 24
+_PIXELS = 200_000  # of each picture
+_MOST_CLASSES = 300
+_MOST_IN_MATRIX = 90
+_MOST_COLOURS = 10
 
 
 class Curves:
@@ -39,22 +39,19 @@ class Curves:
         self.f1 = 2 * hits[kept] / np.maximum(kept + self.truths, 1)
         ties = np.flatnonzero(self.f1 == self.f1.max())
         best = ties[len(ties) // 2]  # the middle of a plateau leaves room on both sides
-        self.threshold, self.best_f1 = float(THRESHOLDS[best]), float(self.f1[best])
+        self.threshold = float(THRESHOLDS[best])
+        self.best_f1 = float(self.f1[best])
         self.best_precision = hits[kept[best]] / max(kept[best], 1)
         self.best_recall = hits[kept[best]] / max(self.truths, 1)
-        envelope = np.maximum.accumulate((hits[1:] / np.arange(1, len(hits)))[::-1])[::-1]
-        self.precisions = np.append(envelope, 0)[np.searchsorted(hits[1:] / max(self.truths, 1), RECALLS)]
+        self.precisions = precisions_at(RECALLS, is_tp, self.truths)
 
     @classmethod
     def of_all(cls, rankings: Sequence[Ranking]) -> "Curves":
-        """Those of all classes taken as one."""
-        scores, is_tp = (np.concatenate([ranking[part] for ranking in rankings]) for part in (0, 1))
+        """The curves of all the classes, taken as one."""
+        scores = np.concatenate([ranking.scores for ranking in rankings])
+        is_tp = np.concatenate([ranking.is_tp for ranking in rankings])
         order = np.argsort(-scores, kind="stable")
         return cls(Ranking(scores[order], is_tp[order], sum(ranking.truths for ranking in rankings)))
-
-
-BACKGROUND = -1
-_WORST_KEPT = 24
 
 
 @dataclass(frozen=True, order=True)
@@ -74,23 +71,22 @@ class Mistakes:
     """Collects one picture after another, and keeps only the counts and the worst pictures."""
 
     def __init__(self, thresh: float, iou_thresh: float) -> None:
-        self._thresh, self._iou_thresh = np.float32(thresh), np.float32(iou_thresh)
+        self._thresh = np.float32(thresh)
+        self._iou_thresh = np.float32(iou_thresh)
         self.pictures = 0
         self.confusions = Counter[tuple[int, int]]()  # by the label's class and then the detection's
-        self._worst: list[Judged] = []
-
-    @property
-    def worst(self) -> list[Judged]:
-        return sorted(self._worst, reverse=True)
+        self.worst: list[Judged] = []
 
     def add(self, scored: Scored) -> None:
         order = np.argsort(-scored.found.score, kind="stable")[: (scored.found.score > self._thresh).sum()]
         rows = np.column_stack([scored.labels, relative_boxes(scored.found)]).astype(np.float32)[order]
-        scores, truth = scored.found.score[order], scored.truth
+        scores = scored.found.score[order]
+        truth = scored.truth
         is_excused = self._touches_own_class(rows, scored.difficult) & ~self._touches_own_class(rows, truth)
         rows, scores = rows[~is_excused], scores[~is_excused]
         matches = self._match(rows, truth)
-        said, labelled = rows[:, 0].astype(int), np.append(truth[:, 0], BACKGROUND).astype(int)[matches]
+        said = rows[:, 0].astype(int)
+        labelled = np.append(truth[:, 0], BACKGROUND).astype(int)[matches]
         is_right = said == labelled
         is_wrong = ~is_right
         self.confusions.update(zip(labelled.tolist(), said.tolist(), strict=True))
@@ -104,7 +100,7 @@ class Mistakes:
             judged = Judged(
                 badness, scored.picture, rows[is_right], rows[is_wrong], scores[is_wrong], missed, scored.difficult
             )
-            (heapq.heappush if len(self._worst) < _WORST_KEPT else heapq.heappushpop)(self._worst, judged)
+            self.worst = sorted([*self.worst, judged], reverse=True)[:_WORST_KEPT]
 
     def _match(self, rows: Floats, truth: Floats) -> Indices:
         """The label that each detection takes, or -1. The best choose first: in their own class, and then in others.
@@ -113,13 +109,15 @@ class Mistakes:
         """
         overlaps = self._overlapping(rows, truth)
         is_same_class = _same_class(rows, truth)
-        matches, is_free = np.full(len(rows), -1), np.ones(len(truth), bool)
+        matches = np.full(len(rows), -1)
+        is_free = np.ones(len(truth), bool)
         if not len(truth):
             return matches
         is_first_choice = np.arange(len(truth)) == (overlaps * is_same_class).argmax(1, keepdims=True)
         for candidates in (overlaps * (is_same_class & is_first_choice), overlaps * ~is_same_class):
             for index in np.flatnonzero((matches < 0) & candidates.any(1)):
-                if (choices := candidates[index] * is_free).any():
+                choices = candidates[index] * is_free
+                if choices.any():
                     matches[index] = choices.argmax()
                     is_free[matches[index]] = False
         return matches
@@ -135,10 +133,6 @@ class Mistakes:
 
 def _same_class(rows: Floats, others: Floats) -> NDArray[np.bool_]:
     return np.equal(rows[:, :1], others[:, 0])
-
-
-_MOST_CLASSES, _MOST_IN_MATRIX, _MOST_COLOURS = 300, 90, 10
-_PIXELS = 200_000  # of each picture
 
 
 class _ClassRow(NamedTuple):
@@ -166,7 +160,8 @@ def write_report(
     path: Path, subject: tuple[object, object], result: Evaluation, rankings: Sequence[Ranking], mistakes: Mistakes
 ) -> None:
     """`subject` is the model and the list of pictures that it was scored on."""
-    names, overall = result.names, Curves.of_all(rankings)
+    names = result.names
+    overall = Curves.of_all(rankings)
     rows = [
         _ClassRow(name, ap, Curves(each))
         for name, ap, each in zip(names, result.ap, rankings, strict=True)

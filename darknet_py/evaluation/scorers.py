@@ -1,6 +1,6 @@
-"""A scorer reads a data set's validation split once, and then scores any number of networks of one cfg on it.
+"""Runs a model over a data set's validation pictures, and scores it: by average precision, accuracy or recall.
 
-A classifier's top-1 and top-k accuracy (validate_classifier_single).
+A scorer reads the pictures' labels once, and then scores any number of networks of one cfg, as training does.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..base.boxes import iou, non_max_suppression
 from ..base.process_group import current_group
-from ..base.types import Floats, Indices
-from ..data.dataset import DarknetDataset, read_validation
+from ..base.types import Device, Floats, Indices
+from ..data.dataset import DarknetDataset, LabelledPictures, read_validation
 from ..engines.spec import InferenceOptions
 from ..formats.tree import Tree
 from ..model.classes import Names
@@ -20,48 +21,15 @@ from ..model.graph import Graph
 from ..model.model import Model
 from ..predict.options import DetectionOptions
 from ..predict.pipeline import ClassificationPipeline, DetectionPipeline, Pipeline
-from ..predict.results import Detections, in_c_order, relative_boxes, without_pixels
+from ..predict.results import Detections, in_c_order, relative_boxes, survivors_of, without_pixels
 from .average_precision import AveragePrecision, Evaluation
-
-
-@dataclass(frozen=True)
-class Accuracy:
-    """What `evaluate` measured for a classifier. `ranks` is the place of each picture's true class, from 0."""
-
-    ranks: NDArray[np.int64]
-    k: int
-
-    @classmethod
-    def of(cls, rankings: Iterable[NDArray[np.int64]], classes: Iterable[int], k: int, tree: Tree | None) -> "Accuracy":
-        """Find each picture's true class in its ranking, which lists the classes best first.
-
-        In a WordTree only the leaves compete with it, since a parent is never less likely than its child.
-        """
-        parents = np.unique(tree.parents if tree else [])
-        ranks = []
-        for ranking, label in zip(rankings, classes, strict=True):
-            competitors = ranking[~np.isin(ranking, parents) | (ranking == label)]
-            ranks.append(np.flatnonzero(competitors == label)[0])
-        return cls(np.array(ranks, np.int64), k)
-
-    @property
-    def top1(self) -> float:
-        """The share of the pictures whose true class came first."""
-        return float((self.ranks == 0).mean())
-
-    @property
-    def top_k(self) -> float:
-        """The share of the pictures whose true class was among the first `k`."""
-        return float((self.ranks < self.k).mean())
-
-    def __str__(self) -> str:
-        """The last line of C's `classifier valid`."""
-        return f"{len(self.ranks) - 1}: top 1: {self.top1:f}, top {self.k}: {self.top_k:f}"
-
 
 OnPicture = Callable[[Any, int], object]  # called with each picture's result and the total number of pictures
 
 _MAP_THRESH = 0.005  # C detects with this threshold, whatever -thresh says (validate_detector_map)
+_RECALL_THRESH = 0.001  # these three are fixed in C too (validate_detector_recall)
+_RECALL_NMS = 0.4
+_RECALL_IOU = 0.5
 
 
 class Scored(NamedTuple):
@@ -122,16 +90,89 @@ class DetectionScorer:
         return self._valid.pictures
 
 
+@dataclass(frozen=True)
+class Accuracy:
+    """What `evaluate` measured for a classifier. `ranks` is the place of each picture's true class, from 0."""
+
+    ranks: NDArray[np.int64]
+    k: int
+
+    @classmethod
+    def of(cls, rankings: Iterable[NDArray[np.int64]], classes: Iterable[int], k: int, tree: Tree | None) -> "Accuracy":
+        """Find each picture's true class in its ranking, which lists the classes best first.
+
+        In a WordTree only the leaves compete with it, since a parent is never less likely than its child.
+        """
+        parents = np.unique(tree.parents if tree else [])
+        ranks = []
+        for ranking, label in zip(rankings, classes, strict=True):
+            competitors = ranking[~np.isin(ranking, parents) | (ranking == label)]
+            ranks.append(np.flatnonzero(competitors == label)[0])
+        return cls(np.array(ranks, np.int64), k)
+
+    @property
+    def top1(self) -> float:
+        """The share of the pictures whose true class came first."""
+        return float((self.ranks == 0).mean())
+
+    @property
+    def top_k(self) -> float:
+        """The share of the pictures whose true class was among the first `k`."""
+        return float((self.ranks < self.k).mean())
+
+    def __str__(self) -> str:
+        """The last line of C's `classifier valid`."""
+        return f"{len(self.ranks) - 1}: top 1: {self.top1:f}, top {self.k}: {self.top_k:f}"
+
+
 class ClassificationScorer:
-    """Scores a classifier by its top-1 and top-k accuracy."""
+    """Scores a classifier by its top-1 and top-k accuracy (validate_classifier_single)."""
 
     def __init__(self, dataset: DarknetDataset, graph: Graph, *, check_pictures: bool) -> None:
         self._valid = dataset.read_classes(dataset.scored_split, graph.classes, check_pictures=check_pictures)
-        self._k, self._tree = min(dataset.settings.number("top", 1), graph.classes), graph.word_tree
+        self._k = min(dataset.settings.number("top", 1), graph.classes)
+        self._tree = graph.word_tree
 
     def __call__(self, classifier: ClassificationPipeline, watch: OnPicture | None = None) -> Accuracy:
         rankings = (ranked.class_id for ranked in _results(classifier, self._valid.pictures, watch))
         return Accuracy.of(rankings, self._valid.rows[:, 0], self._k, self._tree)
+
+
+@dataclass(frozen=True)
+class Recall:
+    """How many truths were found by any box at all, whatever its class, after some number of pictures."""
+
+    pictures: int = 0
+    proposals: int = 0
+    truths: int = 0
+    found: int = 0
+    iou_sum: float = 0  # of each truth with its best proposal
+
+    def __str__(self) -> str:
+        """The line that C's `detector recall` prints after each picture."""
+        counts = f"{self.pictures - 1:5} {self.found:5} {self.truths:5}"
+        truths = max(self.truths, 1)
+        shares = f"IOU: {self.iou_sum / truths:.2%}\tRecall:{self.found / truths:.2%}"
+        return f"{counts}\tRPs/Img: {self.proposals / self.pictures:.2f}\t{shares}"
+
+
+def running_recall(model: Model, labelled: LabelledPictures, device: Device | None) -> Iterator[Recall]:
+    """The totals after each picture (validate_detector_recall). A proposal survives NMS by its objectness alone."""
+    inference = InferenceOptions(device=device, letterbox=False, pixels="darknet")
+    pipeline = DetectionPipeline(model, None, inference, DetectionOptions(thresh=_RECALL_THRESH, nms=0))
+    total = Recall()
+    for index, found in enumerate(pipeline.stream_pictures(labelled.pictures)):
+        boxes, _, objectness = survivors_of(found).candidates
+        proposals, _ = non_max_suppression(boxes, objectness[:, None], _RECALL_THRESH, _RECALL_NMS, None)
+        best = iou(labelled.labels(index)[:, None, 1:], boxes[proposals]).max(1, initial=0)
+        total = Recall(
+            pictures=index + 1,
+            proposals=total.proposals + len(proposals),
+            truths=total.truths + len(best),
+            found=total.found + int((best > _RECALL_IOU).sum()),
+            iou_sum=total.iou_sum + float(best.sum()),
+        )
+        yield total
 
 
 def _results(pipeline: Pipeline[Any], pictures: Sequence[str], watch: OnPicture | None) -> Iterator[Any]:

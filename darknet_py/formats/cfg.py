@@ -86,7 +86,8 @@ def edited(sections: Sequence[Section], edits: Edits) -> str:
     for number, line in enumerate(section.source.text.lines, start=1):
         key = "".join(line.split()).partition("=")[0].lower()
         if number in by_line:
-            section, changes = by_line[number], edits.get(number, {})
+            section = by_line[number]
+            changes = edits.get(number, {})
             lines += [line, *_assignments({key: new for key, new in changes.items() if key not in section.entries})]
         elif key not in changes:
             lines.append(line)
@@ -101,7 +102,8 @@ def _assignments(values: Mapping[str, object]) -> list[str]:
 
 def read_sections(source: CfgSource, report: Report) -> list[Section]:
     """Split a cfg into its sections, and warn of each line that C would skip or read differently."""
-    path, text = source.name, source.text
+    path = source.name
+    text = source.text
     if not text.is_plain:
         report.warn(text.not_plain_warning, path)
     sections: list[Section] = []

@@ -1,7 +1,4 @@
-"""A .data file: key = value lines that say where a data set's lists and names are.
-
-A list of pictures: one path a line.
-"""
+"""A .data file, whose key = value lines say where a data set's files are, and the lists of pictures that it names."""
 
 import os
 import re
@@ -16,37 +13,6 @@ from .cfg import Entry
 from .tree import ClassMap
 
 URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://")
-
-
-def as_url(text: str) -> str | None:
-    """The URL without the blanks and quotes that pasting leaves around it, or None if the text is no URL."""
-    bare = text.strip().strip("\"'\ufeff").strip()
-    return bare if URL.match(bare) else None
-
-
-def read_list(path: Path, report: Report, *folders: Path, root: Path | None = None) -> list[str]:
-    """The paths of a list, found by `locate` from `root`, or else from `folders` and then from its own.
-
-    A URL stays as it is. Blank lines and quotes are left out, and an empty list is an error.
-    """
-    text = read_text(path, FileKind.LIST, limits.LIST_BYTES)
-    listed: list[str] = []
-    doubts_the_encoding = text.is_guessed
-    for number, line in enumerate(text.lines, start=1):
-        if "\0" in line:
-            raise DarknetError(f"{path}:{number}: this line has zero bytes, as a crash leaves them; delete it")
-        if written := line.strip().strip('"'):
-            listed.append(as_url(written) or str(locate(written, *folders, path.parent, root=root)))
-            if doubts_the_encoding and not written.isascii() and not os.path.exists(listed[-1]):
-                report.add(f"{written} is not found{text.guess_note}", path, number)
-                doubts_the_encoding = False
-    for item in listed:
-        note_input(item)
-    if not listed:
-        raise DarknetError(f"{path}: this list is empty; write one picture's path a line")
-    return listed
-
-
 _COMMENT = re.compile(r"(^|\s)[#;].*")  # only after a blank, since a path may hold either mark
 
 
@@ -163,3 +129,32 @@ def read_data(path: Path, report: Report) -> DataFile:
         if "\0" not in entry.value:
             note_input(locate(entry.value, path.parent, root=file.root))
     return file
+
+
+def read_list(path: Path, report: Report, *folders: Path, root: Path | None = None) -> list[str]:
+    """The paths of a list, found by `locate` from `root`, or else from `folders` and then from its own.
+
+    A URL stays as it is. Blank lines and quotes are left out, and an empty list is an error.
+    """
+    text = read_text(path, FileKind.LIST, limits.LIST_BYTES)
+    listed: list[str] = []
+    doubts_the_encoding = text.is_guessed
+    for number, line in enumerate(text.lines, start=1):
+        if "\0" in line:
+            raise DarknetError(f"{path}:{number}: this line has zero bytes, as a crash leaves them; delete it")
+        if written := line.strip().strip('"'):
+            listed.append(as_url(written) or str(locate(written, *folders, path.parent, root=root)))
+            if doubts_the_encoding and not written.isascii() and not os.path.exists(listed[-1]):
+                report.add(f"{written} is not found{text.guess_note}", path, number)
+                doubts_the_encoding = False
+    for item in listed:
+        note_input(item)
+    if not listed:
+        raise DarknetError(f"{path}: this list is empty; write one picture's path a line")
+    return listed
+
+
+def as_url(text: str) -> str | None:
+    """The URL without the blanks and quotes that pasting leaves around it, or None if the text is no URL."""
+    bare = text.strip().strip("\"'\ufeff").strip()
+    return bare if URL.match(bare) else None

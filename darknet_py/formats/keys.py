@@ -1,4 +1,4 @@
-"""Reading a section's entries into a dataclass, whose fields are its keys and whose types say how.
+"""Reads a section's entries into a dataclass, whose fields are its keys and whose types say how.
 
 A field is a bool, int, float, str, Literal of words, tuple of numbers, or a class whose `parse` reads the file that
 the key names. It may be optional, and annotated with the markers below. One with no default is required. A trailing
@@ -133,7 +133,8 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 def leading_float(text: str) -> float | None:
     """The number that the text starts with, which is what C reads of a value such as .6f."""
-    return float(prefix[0]) if (prefix := _FLOAT.match(text)) else None
+    prefix = _FLOAT.match(text)
+    return float(prefix[0]) if prefix else None
 
 
 def read_keys(
@@ -172,15 +173,19 @@ def read_keys(
     return settings(**values) if usable else None
 
 
+@dataclass
 class _ValueReader:
     """Reads one value. It raises ValueError for an unusable one, and adds to `warnings` where C would read another."""
 
-    def __init__(self, key: Key, entry: Entry, layer: int, source: CfgSource) -> None:
-        self.key, self.entry, self.layer, self.source = key, entry, layer, source
-        self.warnings: list[str] = []
+    key: Key
+    entry: Entry
+    layer: int
+    source: CfgSource
+    warnings: list[str] = dataclasses.field(default_factory=list)
 
     def read(self) -> object:
-        key, entry = self.key, self.entry
+        key = self.key
+        entry = self.entry
         if entry.key != key.name:
             self.warnings.append(f"C Darknet would ignore {entry.key}; write {key.name}")
         value: object
@@ -192,8 +197,8 @@ class _ValueReader:
             value = self._word()
         else:
             value = entry.value if key.kind is str else self._number(entry.value)
-        if value and (refusals := key.marked(Refused)):
-            raise ValueError(refusals[0].reason)
+        if value and key.marked(Refused):
+            raise ValueError(key.marked(Refused)[0].reason)
         return value
 
     def _word(self) -> str:

@@ -1,7 +1,4 @@
-"""A .names file: one class name a line.
-
-Ultralytics' data.yaml, which has a data set's class names and says where its pictures are.
-"""
+"""Class names: those of a .names file, which has one a line, and those of Ultralytics' data.yaml."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,9 +14,42 @@ YAML_SUFFIXES = {".yaml", ".yml"}
 _NULLS = ("", "~", "null", "Null", "NULL", "None")
 
 
+def read_names(path: Path, report: Report) -> list[str]:
+    """Read the class names, without trailing blank lines, and warn where C would read them differently.
+
+    A data.yaml gives the names that it holds.
+    """
+    if path.suffix.lower() in YAML_SUFFIXES:
+        return read_data_yaml(path).names()
+    text = read_text(path, FileKind.NAMES)
+    if text.is_guessed:
+        report.warn(f"the names are read as {text.encoding}, a guess; save them as UTF-8 to be sure", path)
+    elif not text.is_plain:
+        report.warn(text.not_plain_warning, path)
+    names = [line.replace("\xa0", " ").strip() for line in text.lines]
+    while names and not names[-1]:
+        names.pop()
+    if names and len(text.lines) > len(names) + 1:
+        report.warn("C Darknet counts a blank last line as one more class; delete it", path, len(names) + 1)
+    return names
+
+
+def names_file(path: Path, report: Report) -> Path:
+    """The .names file that `path` stands for: itself, or the one that it points to if it is a .data file."""
+    if path.suffix.lower() not in DATA_SUFFIXES and kind_of(path) is not FileKind.DATA:
+        return path
+    data = read_data(path, report)
+    return data.file(names_key(data), report)
+
+
+def names_key(data: DataFile) -> str:
+    """The key that points to the class names. A classifier's .data file may use `labels` (predict_classifier)."""
+    return "labels" if "labels" in data.entries and "names" not in data.entries else "names"
+
+
 @dataclass(frozen=True)
 class DataYaml:
-    """The file's keys. Every scalar is kept as text, so that a class called `no` or `007` keeps its name."""
+    """A data.yaml's keys. Every scalar is kept as text, so that a class called `no` or `007` keeps its name."""
 
     path: Path
     entries: dict[str, Any]
@@ -34,7 +64,8 @@ class DataYaml:
 
     def names(self) -> list[str]:
         """The class names, from a list or from a mapping of class numbers. With `nc` alone, they are the numbers."""
-        names, count = self.entries.get("names", ""), _number(self.entries.get("nc"))
+        names = self.entries.get("names", "")
+        count = _number(self.entries.get("nc"))
         if names == "" and count:
             return [str(number) for number in range(count)]
         if isinstance(names, dict):
@@ -67,37 +98,4 @@ def read_data_yaml(path: Path) -> DataYaml:
 
 def _number(value: object) -> int | None:
     is_number = isinstance(value, str) and value.isdecimal() and len(value) < 10
-    return number if is_number and (number := int(str(value))) <= limits.COUNT else None
-
-
-def names_file(path: Path, report: Report) -> Path:
-    """The .names file that `path` stands for: itself, or the one that it points to if it is a .data file."""
-    if path.suffix.lower() not in DATA_SUFFIXES and kind_of(path) is not FileKind.DATA:
-        return path
-    data = read_data(path, report)
-    return data.file(names_key(data), report)
-
-
-def names_key(data: DataFile) -> str:
-    """The key that points to the class names. A classifier's .data file may use `labels` (predict_classifier)."""
-    return "labels" if "labels" in data.entries and "names" not in data.entries else "names"
-
-
-def read_names(path: Path, report: Report) -> list[str]:
-    """Read the class names, without trailing blank lines, and warn where C would read them differently.
-
-    A data.yaml gives the names that it holds.
-    """
-    if path.suffix.lower() in YAML_SUFFIXES:
-        return read_data_yaml(path).names()
-    text = read_text(path, FileKind.NAMES)
-    if text.is_guessed:
-        report.warn(f"the names are read as {text.encoding}, a guess; save them as UTF-8 to be sure", path)
-    elif not text.is_plain:
-        report.warn(text.not_plain_warning, path)
-    names = [line.replace("\xa0", " ").strip() for line in text.lines]
-    while names and not names[-1]:
-        names.pop()
-    if names and len(text.lines) > len(names) + 1:
-        report.warn("C Darknet counts a blank last line as one more class; delete it", path, len(names) + 1)
-    return names
+    return int(str(value)) if is_number and int(str(value)) <= limits.COUNT else None

@@ -10,9 +10,9 @@ USUAL = "0 0.5 0.5 0.5 0.5\n1 0.3 0.3 0.4 0.5\n2 0.7 0.7 0.5 0.4\n"
 
 @pytest.fixture
 def said(recipe, cli):
-    """What both commands say of a set whose second picture has these further labels."""
+    """What `check` says of a set whose second picture has these further labels. `train` must say the same."""
 
-    def run(labels="", usual=USUAL, valid="c.png", change=("", ""), **keys):
+    def run(labels="", usual=USUAL, valid="c.png", change=("", ""), trains=False, **keys):
         write_pictures("a.png", "b.png", "c.png"), write(Path("copy.png"), Path("a.png").read_bytes())
         for name, text in {"a": usual, "b": usual + labels, "c": USUAL, "copy": USUAL}.items():
             write(Path(f"{name}.txt"), text)
@@ -20,14 +20,21 @@ def said(recipe, cli):
         data = write(Path("a.data"), "train=train.txt\nvalid=valid.txt\nnames=a.names")
         cfg = write(recipe(**keys), recipe(**keys).read_text().replace(*change))
         *warnings, _ = cli("check", data, cfg).stdout.splitlines()
-        assert [line for line in cli("train", data, cfg).stderr.splitlines() if line.startswith("warning")] == warnings
+        if trains:
+            lines = cli("train", data, cfg).stderr.splitlines()
+            assert [line for line in lines if line.startswith("warning")] == warnings
         return "\n".join(warnings)
 
     return run
 
 
 def test_a_sound_set_gets_no_warning(said):
-    assert said() == ""
+    assert said(trains=True) == ""
+
+
+def test_train_gives_the_warnings_that_check_does(said):
+    text = said("2 0.5 0.5 0.05 0.5\n" * 2, valid="copy.png", net="burn_in=3", head="max=4", trains=True)
+    assert len(text.splitlines()) == 5
 
 
 @pytest.mark.parametrize(

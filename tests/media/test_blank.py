@@ -153,7 +153,7 @@ def test_training_says_that_c_would_need_converted_pictures(data, recipe):
 
     with pytest.warns(dn.DarknetWarning, match="C Darknet reads 16 of 16 pictures as nearly blank"):
         dn.train(data, recipe(), max_batches=1)
-    with pytest.warns(dn.DarknetWarning, match="needs pictures that are converted"):
+    with pytest.warns(dn.DarknetWarning, match="convert them to an ordinary JPEG or PNG"):
         assert dn.Dataset(data, recipe())[0][0].max() > 0.5
     dn.train(data, recipe(), max_batches=1, backup="as-in-c", pixels="darknet")  # where a warning would be an error
     assert dn.Dataset(data, recipe(), pixels="darknet")[0][0].max() < 0.1

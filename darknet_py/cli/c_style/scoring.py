@@ -8,9 +8,10 @@ from ...base.outputs import atomic, report_path
 from ...data.anchors import find_anchors
 from ...data.dataset import open_dataset
 from ...engines.spec import InferenceOptions
-from ...evaluation.average_precision import Evaluation, running_recall
+from ...evaluation.average_precision import Evaluation
 from ...evaluation.coco import CocoIds, writing_coco, writing_voc
 from ...evaluation.evaluate import evaluate
+from ...evaluation.scorers import running_recall
 from ...model.model import open_trained_model
 from ...predict.options import DetectionOptions
 from ...predict.pipeline import DetectionPipeline

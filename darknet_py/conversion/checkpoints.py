@@ -37,12 +37,7 @@ def is_checkpoint(path: Path) -> bool:
 def read_checkpoint(path: Path) -> dict[str, Floats]:
     """The network's arrays by their keys. The file is a state dict or a whole `Network`, or a dict that holds one."""
     note_input(path)
-    harmless = [
-        Network,
-        Namespace,
-        type(path),
-        *_numpy_globals(),
-    ]  # settings are often saved beside the model
+    harmless = [Network, Namespace, type(path), *_numpy_globals()]  # settings are often saved beside the model
     with translating_os_errors(path), path.open("rb") as file, muting(), torch.serialization.safe_globals(harmless):
         try:
             content = torch.load(file, map_location="cpu", weights_only=True)
@@ -102,17 +97,19 @@ class OwnCheckpoint(Weights):
         network = build_partly(graph, path, [], 0, variance=1).eval().requires_grad_(False)
         own = network.state_dict(keep_vars=True)
         trained = {id(tensor) for tensor in own.values()}
-        is_exported = any(key.startswith(("conv", "linear")) for key in stored)
+        is_exported = any(re.match(r"[a-z_]+\d", key) for key in stored)  # such as conv0.weight
+        loaded = set()
         for key, tensor in (tensors_by_key(network) if is_exported else own).items():
             array = stored.pop(key, None)
             if id(tensor) not in trained:  # a constant of the cfg, such as the anchors. A raw export lacks those
                 if array is not None and not (array.shape == tensor.shape and np.allclose(array, tensor, rtol=1e-2)):
                     raise DarknetError(f"{path}: its {key} differs from the cfg's; write it into the cfg")
-            elif array is None or array.shape != tensor.shape:
+            elif array is not None and array.shape == tensor.shape:
+                tensor.copy_(torch.from_numpy(array))
+                loaded.add(id(tensor))
+            elif id(tensor) not in loaded:  # one that layers share need only be stored under its first key
                 advice = why_unfit(stored, "darknet-py")
                 raise DarknetError(f"{path}: it has no {key} of the shape {tuple(tensor.shape)}; {advice}")
-            else:
-                tensor.copy_(torch.from_numpy(array))
         if stored:
             raise DarknetError(f"{path}: the cfg has no place for its {next(iter(stored))}")
         return layer_arrays(network, path)

@@ -24,7 +24,7 @@ def write_pt2(export: Export) -> Check:
     program = Program(export.network, export.options.raw, export.dtype)
     metadata = export.metadata()
     shapes = (dict.fromkeys(export.dynamic_axes, torch.export.Dim.DYNAMIC),) if export.dynamic_axes else None
-    with _exporting():
+    with exporting():
         exported = torch.export.export(program, _example_inputs(export), dynamic_shapes=shapes)
         exported.example_inputs = None
         torch.export.save(exported, export.path, extra_files={"darknet_py": metadata})
@@ -32,7 +32,7 @@ def write_pt2(export: Export) -> Check:
 
 
 def pt2_runner(path: Path) -> Runner:
-    with _exporting():
+    with exporting():
         module = torch.export.load(path).module()
     return lambda *inputs: module(*map(torch.from_numpy, inputs))
 
@@ -42,7 +42,7 @@ def traced_onnx(export: Export, module: nn.Module, outputs: list[str], opset: in
     metadata = export.metadata()
     shapes = (export.dynamic_axes,) if export.dynamic_axes else None
     names = {"input_names": input_names(export.graph), "output_names": outputs}
-    with _exporting():
+    with exporting():
         exported = _export_onnx(module, _example_inputs(export), opset, dynamic_shapes=shapes, **names)
     reached = exported.model.opset_imports[""]
     if reached != opset:
@@ -100,7 +100,7 @@ def _example_inputs(export: Export) -> tuple[Tensor, ...]:
 
 
 @contextmanager
-def _exporting() -> Iterator[None]:
+def exporting() -> Iterator[None]:
     """Mute the exporter, and turn its failures into a DarknetError of one line."""
     try:
         with muting():

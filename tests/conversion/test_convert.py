@@ -29,6 +29,7 @@ from support import (
     write,
 )
 from torch.export.passes import move_to_device_pass
+from torch.nn.utils import prune
 
 import darknet_py as dn
 from darknet_py.base.extras import quietly_import
@@ -44,9 +45,9 @@ def session(path):
     return quietly_import("onnxruntime").InferenceSession(path)
 
 
-def lively(cfg, size=None):
+def lively(cfg):
     """Make a network whose batch norm and biases are not the identity."""
-    net = dn.load(cfg, device="cpu", size=size)
+    net = dn.load(cfg, device="cpu")
     for name, tensor in net.state_dict().items():
         if not name.endswith("weight"):
             tensor += torch.rand_like(tensor) / 4
@@ -214,7 +215,12 @@ def test_the_bundled_yolo_fastest_converts(suffix):
 
 @pytest.mark.parametrize("suffix", [".onnx", ".pt2"])
 def test_a_dynamic_export_is_right_at_other_sizes(suffix):
-    net = lively("yolov3-tiny", (96, 96))
+    """The cfg has each of yolov3-tiny's kinds of layer once."""
+    head = "[convolutional] filters=6 size=1 activation=linear [yolo] classes=1 num=1 anchors=9,7"
+    text = f"""[net] width=96 height=96 channels=3 [convolutional] filters=4 size=3 pad=1 batch_normalize=1
+        activation=leaky [maxpool] size=2 stride=2 [maxpool] size=2 stride=1 {head} [route] layers=2 [upsample] stride=2
+        [route] layers=-1,0 {head}"""
+    net = lively(write(Path("in.cfg"), "\n".join(text.split())))
     dn.convert(net, out=f"out{suffix}", dynamic_batch=True, dynamic_size=True)
     run = (traced.onnx_runner if suffix == ".onnx" else traced.pt2_runner)(Path(f"out{suffix}"))
     for batch, width, height in [(1, 160, 64), (2, 64, 128)]:
@@ -267,6 +273,13 @@ def test_the_names_in_a_safetensors_file_outlast_load_and_a_pickle(model):
     assert [dn.Detector(each, engine="torch").names for each in (net, "b.safetensors")] == [["cat", "dog"]] * 2
 
 
+def test_a_network_that_torch_has_pruned_is_written_as_it_runs(model):
+    net = dn.load(*model, device="cpu")
+    prune.l1_unstructured(net.layers[0].conv, "weight", 0.5)
+    dn.convert(net, out="a.py")
+    assert (runpy.run_path("a.py")["load"]().conv0.weight == 0).float().mean() == 0.5
+
+
 def test_a_module_is_written_under_a_profiler(model):
     result = cProfile.Profile().runcall(dn.convert, *model, out="a.py")
     assert result.difference < 1e-5
@@ -303,6 +316,7 @@ print(module["NAMES"], "darknet_py" in sys.modules, module["load"]()(torch.rand(
 """
     assert python(code, "it's {mine}.py").stdout == f"{names} False torch.Size([2, 80, 4])\n"
     assert passes_ruff("it's {mine}.py")
+    assert "return boxes, scores\n\n\ndef load" in Path("it's {mine}.py").read_text()  # values are named
 
 
 def test_nothing_is_lost(model, cli):

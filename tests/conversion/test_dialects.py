@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import DETECTOR, RECORDINGS, shared, weights_bytes, write
+from support import DETECTOR, RECORDINGS, STORED, recording, shared, tolerates_warnings, weights_bytes, write
 
 import darknet_py as dn
 
@@ -90,6 +90,20 @@ def test_our_own_export_comes_back_once_trained(model):
     old, new = dn.load(*model, device="cpu"), dn.load("new.cfg", "new.weights", device="cpu")
     torch.testing.assert_close(new.decode(new(x)), module.eval()(x))
     assert not torch.allclose(new(x)[0], old(x)[0], atol=0.01)
+
+
+def test_the_checkpoint_of_a_released_export_comes_back():
+    dn.convert(STORED / "members.cfg", STORED / "export-e041673.pt", out="new.weights")
+    assert Path("new.weights").read_bytes()[20:] == (STORED / "members.weights").read_bytes()[20:]
+
+
+@tolerates_warnings
+@pytest.mark.parametrize("name", ["conv-share-index", "conv-xnor", "local", "softmax-tree"])
+def test_an_export_with_unusual_members_comes_back(name):
+    cfg, weights, _ = recording("layers", name)
+    dn.convert(cfg, weights, out="exported.py")
+    dn.convert(cfg, "exported.pt", out="new.weights")
+    assert Path("new.weights").read_bytes()[20:] == weights.read_bytes()[20:]
 
 
 def in_lightning(net):

@@ -8,9 +8,7 @@ import base64
 import io
 import math
 import os
-import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from .. import __version__
-from ..base.errors import DarknetError, option
+from ..base.errors import DarknetError, muting, option
 from ..base.files import StrPath, as_path
 from ..base.outputs import atomic, report_path
 from ..base.types import Floats, Pixels
@@ -68,7 +66,7 @@ def chart(draw: Callable[["Axes"], object]) -> str:
     if axes.get_legend_handles_labels()[0]:
         figure.legend(loc="outside lower center", ncols=4, frameon=False, fontsize="small")
     file = io.BytesIO()
-    with ignoring_missing_glyphs():
+    with muting():  # Matplotlib warns of each letter that its font lacks
         figure.savefig(file, format="png")
     return _data_uri("png", file.getvalue())
 
@@ -78,14 +76,6 @@ def as_label(name: str) -> str:
     short = name if len(name) <= _LONGEST_CHART_LABEL else f"{name[: _LONGEST_CHART_LABEL - 1]}…"
     printable = "".join(letter if letter.isprintable() else "?" for letter in short)
     return (" " if name.startswith("_") else "") + printable.replace("$", r"\$")
-
-
-@contextmanager
-def ignoring_missing_glyphs() -> Iterator[None]:
-    """Matplotlib warns of each letter of a name that its font lacks."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        yield
 
 
 class Boxes(NamedTuple):

@@ -17,12 +17,12 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from ..base import limits
-from ..base.errors import DarknetError, option, warn
+from ..base.errors import DarknetError, muting, option, warn
 from ..base.file_kinds import MODEL_SUFFIXES, FileKind
 from ..base.files import read_text, translating_os_errors
 from ..base.outputs import atomic, require_not_input
 from ..data.dataset import DarknetDataset
-from ..reports.page import as_label, ignoring_missing_glyphs
+from ..reports.page import as_label
 from .checkpoints import old_name
 from .options import LOSS_PARTS, Update, updates_to_average
 
@@ -203,7 +203,7 @@ class _Curves:
             each.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         figure.axes[-1].set_xlabel("iteration")
         suffix = path.suffix[1:].lower()
-        with atomic(path) as scratch, ignoring_missing_glyphs():
+        with atomic(path) as scratch, muting():  # Matplotlib warns of each letter that its font lacks
             figure.savefig(scratch, format=suffix if suffix in _FORMATS else "png")
 
     def _draw_scores(self, axes: Axes) -> None:

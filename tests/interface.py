@@ -11,7 +11,7 @@ import click
 import torch
 
 import darknet_py as dn
-from darknet_py.cli.c_style import commands as c_flags
+from darknet_py.cli import c_commands as c_flags
 from darknet_py.compat.opencv_net import Layer
 
 ROOT = Path(dn.__file__).parent.parent

@@ -15,7 +15,7 @@ from ..base.files import natural_order
 from ..base.process_group import sharing_pictures
 from ..predict.options import STDOUT, JobOptions, LabelFormat, OptionError, Tile
 from . import console, options
-from .c_style.commands import WithCFlags
+from .c_commands import WithCFlags
 
 if TYPE_CHECKING:  # these import OpenCV, which `--help` does without
     from ..media.sources import Named

@@ -15,7 +15,7 @@ from ..base.files import recording_inputs
 from ..base.limits import explaining_lack_of_memory
 from ..base.machine import allowed_cpus
 from . import console, detect, models, training
-from .c_style.commands import COMMANDS, with_command_first
+from .c_commands import COMMANDS, with_command_first
 
 _INTERRUPTED = 130  # the exit status that shells give for Ctrl-C
 

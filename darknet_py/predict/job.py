@@ -242,10 +242,9 @@ class DetectJob(Job[Detections]):
 
         csv_path = None if options.csv is None else self._report_path(options.csv, "csv")  # before a label is written
         if options.save_labels:
-            label_sink = LABEL_SINKS[options.label_format or "yolo"]
-            add(
-                label_sink(as_path(options.save_labels), self.items, self.pipeline.names, options.shard, earlier_rows())
-            )
+            sink_class = LABEL_SINKS[options.label_format or "yolo"]
+            folder = as_path(options.save_labels)
+            add(sink_class(folder, self.items, self.pipeline.names, options.shard, earlier_rows()))
         if options.csv is not None:
             add(CsvSink(csv_path, options.track, earlier_rows()))
         if journal is not None:

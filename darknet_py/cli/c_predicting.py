@@ -17,25 +17,25 @@ from typing import Any
 
 import numpy as np
 
-from ...base.errors import DarknetError, Report, counted
-from ...base.files import as_path, translating_os_errors
-from ...base.outputs import atomic, free_path, report_path, require_not_input
-from ...data.dataset import open_dataset
-from ...engines.spec import InferenceOptions
-from ...formats.data import as_url
-from ...formats.labels import c_label_path
-from ...media.drawing import Window
-from ...media.pictures import Frame, as_frame, resized_by_opencv, write_picture
-from ...media.playback import USUAL_RATE
-from ...media.sources import frames_of
-from ...model.classes import VOC_NAMES, Names
-from ...model.model import Model, open_trained_model
-from ...predict.options import DetectionOptions
-from ...predict.pipeline import ClassificationPipeline, DetectionPipeline, Pipeline
-from ...predict.results import Detections, frame_of, in_c_order, is_shown, relative_boxes, survivors_of
-from ...predict.sinks import json_list
-from .. import console
-from .commands import Arguments
+from ..base.errors import DarknetError, Report, counted
+from ..base.files import as_path, translating_os_errors
+from ..base.outputs import atomic, free_path, report_path, require_not_input
+from ..data.dataset import open_dataset
+from ..engines.spec import InferenceOptions
+from ..formats.data import as_url
+from ..formats.labels import c_label_path
+from ..media.drawing import Window
+from ..media.pictures import Frame, as_frame, resized_by_opencv, write_picture
+from ..media.playback import USUAL_RATE
+from ..media.sources import frames_of
+from ..model.classes import VOC_NAMES, Names
+from ..model.model import Model, open_trained_model
+from ..predict.options import DetectionOptions
+from ..predict.pipeline import ClassificationPipeline, DetectionPipeline, Pipeline
+from ..predict.results import Detections, frame_of, in_c_order, is_shown, relative_boxes, survivors_of
+from ..predict.sinks import json_list
+from . import console
+from .c_commands import Arguments
 
 _PREDICTIONS = Path("predictions.jpg")
 _DEFAULTS = DetectionOptions()
@@ -111,7 +111,7 @@ def demo(arguments: Arguments, data: str, cfg: str, weights: str, video: str | N
                 image = found.image if "dontdraw_bbox" in arguments else _shown(found).draw()
             if saved:
                 if number == 1:
-                    from ...media.video_writing import writing_video
+                    from ..media.video_writing import writing_video
 
                     add_frame = videos.enter_context(writing_video(as_path(saved), frame_of(found)))
                 add_frame(image, (number - 1) / USUAL_RATE if found.time is None else found.time)

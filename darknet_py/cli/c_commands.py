@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import click
 
-from ...base.errors import warn
-from ...base.machine import has_cuda
-from ...formats.keys import suggest
+from ..base.errors import warn
+from ..base.machine import has_cuda
+from ..formats.keys import suggest
 
 # The type of each flag's value, or None if it takes none.
 _VALUES: dict[str, Callable[[str], object] | None] = {
@@ -123,25 +123,25 @@ class _Verb(NamedTuple):
 _DETECTING = "thresh letter_box ext_output hier"
 _VERBS = {
     "detector": {
-        "test": _Verb("predicting.test", "DATA CFG WEIGHTS [PICTURE]", f"{_DETECTING} out save_labels"),
+        "test": _Verb("c_predicting.test", "DATA CFG WEIGHTS [PICTURE]", f"{_DETECTING} out save_labels"),
         "demo": _Verb(
-            "predicting.demo",
+            "c_predicting.demo",
             "DATA CFG WEIGHTS [VIDEO]",
             f"{_DETECTING} c prefix out_filename json_file_output time_limit_sec dontdraw_bbox",
         ),
-        "train": _Verb("training.train", "DATA CFG [WEIGHTS]", "clear map iou_thresh mAP_epochs show_imgs"),
-        "map": _Verb("scoring.map_", "DATA CFG WEIGHTS", "thresh iou_thresh points"),
-        "valid": _Verb("scoring.valid", "DATA CFG WEIGHTS", "out"),
-        "recall": _Verb("scoring.recall", "DATA CFG WEIGHTS"),
-        "calc_anchors": _Verb("scoring.calc_anchors", "DATA [CFG]", "num_of_clusters width height"),
+        "train": _Verb("c_training.train", "DATA CFG [WEIGHTS]", "clear map iou_thresh mAP_epochs show_imgs"),
+        "map": _Verb("c_training.map_", "DATA CFG WEIGHTS", "thresh iou_thresh points"),
+        "valid": _Verb("c_training.valid", "DATA CFG WEIGHTS", "out"),
+        "recall": _Verb("c_training.recall", "DATA CFG WEIGHTS"),
+        "calc_anchors": _Verb("c_training.calc_anchors", "DATA [CFG]", "num_of_clusters width height"),
     },
     "classifier": {
-        "predict": _Verb("predicting.predict", "DATA CFG WEIGHTS [PICTURE]", "t"),
-        "train": _Verb("training.train_classifier", "DATA CFG [WEIGHTS]", "clear topk show_imgs"),
-        "valid": _Verb("scoring.accuracy", "DATA CFG WEIGHTS"),
+        "predict": _Verb("c_predicting.predict", "DATA CFG WEIGHTS [PICTURE]", "t"),
+        "train": _Verb("c_training.train_classifier", "DATA CFG [WEIGHTS]", "clear topk show_imgs"),
+        "valid": _Verb("c_training.accuracy", "DATA CFG WEIGHTS"),
     },
-    "yolo": {"test": _Verb("predicting.yolo_test", "CFG WEIGHTS [PICTURE]", "thresh")},
-    "partial": {"": _Verb("training.partial", "CFG WEIGHTS OUT LAYERS")},
+    "yolo": {"test": _Verb("c_predicting.yolo_test", "CFG WEIGHTS [PICTURE]", "thresh")},
+    "partial": {"": _Verb("c_training.partial", "CFG WEIGHTS OUT LAYERS")},
 }
 
 

@@ -1,1 +1,0 @@
-"""C Darknet's own command line, over the same functions as ours."""

@@ -125,10 +125,11 @@ class Net:
         y, width and height relative to the input, the objectness and the class scores. A classifier's is (N, classes,
         1, 1).
         """
-        if outputName or isinstance(outBlobNames, str | None):
-            [output] = self.forward([outputName or outBlobNames or self._output_names[-1]])
+        wanted = outputName or outBlobNames
+        if isinstance(wanted, str | None):
+            [output] = self.forward([wanted or self._output_names[-1]])
             return output
-        wanted = list(outBlobNames)
+        wanted = list(wanted)
         if unknown := [name for name in wanted if name not in self._output_names]:
             raise DarknetError(
                 f"{unknown[0]!r} is not one of the outputs {self._output_names}; darknet_py.load shows any layer"

@@ -31,6 +31,7 @@ class SafetensorsFile(Weights):
 
     path: Path
     content: Snapshot
+    brings_its_cfg = True
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -52,10 +53,6 @@ class SafetensorsFile(Weights):
                 raise ValueError("its class names are not a list of strings")
             self.header = Header(**about["header"])
             bytes(self.header)  # raises unless the header's fields are numbers that a .weights file can hold
-
-    @property
-    def brings_its_cfg(self) -> bool:
-        return True
 
     def require_match(self, graph: Graph) -> None:
         expected = {

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
-import torch
 from torch import nn
 
 from ..base.errors import DarknetError
@@ -23,12 +22,15 @@ _PARALLEL_FORWARDS = nn.DataParallel.forward, nn.parallel.DistributedDataParalle
 class NetworkWeights(Weights):
     """The weights of a live Network, so that one can be given wherever a model's files can."""
 
+    brings_its_cfg = True
+
     def __init__(self, network: Network) -> None:
         self._network = network
         self.header = network.header
         self.path = network.origin.path
+        self.class_names = network.origin.class_names
         tensors = (*network.parameters(), *network.buffers())
-        self._device = next((tensor.device for tensor in tensors), None)
+        self.device = next((tensor.device for tensor in tensors), None)
 
     @property
     def published(self) -> Published | None:
@@ -36,18 +38,6 @@ class NetworkWeights(Weights):
         with suppress(DarknetError):
             return WeightsFile(self.path).published if self.path else None
         return None
-
-    @property
-    def class_names(self) -> list[str] | None:
-        return self._network.origin.class_names
-
-    @property
-    def device(self) -> torch.device | None:
-        return self._device
-
-    @property
-    def brings_its_cfg(self) -> bool:
-        return True
 
     @cached_property
     def alteration(self) -> str | None:

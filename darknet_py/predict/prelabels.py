@@ -49,7 +49,6 @@ class LabelSink(Sink[Row]):
             _write(path, "".join(f"{name}\n" for name in self._names))
         elif read_names(path, Report()) != self._names:
             raise DarknetError(f"{path} has other classes than this model; choose another {option('save_labels')}")
-        self.push(self._report_unless_failed)
         return self
 
     def add(self, row: Row) -> None:
@@ -69,10 +68,9 @@ class LabelSink(Sink[Row]):
     def _text(self, picture: Path, row: Row) -> str:
         raise NotImplementedError
 
-    def _report_unless_failed(self, error_type: type[BaseException] | None, *_: object) -> None:
-        if error_type is None:
-            kept = f", and left the {self._kept} that had labels as they were" if self._kept else ""
-            _log.info("labelled %s under %s%s", counted(self._written, "picture"), self._folder, kept)
+    def finish(self) -> None:
+        kept = f", and left the {self._kept} that had labels as they were" if self._kept else ""
+        _log.info("labelled %s under %s%s", counted(self._written, "picture"), self._folder, kept)
 
 
 class YoloSink(LabelSink):
@@ -129,7 +127,6 @@ class CocoSink(LabelSink):
         # The new entries wait on the disk, so that memory does not grow with the run.
         with translating_os_errors(self._folder, "write"):
             self._new = {key: self.enter_context(tempfile.TemporaryFile("w+", dir=self._folder)) for key in _LISTS}  # noqa: SIM115
-        self.push(self._save_unless_failed)
         for row in self._earlier_rows:
             self.add(row)
         return self
@@ -166,13 +163,14 @@ class CocoSink(LabelSink):
             self._new[key].write(f",\n{json.dumps({'id': self._last_id[key]} | entry)}")
         return self._last_id[key]
 
-    def _save_unless_failed(self, error_type: type[BaseException] | None, *_: object) -> None:
-        if error_type is None and (self._written or not self._path.exists()):
+    def finish(self) -> None:
+        if self._written or not self._path.exists():
             with atomic(self._path) as scratch, scratch.open("w") as file:
                 file.write(json.dumps({key: value for key, value in self._old.items() if key not in _LISTS})[:-1])
                 for key in _LISTS:
                     _write_list(file, key, self._old[key], self._new[key])
                 file.write("}\n")
+        super().finish()
 
 
 LABEL_SINKS: dict[LabelFormat, type[LabelSink]] = {"yolo": YoloSink, "voc": VocSink, "coco": CocoSink}

@@ -92,13 +92,11 @@ class _PixelSink(Sink[Detections]):
         self._folder = as_path(folder)
         self._items = items
         self._count = 0
-        self.push(self._report_unless_failed)
 
-    def _report_unless_failed(self, error_type: type[BaseException] | None, *_: object) -> None:
-        if error_type is None:
-            total = sum(current_group().all_gather(self._count))
-            if total and current_group().is_main:
-                self._report(total)
+    def finish(self) -> None:
+        total = sum(current_group().all_gather(self._count))
+        if total and current_group().is_main:
+            self._report(total)
 
     def _report(self, total: int) -> None:
         raise NotImplementedError
@@ -143,6 +141,10 @@ class AnnotatedSink(_PixelSink):
         if path != self._last_path:
             self._count += 1
             self._last_path = path
+
+    def finish(self) -> None:
+        self.finish_video()
+        super().finish()
 
     def finish_video(self) -> None:
         self._video.close()

@@ -28,10 +28,18 @@ _STARTS_A_FORMULA = tuple("=+-@\t\r")
 
 
 class Sink(ExitStack, Generic[T]):
-    """`add` takes one result, and `close` finishes the output. Leaving it by an error discards an unfinished file."""
+    """It takes each result within a `with` block. Leaving that by an error discards an unfinished file."""
 
     def add(self, result: T, /) -> None:
         raise NotImplementedError
+
+    def finish(self) -> None:
+        """Complete the output. This runs when the block ends without an error, before the sink's files are closed."""
+
+    def __exit__(self, error_type: type[BaseException] | None, *details: Any) -> bool | None:
+        if error_type is None:
+            self.callback(self.finish)
+        return super().__exit__(error_type, *details)
 
 
 def as_row(found: Detections) -> Row:

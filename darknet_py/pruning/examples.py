@@ -1,6 +1,6 @@
-"""What `--data` gives to pruning: augmented pictures to measure on, and a score if they have labels.
+"""What `data` gives to pruning: augmented pictures to measure on, and a score if they have labels.
 
-Matching a data set's classes to a model's. They go by name, since either may have more, or another order.
+Its classes are matched to the model's by name, since either may have more, or another order.
 """
 
 import logging
@@ -10,7 +10,7 @@ from itertools import count, islice
 
 import numpy as np
 
-from ..base.errors import DarknetError
+from ..base.errors import DarknetError, option
 from ..base.types import Floats
 from ..data.dataset import DarknetDataset, LabelledPictures, PictureFolder, Split, read_training
 from ..engines.spec import InferenceOptions
@@ -45,16 +45,16 @@ class Examples:
         self._scorer: DetectionScorer | ClassificationScorer | None = None
         if has_labels(dataset, graph):
             train = read_training(dataset, graph)
-            self._scorer = (DetectionScorer if graph.box_heads else ClassificationScorer)(
-                dataset, graph, check_pictures=True
-            )
+            scorer = DetectionScorer if graph.box_heads else ClassificationScorer
+            self._scorer = scorer(dataset, graph, check_pictures=True)
         elif not can_teach(graph):
             raise DarknetError(
                 f"{dataset.path}: {graph.file} cannot label pictures itself; give a .data file with labels"
             )
         else:
             _log.info("no labels are read from %s, so the model's own detections stand in for them", dataset.path)
-            self._teacher, train = Teacher(model, graph, "cpu", names), dataset.read_pictures("train")
+            self._teacher = Teacher(model, graph, "cpu", names)
+            train = dataset.read_pictures("train")
         mini_batches = MiniBatches(samples_of(dataset, graph, train), SizeSchedule(graph, seed=0))
         dataset.report.raise_or_warn()
         self._stream = map(mini_batches.at_the_cfgs_size, count())
@@ -84,7 +84,7 @@ def for_classes(dataset: DarknetDataset, names: Sequence[str], kept: Sequence[in
     if lacking := [names[number] for number in kept if own[number] not in listed]:
         raise DarknetError(
             f"{dataset.path} has no class {lacking[0]!r}, so its labels do not fit the model. Keep only its classes "
-            "with --classes or, if it just spells them otherwise, give its names with --names"
+            f"with {option('classes')} or, if it just spells them otherwise, give its names with {option('names')}"
         )
     labels = list(kept) if listed == own else [listed.index(own[number]) for number in kept]
     return dataset if labels == list(range(len(listed))) else _Renumbered(dataset, len(listed), labels)

@@ -1,6 +1,6 @@
-"""Which channels must be removed together. Each section states its own `ties`, which are followed here.
+"""Which channels must be removed together, and the network without them.
 
-A network without some of its channels.
+Each section states its own `ties`, which are followed here from layer to layer.
 """
 
 from collections.abc import Iterable
@@ -43,7 +43,8 @@ def find_groups(graph: Graph, importance: PerLayer) -> Groups:
     channels = {index - 1: np.arange(starts[index], starts[index + 1]) for index in range(len(counts))}
     sets = _Sets(starts[-1])
     for index, values in importance.items():
-        sets.totals[channels[index]], sets.ranked[channels[index]] = values, 1
+        sets.totals[channels[index]] = values
+        sets.ranked[channels[index]] = 1
 
     ties: dict[int, Ties] = {}
     whole = {-1, *graph.outputs}
@@ -73,7 +74,8 @@ class _Sets:
 
     def __init__(self, count: int) -> None:
         self._parent = list(range(count))
-        self.totals, self.ranked = np.zeros(count), np.zeros(count)
+        self.totals = np.zeros(count)
+        self.ranked = np.zeros(count)
 
     def roots(self, channels: Channels) -> Indices:
         return np.array([self._root(channel) for channel in channels.tolist()])
@@ -107,13 +109,15 @@ class _Sets:
 
 def without_groups(network: Network, groups: Groups, stays: NDArray[np.bool_], means: PerLayer) -> Network:
     """A new network of the groups that stay. Each section cuts its own params, and folds in the others' `means`."""
-    edits, layers = {}, []
+    edits = {}
+    layers = []
     for node, arrays in zip(network.graph.nodes, arrays_of(network), strict=True):
         source = (*node.sources, -1)[0]
         output, x = (stays[groups.of_layer[index]] for index in (node.index, source))
         if not (output.all() and x.all()):
             kept = Kept(output, x, means.get(source, np.zeros(len(x), np.float32)))
-            edits[node.section.line], arrays = node.spec.pruned_keys(kept), node.spec.pruned_arrays(arrays, kept)
+            edits[node.section.line] = node.spec.pruned_keys(kept)
+            arrays = node.spec.pruned_arrays(arrays, kept)
         layers.append(arrays)
     return rebuilt(edited_graph(network.graph, edits), layers)
 

@@ -1,11 +1,4 @@
-"""`prune`: from the user's files and options to a smaller cfg and weights.
-
-Keeping only some of a detector's classes. Each has outputs of its own, so the others' scores do not change.
-
-What `prune` measures before and after, and prints.
-
-The files that `prune` writes, and the command that fine-tunes them.
-"""
+"""`prune`: from the user's files and options to a smaller cfg and weights, with figures for before and after."""
 
 import logging
 import math
@@ -20,7 +13,7 @@ from typing import Self
 
 import torch
 
-from ..base.errors import DarknetError, Report, command_line, warn
+from ..base.errors import DarknetError, Report, command_line, option, warn
 from ..base.files import StrPath, as_path, recording_inputs, translating_os_errors
 from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory
 from ..base.outputs import require_not_input, scratch_folder
@@ -43,49 +36,15 @@ from .channels import pruned_by_loss, slimmed
 from .examples import Examples, for_classes, has_labels
 from .groups import arrays_of, edited_graph, rebuilt
 
+_LEAST_SECONDS = 0.3
+_LEAST_RUNS = 3
+_SUFFIXES = (".cfg", ".weights", ".names")
+# docs/pruning.md has the figures for this recipe.
+_RECIPE = (
+    "--epochs 30 --batch 8 --subdivisions 1 --lr 0.003 --set adam=1 --set decay=0 --set policy=sgdr --set burn_in=20"
+)
 
-def with_only_classes(network: Network, classes: Sequence[int]) -> Network:
-    """A new network for these classes, which it numbers in this order."""
-    graph, layers = network.graph, arrays_of(network)
-    feeders = {head.index: layer for head, layer in prediction_layers(graph)}
-    edits: dict[int, dict[str, object]] = {}
-    for head in graph.heads:
-        if head.spec.predicts == "classes" or head.spec.word_tree or getattr(head.spec, "softmax", False):
-            raise DarknetError(
-                f"{head} has a softmax or a tree, in which each class's score depends on the others, so none can be "
-                "removed; `detect --classes` leaves them out of the results"
-            )
-        if (feeder := feeders.get(head.index)) is None or not feeder.spec.width_key or getattr(head.spec, "map", None):
-            raise DarknetError(f"{head} has a map, or no layer of its own that predicts its classes")
-        rows = old_rows(head.spec, graph.classes, classes)
-        layers[feeder.index] = {name: array[rows] for name, array in layers[feeder.index].items()}
-        counters = getattr(head.spec, "counters_per_class", ())
-        edits[feeder.section.line] = {feeder.spec.width_key: len(rows)}
-        edits[head.section.line] = {
-            "classes": len(classes),
-            "counters_per_class": ",".join(str(counters[number]) for number in classes)
-            if len(counters) == graph.classes
-            else None,
-            transfer.BASE_ANCHORS_KEY: None,
-        }
-    try:
-        smaller = rebuilt(edited_graph(graph, edits), layers)
-        is_same = torch.allclose(_scores(smaller), _scores(network)[..., list(classes)], atol=1e-4)
-    except (DarknetError, RuntimeError):  # the layers no longer fit each other, or their weights
-        is_same = False
-    if not is_same:
-        raise DarknetError(
-            f"{graph.file}: a layer that feeds a head has groups or other readers, so its classes must stay"
-        )
-    return smaller
-
-
-@torch.no_grad()
-def _scores(network: Network) -> torch.Tensor:
-    return decode(head_layers(network), network(seeded_input(network.graph, 1)), network.size)[1]
-
-
-_LEAST_SECONDS, _LEAST_RUNS = 0.3, 3
+_log = logging.getLogger("darknet_py")
 
 
 @dataclass(frozen=True)
@@ -116,85 +75,6 @@ class Pruning:
         return "\n".join(filter(None, [*table, f"wrote {', '.join(map(str, self.files))}", self._advice]))
 
 
-def forward_ms(models: Sequence[Model]) -> tuple[float, ...]:
-    """The median time of each model's forward pass on the CPU. They take turns, so that other work slows all alike."""
-    graph = models[0].graph
-    engines = [start_engine(model, InferenceOptions(device="cpu")) for model in models]
-    picture = seeded_picture(graph.size, graph.input_shape.channels, 0)
-    inputs = [engine.prepare([picture], "stretch") for engine in engines]
-    times: list[list[float]] = [[] for _ in models]
-    while len(times[0]) < _LEAST_RUNS or sum(times[0]) < _LEAST_SECONDS:
-        for engine, x, own in zip(engines, inputs, times, strict=True):
-            engine.forward(x)  # which wakes its threads and fills the cache
-            started = time.perf_counter()
-            engine.forward(x)
-            own.append(time.perf_counter() - started)
-    return tuple(1000 * statistics.median(own) for own in times)
-
-
-_SUFFIXES = (".cfg", ".weights", ".names")
-# docs/pruning.md has the figures for this recipe.
-_RECIPE = (
-    "--epochs 30 --batch 8 --subdivisions 1 --lr 0.003 --set adam=1 --set decay=0 --set policy=sgdr --set burn_in=20"
-)
-
-
-@dataclass(frozen=True)
-class Outputs:
-    cfg: Path
-    weights: Path
-    names: Path
-
-    @classmethod
-    def of(cls, out: StrPath, inputs: Sequence[object], force: bool) -> Self:
-        """The stem may have dots of its own, as in tiny-0.3, and may be given with one of the suffixes."""
-        stem = as_path(out)
-        if not stem.name or stem.is_dir() or os.fspath(out).endswith(("/", os.sep)):
-            raise DarknetError(f"{stem} is a folder; give --out a name for the files, such as {stem / 'small'}")
-        stem = stem.with_suffix("") if stem.suffix in _SUFFIXES else stem
-        paths = [stem.with_name(stem.name + suffix) for suffix in _SUFFIXES]
-        for path in paths:
-            require_not_input(path, inputs, "--out")
-            if path.exists() and not force:
-                raise DarknetError(f"{path} exists; use --force to replace it")
-        return cls(*paths)
-
-    def write(self, network: Network, names: Sequence[str] | None) -> tuple[Path, ...]:
-        """Nothing is moved into place before all is written. A tree or map file comes along with the cfg."""
-        folder = self.cfg.parent
-        with translating_os_errors(self.cfg, "write"), scratch_folder(folder) as scratch:
-            network.graph.write_cfg(scratch / self.cfg.name)
-            network.save_weights(scratch / self.weights.name)
-            if names:
-                (scratch / self.names.name).write_bytes("".join(f"{name}\n" for name in names).encode())
-            else:
-                self.names.unlink(missing_ok=True)  # it was the replaced model's, and would be taken for this one's
-            for written in sorted(scratch.iterdir()):
-                written.replace(folder / written.name)
-        return (self.cfg, self.weights, self.names) if names else (self.cfg, self.weights)
-
-    def advice(self, data: StrPath | None, has_labels: bool, teacher: Sequence[StrPath]) -> str:
-        """Fine-tune on `data` if its labels fit, or else from the `teacher`, which is a model's files or is empty."""
-        options: list[object] = [*_RECIPE.split()]
-        if has_labels:
-            how = "Fine-tune it with"
-        elif teacher:
-            how, data = "The whole model can teach it, on pictures like those that it will see", data or "PICTURES"
-            options += [
-                "--no-labels",
-                "--teacher",
-                teacher[0],
-                *(["--teacher-weights", teacher[1]] if teacher[1:] else []),
-            ]
-        else:
-            how, data = "Fine-tune it on a data set with just its classes, in its order", "DATA"
-        line = command_line("darknet-py", "train", data, self.cfg, self.weights, *options)
-        return f"it has lost accuracy. {how}:\n{line}"
-
-
-_log = logging.getLogger("darknet_py")
-
-
 @recording_inputs()
 def prune(
     model: ModelArgument,
@@ -210,28 +90,28 @@ def prune(
 ) -> Pruning:
     """Write a smaller model as `out` with .cfg, .weights and .names. The options are those of `darknet-py prune`."""
     if keep_flops is None and classes is None:
-        raise DarknetError("say what to keep, with --keep-flops, --classes or both")
+        raise DarknetError(f"say what to keep, with {option('keep_flops')}, {option('classes')} or both")
     if keep_flops is not None and not (isinstance(keep_flops, Real) and 0 < keep_flops < 1):
-        raise DarknetError(f"keep_flops must be a share between 0 and 1, such as 0.3, not {keep_flops!r}")
+        raise DarknetError(f"{option('keep_flops')} must be a share between 0 and 1, such as 0.3, not {keep_flops!r}")
     whole = _open(model, weights)
     dataset = None if data is None else open_pictures(data, Report(), model, pixels)
     all_names = _names_of(whole, names, dataset)
     kept = _kept_classes(classes, all_names)
     kept_names = [all_names[number] for number in kept]
-    outputs = Outputs.of(out, [model, weights, names], force)
+    outputs = _Outputs.of(out, [model, weights, names], force)
     is_labelled = dataset is not None and has_labels(dataset, whole.graph)
     renumbered = for_classes(dataset, all_names, kept) if dataset and is_labelled and whole.graph.box_heads else dataset
 
     job = f"pruning {whole.graph.at_its_size}"
     with torch.random.fork_rng([]), torch.inference_mode(False), explaining_lack_of_memory(job, SMALLER_SIZE):
-        network = build(whole) if classes is None else with_only_classes(build(whole), kept)
+        network = build(whole) if classes is None else _with_only_classes(build(whole), kept)
         with_all_channels = _as_model(network)
         examples = None if renumbered is None else Examples(renumbered, with_all_channels, kept_names)
         if keep_flops is not None:
             network = _with_fewer_channels(network, keep_flops, whole.graph.flops, examples)
         models = whole, _as_model(network)
         scores = [examples.score(each) for each in (with_all_channels, models[1])] if examples else []
-        ms = forward_ms(models)
+        ms = _forward_ms(models)
 
     files = [each for each in (model, weights) if isinstance(each, str | os.PathLike)]
     teacher = files if classes is None and can_teach(whole.graph) else []
@@ -275,7 +155,8 @@ def _as_model(network: Network) -> Model:
 
 def _with_fewer_channels(network: Network, share: float, full: int, examples: Examples | None) -> Network:
     """Ranking by scale is quick, so it also finds out first whether so little can remain."""
-    graph, smaller = network.graph, slimmed(network, share * full)
+    graph = network.graph
+    smaller = slimmed(network, share * full)
     if smaller.graph.flops > share * full:
         least = math.ceil(1000 * smaller.graph.flops / full) / 1000
         limit = f"can be pruned to {least:g} of its BFLOPs at the least" if least < 1 else "has no channel that can go"
@@ -286,5 +167,118 @@ def _with_fewer_channels(network: Network, share: float, full: int, examples: Ex
         )
     if examples:
         return pruned_by_loss(network, share * full, examples)
-    _log.info("channels are ranked by their scales. With --data, which may be a folder of pictures, far less is lost")
+    advice = f"With {option('data')}, which may be a folder of pictures, far less is lost"
+    _log.info("channels are ranked by their scales. %s", advice)
     return smaller
+
+
+def _with_only_classes(network: Network, classes: Sequence[int]) -> Network:
+    """A new network for these classes, in this order. Each has outputs of its own, so their scores do not change."""
+    graph = network.graph
+    layers = arrays_of(network)
+    feeders = {head.index: layer for head, layer in prediction_layers(graph)}
+    edits: dict[int, dict[str, object]] = {}
+    for head in graph.heads:
+        if head.spec.predicts == "classes" or head.spec.word_tree or getattr(head.spec, "softmax", False):
+            raise DarknetError(
+                f"{head} has a softmax or a tree, in which each class's score depends on the others, so none can be "
+                "removed; `detect --classes` leaves them out of the results"
+            )
+        feeder = feeders.get(head.index)
+        if feeder is None or not feeder.spec.width_key or getattr(head.spec, "map", None):
+            raise DarknetError(f"{head} has a map, or no layer of its own that predicts its classes")
+        rows = old_rows(head.spec, graph.classes, classes)
+        layers[feeder.index] = {name: array[rows] for name, array in layers[feeder.index].items()}
+        counters = getattr(head.spec, "counters_per_class", ())
+        has_counters = len(counters) == graph.classes
+        edits[feeder.section.line] = {feeder.spec.width_key: len(rows)}
+        edits[head.section.line] = {
+            "classes": len(classes),
+            "counters_per_class": ",".join(str(counters[number]) for number in classes) if has_counters else None,
+            transfer.BASE_ANCHORS_KEY: None,
+        }
+    try:
+        smaller = rebuilt(edited_graph(graph, edits), layers)
+        is_same = torch.allclose(_scores(smaller), _scores(network)[..., list(classes)], atol=1e-4)
+    except (DarknetError, RuntimeError):  # the layers no longer fit each other, or their weights
+        is_same = False
+    if not is_same:
+        raise DarknetError(
+            f"{graph.file}: a layer that feeds a head has groups or other readers, so its classes must stay"
+        )
+    return smaller
+
+
+@torch.no_grad()
+def _scores(network: Network) -> torch.Tensor:
+    return decode(head_layers(network), network(seeded_input(network.graph, 1)), network.size)[1]
+
+
+def _forward_ms(models: Sequence[Model]) -> tuple[float, ...]:
+    """The median time of each model's forward pass on the CPU. They take turns, so that other work slows all alike."""
+    graph = models[0].graph
+    engines = [start_engine(model, InferenceOptions(device="cpu")) for model in models]
+    picture = seeded_picture(graph.size, graph.input_shape.channels, 0)
+    inputs = [engine.prepare([picture], "stretch") for engine in engines]
+    times: list[list[float]] = [[] for _ in models]
+    while len(times[0]) < _LEAST_RUNS or sum(times[0]) < _LEAST_SECONDS:
+        for engine, x, own in zip(engines, inputs, times, strict=True):
+            engine.forward(x)  # which wakes its threads and fills the cache
+            started = time.perf_counter()
+            engine.forward(x)
+            own.append(time.perf_counter() - started)
+    return tuple(1000 * statistics.median(own) for own in times)
+
+
+@dataclass(frozen=True)
+class _Outputs:
+    cfg: Path
+    weights: Path
+    names: Path
+
+    @classmethod
+    def of(cls, out: StrPath, inputs: Sequence[object], force: bool) -> Self:
+        """The stem may have dots of its own, as in tiny-0.3, and may be given with one of the suffixes."""
+        stem = as_path(out)
+        if not stem.name or stem.is_dir() or os.fspath(out).endswith(("/", os.sep)):
+            raise DarknetError(
+                f"{stem} is a folder; give {option('out')} a name for the files, such as {stem / 'small'}"
+            )
+        stem = stem.with_suffix("") if stem.suffix in _SUFFIXES else stem
+        paths = [stem.with_name(stem.name + suffix) for suffix in _SUFFIXES]
+        for path in paths:
+            require_not_input(path, inputs, option("out"))
+            if path.exists() and not force:
+                raise DarknetError(f"{path} exists; use {option('force', True)} to replace it")
+        return cls(*paths)
+
+    def write(self, network: Network, names: Sequence[str] | None) -> tuple[Path, ...]:
+        """Nothing is moved into place before all is written. A tree or map file comes along with the cfg."""
+        folder = self.cfg.parent
+        with translating_os_errors(self.cfg, "write"), scratch_folder(folder) as scratch:
+            network.graph.write_cfg(scratch / self.cfg.name)
+            network.save_weights(scratch / self.weights.name)
+            if names:
+                (scratch / self.names.name).write_bytes("".join(f"{name}\n" for name in names).encode())
+            else:
+                self.names.unlink(missing_ok=True)  # it was the replaced model's, and would be taken for this one's
+            for written in sorted(scratch.iterdir()):
+                written.replace(folder / written.name)
+        return (self.cfg, self.weights, self.names) if names else (self.cfg, self.weights)
+
+    def advice(self, data: StrPath | None, has_labels: bool, teacher: Sequence[StrPath]) -> str:
+        """Fine-tune on `data` if its labels fit, or else from the `teacher`, which is a model's files or is empty."""
+        options: list[object] = [*_RECIPE.split()]
+        if has_labels:
+            how = "Fine-tune it with"
+        elif teacher:
+            how = "The whole model can teach it, on pictures like those that it will see"
+            data = data or "PICTURES"
+            options += ["--no-labels", "--teacher", teacher[0]]
+            if len(teacher) > 1:
+                options += ["--teacher-weights", teacher[1]]
+        else:
+            how = "Fine-tune it on a data set with just its classes, in its order"
+            data = "DATA"
+        line = command_line("darknet-py", "train", data, self.cfg, self.weights, *options)
+        return f"it has lost accuracy. {how}:\n{line}"

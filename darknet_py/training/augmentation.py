@@ -1,30 +1,15 @@
-"""Augmented pictures with their boxes, as C's OpenCV build makes them (load_data_detection).
+"""Augmentation: training samples for a detector or a classifier, as C's OpenCV build makes them.
 
-Every picture is first augmented on its own:
+Each picture is first cropped, flipped and recoloured at random. If the cfg asks for any of these mixes, half of the
+samples then combine several such crops:
 
-1. Jitter moves each of its edges in or out at random, and the window between them is stretched to the input's size.
-   That one step shifts the objects, scales them and changes their proportions.
-2. Half of the pictures are mirrored, unless the cfg has flip=0.
-3. The colours change, and blur and noise are added if the cfg asks for them.
-
-Half of the samples then combine several such crops, if the cfg has `mosaic` or `mixup`. A mosaic joins parts of four,
-which shows objects cut off and outside their usual context. Mixup averages two, and keeps the boxes of both.
+- Mixup averages two.
+- CutMix, which is for classifiers, pastes a rectangle of one over another.
+- Mosaic cuts the input at a point and fills the four tiles from four crops. That shows objects cut off and outside
+  their usual context.
 
 Within this module a label is a row of class, left, top, right and bottom, relative to the input. A pair of numbers is x
 and y.
-
-Augmentations that leave every pixel in its place, as C's OpenCV build does them (image_data_augmentation).
-
-Augmented pictures with their classes, as C makes them (load_data_augment).
-
-Each picture is randomly cropped, turned, flipped and recoloured. If the cfg asks for any of these mixes, half of the
-samples combine several pictures by one of them:
-
-- Mixup averages two pictures.
-- CutMix pastes a rectangle of one picture over another.
-- Mosaic cuts the input at a point, and fills the four tiles from four pictures.
-
-The target is mixed likewise: each class counts by its picture's share of the pixels.
 """
 
 import math
@@ -45,44 +30,10 @@ from ..sections.net import NetOptions
 from .schedule import random_scale
 
 _LEVELS = np.arange(256)[:, None]
-
-
-def recoloured(rgb: Pixels, net: NetOptions, random: np.random.Generator) -> Pixels:
-    """Change the colours of uint8 (H, W, C) pixels at random in HSV, to imitate other lighting and cameras.
-
-    The hue shifts by up to `net.hue` of the colour circle. Saturation and value are multiplied or divided by up to
-    `net.saturation` and `net.exposure`. As in C this is done in 8 bits, and a hue stops at 0 and does not wrap round.
-    """
-    hue = random.uniform(-1, 1) * net.hue
-    gains = [1, random_scale(random, net.saturation), random_scale(random, net.exposure)]
-    if not hue and gains == [1, 1, 1]:
-        return rgb
-    table = (_LEVELS * gains + [179 * hue, 0, 0]).round().clip(0, 255).astype(np.uint8)
-    if rgb.shape[2] == 1:
-        return table[rgb, 2]
-    shifted = cv2.cvtColor(cv2.LUT(cv2.cvtColor(rgb, cv2.COLOR_RGB2HSV), table[None]), cv2.COLOR_HSV2RGB)
-    return cast(Pixels, shifted if rgb.shape[2] == 3 else np.dstack([shifted, rgb[..., 3]]))
-
-
-def blurred(pixels: Pixels, size: int) -> Pixels:
-    """Apply a Gaussian blur whose kernel is `size` pixels wide, rounded up to an odd number."""
-    odd = size // 2 * 2 + 1
-    return cast(Pixels, cv2.GaussianBlur(pixels, (odd, odd), 0).reshape(pixels.shape))
-
-
-def noisy(pixels: Pixels, spread: int, random: np.random.Generator) -> Pixels:
-    """Add Gaussian noise with the standard deviation `spread`. C's noise is unsigned, so it only brightens."""
-    noise = random.standard_normal(pixels.shape, np.float32).clip(min=0) * min(spread, 127)
-    return (pixels + noise).round().clip(max=255).astype(np.uint8)
-
-
-def blended(first: Pixels, second: Pixels) -> Pixels:
-    """Average two pictures, for mixup."""
-    return cast(Pixels, cv2.addWeighted(first, 0.5, second, 0.5, 0).reshape(first.shape))
-
-
 _BACKGROUND_BLUR = 17
 _CORNERS = np.array([(0, 0), (1, 0), (0, 1), (1, 1)])  # the column and row of each of a mosaic's four tiles
+_DEFAULT_BLUR = 15
+_PICTURES_IN_MIX = {"none": 1, "mixup": 2, "cutmix": 2, "mosaic": 4}
 
 Margins = NDArray[np.int64]  # ((left, top), (right, bottom)): the pixels cut off, or added if negative
 
@@ -106,7 +57,12 @@ class _Crop(NamedTuple):
 
 @dataclass(frozen=True)
 class DetectionSamples:
-    """Makes a detector's training samples, one for each call."""
+    """Makes a detector's training samples, one for each call (load_data_detection).
+
+    To crop a picture, jitter moves each of its edges in or out at random, and the window between them is stretched to
+    the input's size. That one step shifts the objects, scales them and changes their proportions. A mix keeps the boxes
+    of all its crops.
+    """
 
     graph: Graph
     dataset: LabelledPictures
@@ -125,11 +81,11 @@ class DetectionSamples:
         is_mixed = random.random() < 0.5
         boxed, class_only = self._indices_by_kind
         share = len(class_only) / len(self.dataset) if self.classification_share is None else self.classification_share
-        if (
-            first in class_only
-            if first is not None
-            else len(class_only) and (not len(boxed) or random.random() < share)
-        ):
+        if first is not None:
+            is_class_only = first in class_only
+        else:
+            is_class_only = len(class_only) > 0 and (len(boxed) == 0 or random.random() < share)
+        if is_class_only:
             index = random.choice(class_only) if first is None else first
             crop = self._random_crop(index, size, random)
             return Sample(crop.pixels, self.dataset.labels(index), [crop.picture])
@@ -143,7 +99,8 @@ class DetectionSamples:
             labels = np.concatenate([crop.labels for crop in crops])
         else:
             crops = [self._random_crop(next(indices), size, random)]
-            pixels, labels = crops[0].pixels, crops[0].labels
+            pixels = crops[0].pixels
+            labels = crops[0].labels
         classes, low, high = np.hsplit(labels[: self.graph.box_heads[-1].spec.max], [1, 3])
         truth = np.hstack([classes, (low + high) / 2, high - low]).astype(np.float32)
         return Sample(np.atleast_3d(pixels), truth, [crop.picture for crop in crops])
@@ -165,8 +122,9 @@ class DetectionSamples:
         if corner is not None and random.random() < 0.5:  # the margins all move to the sides that face the cut
             margins = margins.sum(0) * np.stack([corner, 1 - corner])
         window = source_size - margins.sum(0)
-        if (window <= 0).any() or (margins >= source_size).any():
-            margins, window = np.zeros_like(margins), source_size  # the window missed the picture, so take all of it
+        if (window <= 0).any() or (margins >= source_size).any():  # it missed the picture, so take all of that
+            margins = np.zeros_like(margins)
+            window = source_size
 
         classes, centres, sizes = np.hsplit(random.permutation(self.dataset.labels(index)), [1, 3])
         is_flipped = net.flip and random.random() < 0.5
@@ -178,7 +136,7 @@ class DetectionSamples:
 
         pixels = recoloured(as_rgb(_cropped(source, margins, size, is_flipped)), net, random)
         if net.blur:
-            pixels = _blurred(pixels, labels, int(random.choice([0, 1, net.blur])))
+            pixels = _blurred_by_mode(pixels, labels, int(random.choice([0, 1, net.blur])))
         if net.gaussian_noise and random.random() < 0.5:
             pixels = noisy(pixels, net.gaussian_noise, random)
         # C scales the borders by the picture's size, not the window's (load_data_detection). With letter_box, which C
@@ -225,6 +183,66 @@ class DetectionSamples:
         return canvas, np.concatenate(labels)
 
 
+@dataclass(frozen=True)
+class ClassificationSamples:
+    """Makes a classifier's training samples, one for each call (load_data_augment).
+
+    In a mix, each class counts by its picture's share of the pixels.
+    """
+
+    graph: Graph
+    dataset: LabelledPictures
+    as_darknet: bool = False  # how pictures are read
+
+    def __call__(self, size: Size, random: np.random.Generator, first: int | None = None) -> Sample:
+        """Make a sample of this size. Its truth is (classes,), with each class's share of the picture.
+
+        `first` is the index of the first picture to use, which is otherwise drawn like the rest.
+        """
+        net = self.graph.net
+        is_on = {"mixup": net.has_mixup, "cutmix": net.has_cutmix, "mosaic": net.has_mosaic}
+        mixes = [mix for mix in is_on if is_on[mix]]
+        mix = str(random.choice(mixes)) if mixes and random.random() < 0.5 else "none"
+        indices = random.integers(len(self.dataset), size=_PICTURES_IN_MIX[mix])
+        if first is not None:
+            indices[0] = first
+        crops = [self._random_crop(self.dataset.pictures[index], size, random) for index in indices]
+        if mix == "mixup":
+            pixels = blended(*crops)
+            shares = np.full(2, 0.5)
+        else:
+            owners = _owners(mix, size, random)
+            pixels = crops[0] if mix == "none" else np.choose(owners[..., None], crops)
+            shares = np.bincount(owners.ravel(), minlength=len(crops)) / owners.size
+        if net.blur and random.random() < 0.25:
+            pixels = blurred(pixels, _DEFAULT_BLUR if net.blur == 1 else net.blur)
+        truth = np.bincount(self.dataset.rows[indices, 0].astype(int), shares, self.graph.classes)
+        return Sample(pixels, truth.astype(np.float32), [self.dataset.pictures[index] for index in indices])
+
+    def _random_crop(self, picture: str, size: Size, random: np.random.Generator) -> Pixels:
+        """Load a picture and augment it on its own, giving RGB pixels of this size (random_augment_image).
+
+        The picture is stretched by up to `aspect`, scaled so that its short side is between `min_crop` and `max_crop`,
+        and turned by up to `angle` degrees. A square is then cut from a random place. One affine warp does all that.
+        """
+        net = self.graph.net
+        side = max(size)
+        source = read_pixels(picture, self.graph.input_shape.channels, self.as_darknet)
+        source_size = np.array(source.shape[1::-1])
+        aspect = random_scale(random, net.aspect)
+        least, most = sorted((net.min_crop or size[0], net.max_crop or 2 * size[0]))
+        short_side = random.integers(least, most, endpoint=True)
+        step = np.array([aspect, 1]) * min(source_size * (aspect, 1)) / short_side  # source pixels for each new one
+        shift = random.uniform(-1, 1, 2) * ((source_size / step - side) / 2).clip(min=0)
+        angle = math.radians(random.uniform(-1, 1) * net.angle)
+        to_source = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]) * step
+        matrix = np.column_stack([to_source, to_source @ (shift - side / 2) + source_size / 2])
+        crop = cv2.warpAffine(source, matrix, (side, side), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+        if net.flip and random.random() < 0.5:
+            crop = cv2.flip(crop, 1)
+        return recoloured(as_rgb(resized_by_opencv(cast(Pixels, crop), size)), net, random)
+
+
 def _cropped(source: Pixels, margins: Margins, size: Size, is_flipped: bool) -> Pixels:
     """Cut out the window that the margins leave, stretch it to `size`, and mirror it if asked.
 
@@ -249,83 +267,9 @@ def _visible(labels: Floats, size: Size) -> Floats:
     return labels[((labels[:, 3:] - labels[:, 1:3]) * size >= 1).all(1)]
 
 
-def _blurred(pixels: Pixels, labels: Floats, blur: int) -> Pixels:
-    """Blur nothing if `blur` is 0, only what is outside the boxes if it is 1, and otherwise everything.
-
-    In the last case `blur` is the kernel's size, which is capped at an eighth of the shortest side of any box.
-    """
-    boxes = (labels[:, 1:] * (pixels.shape[1::-1] * 2)).astype(int)
-    if blur > 1:
-        blur = min(blur, int((boxes[:, 2:] - boxes[:, :2]).min()) // 8 if len(boxes) else 0)
-    if blur != 1:
-        return blurred(pixels, blur) if blur > 0 else pixels
-    background = blurred(pixels, _BACKGROUND_BLUR)
-    for box in boxes:
-        background[_area(box[:2], box[2:])] = pixels[_area(box[:2], box[2:])]
-    return background
-
-
 def _area(start: NDArray[np.int64], end: NDArray[np.int64]) -> tuple[slice, slice]:
     """The rows and columns from the point `start` up to the point `end`, as an index into pixels."""
     return slice(start[1], end[1]), slice(start[0], end[0])
-
-
-_DEFAULT_BLUR = 15
-_PICTURES_IN_MIX = {"none": 1, "mixup": 2, "cutmix": 2, "mosaic": 4}
-
-
-@dataclass(frozen=True)
-class ClassificationSamples:
-    """Makes a classifier's training samples, one for each call."""
-
-    graph: Graph
-    dataset: LabelledPictures
-    as_darknet: bool = False  # how pictures are read
-
-    def __call__(self, size: Size, random: np.random.Generator, first: int | None = None) -> Sample:
-        """Make a sample of this size. Its truth is (classes,), with each class's share of the picture.
-
-        `first` is the index of the first picture to use, which is otherwise drawn like the rest.
-        """
-        net = self.graph.net
-        is_on = {"mixup": net.has_mixup, "cutmix": net.has_cutmix, "mosaic": net.has_mosaic}
-        mixes = [mix for mix in is_on if is_on[mix]]
-        mix = str(random.choice(mixes)) if mixes and random.random() < 0.5 else "none"
-        indices = random.integers(len(self.dataset), size=_PICTURES_IN_MIX[mix])
-        indices[0] = indices[0] if first is None else first
-        crops = [self._random_crop(self.dataset.pictures[index], size, random) for index in indices]
-        if mix == "mixup":
-            pixels, shares = blended(*crops), np.full(2, 0.5)
-        else:
-            owners = _owners(mix, size, random)
-            pixels = crops[0] if mix == "none" else np.choose(owners[..., None], crops)
-            shares = np.bincount(owners.ravel(), minlength=len(crops)) / owners.size
-        if net.blur and random.random() < 0.25:
-            pixels = blurred(pixels, _DEFAULT_BLUR if net.blur == 1 else net.blur)
-        truth = np.bincount(self.dataset.rows[indices, 0].astype(int), shares, self.graph.classes)
-        return Sample(pixels, truth.astype(np.float32), [self.dataset.pictures[index] for index in indices])
-
-    def _random_crop(self, picture: str, size: Size, random: np.random.Generator) -> Pixels:
-        """Load a picture and augment it on its own, giving RGB pixels of this size (random_augment_image).
-
-        The picture is stretched by up to `aspect`, scaled so that its short side is between `min_crop` and `max_crop`,
-        and turned by up to `angle` degrees. A square is then cut from a random place. One affine warp does all that.
-        """
-        net, side = self.graph.net, max(size)
-        source = read_pixels(picture, self.graph.input_shape.channels, self.as_darknet)
-        source_size = np.array(source.shape[1::-1])
-        aspect = random_scale(random, net.aspect)
-        least, most = sorted((net.min_crop or size[0], net.max_crop or 2 * size[0]))
-        short_side = random.integers(least, most, endpoint=True)
-        step = np.array([aspect, 1]) * min(source_size * (aspect, 1)) / short_side  # source pixels for each new one
-        shift = random.uniform(-1, 1, 2) * ((source_size / step - side) / 2).clip(min=0)
-        angle = math.radians(random.uniform(-1, 1) * net.angle)
-        to_source = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]) * step
-        matrix = np.column_stack([to_source, to_source @ (shift - side / 2) + source_size / 2])
-        crop = cv2.warpAffine(source, matrix, (side, side), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
-        if net.flip and random.random() < 0.5:
-            crop = cv2.flip(crop, 1)
-        return recoloured(as_rgb(resized_by_opencv(cast(Pixels, crop), size)), net, random)
 
 
 def _owners(mix: str, size: Size, random: np.random.Generator) -> np.ndarray:
@@ -341,3 +285,54 @@ def _owners(mix: str, size: Size, random: np.random.Generator) -> np.ndarray:
         owners[:, column:] += 1
         owners[row:] += 2
     return owners
+
+
+def recoloured(rgb: Pixels, net: NetOptions, random: np.random.Generator) -> Pixels:
+    """Change the colours of uint8 (H, W, C) pixels at random in HSV, to imitate other lighting and cameras.
+
+    The hue shifts by up to `net.hue` of the colour circle. Saturation and value are multiplied or divided by up to
+    `net.saturation` and `net.exposure`. As in C this is done in 8 bits, and a hue stops at 0 and does not wrap round
+    (image_data_augmentation).
+    """
+    hue = random.uniform(-1, 1) * net.hue
+    gains = [1, random_scale(random, net.saturation), random_scale(random, net.exposure)]
+    if not hue and gains == [1, 1, 1]:
+        return rgb
+    table = (_LEVELS * gains + [179 * hue, 0, 0]).round().clip(0, 255).astype(np.uint8)
+    if rgb.shape[2] == 1:
+        return table[rgb, 2]
+    shifted = cv2.cvtColor(cv2.LUT(cv2.cvtColor(rgb, cv2.COLOR_RGB2HSV), table[None]), cv2.COLOR_HSV2RGB)
+    return cast(Pixels, shifted if rgb.shape[2] == 3 else np.dstack([shifted, rgb[..., 3]]))
+
+
+def blurred(pixels: Pixels, size: int) -> Pixels:
+    """Apply a Gaussian blur whose kernel is `size` pixels wide, rounded up to an odd number."""
+    odd = size // 2 * 2 + 1
+    return cast(Pixels, cv2.GaussianBlur(pixels, (odd, odd), 0).reshape(pixels.shape))
+
+
+def _blurred_by_mode(pixels: Pixels, labels: Floats, blur: int) -> Pixels:
+    """Blur nothing if `blur` is 0, only what is outside the boxes if it is 1, and otherwise everything.
+
+    In the last case `blur` is the kernel's size, which is capped at an eighth of the shortest side of any box.
+    """
+    boxes = (labels[:, 1:] * (pixels.shape[1::-1] * 2)).astype(int)
+    if blur > 1:
+        blur = min(blur, int((boxes[:, 2:] - boxes[:, :2]).min()) // 8 if len(boxes) else 0)
+    if blur != 1:
+        return blurred(pixels, blur) if blur > 0 else pixels
+    background = blurred(pixels, _BACKGROUND_BLUR)
+    for box in boxes:
+        background[_area(box[:2], box[2:])] = pixels[_area(box[:2], box[2:])]
+    return background
+
+
+def noisy(pixels: Pixels, spread: int, random: np.random.Generator) -> Pixels:
+    """Add Gaussian noise with the standard deviation `spread`. C's noise is unsigned, so it only brightens."""
+    noise = random.standard_normal(pixels.shape, np.float32).clip(min=0) * min(spread, 127)
+    return (pixels + noise).round().clip(max=255).astype(np.uint8)
+
+
+def blended(first: Pixels, second: Pixels) -> Pixels:
+    """Average two pictures, for mixup."""
+    return cast(Pixels, cv2.addWeighted(first, 0.5, second, 0.5, 0).reshape(first.shape))

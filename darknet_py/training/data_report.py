@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +16,13 @@ from ..reports.page import Boxes, Figure, as_label, chart, figure_of, write_page
 from ..sections.heads import AnchorHead
 from .augmentation import ClassificationSamples, DetectionSamples
 
-_MOST_PROBLEMS, _MOST_CLASSES, _MOST_POINTS, _MOST_COLOURS = 300, 300, 10_000, 10
-_SAMPLES, _PICTURES_OF_A_PROBLEM, _PICTURES_OF_ALL = 9, 3, 45
+_MOST_PROBLEMS = 300
+_MOST_CLASSES = 300
+_MOST_POINTS = 10_000
+_MOST_COLOURS = 10
+_SAMPLES = 9
+_PICTURES_OF_A_PROBLEM = 3
+_PICTURES_OF_ALL = 45
 _PIXELS = 110_000  # of each picture
 _USUAL_SIZE = 416, 416
 
@@ -61,14 +65,16 @@ def _sizes_chart(data: CheckedData, pictures: LabelledPictures) -> tuple[str, st
     size = graph.size if graph else _USUAL_SIZE
     sizes = pictures.box_sizes(size, bool(graph and graph.net.letter_box))
     chosen = np.random.default_rng(0).permutation(np.flatnonzero(sizes.min(1) > 0))[:_MOST_POINTS]
-    sizes, labels = sizes[chosen], pictures.rows[chosen, 0].astype(int)
+    sizes = sizes[chosen]
+    labels = pictures.rows[chosen, 0].astype(int)
     title = f"Sizes at an input of {size[0]}x{size[1]}"
 
     def draw(axes: Any) -> None:
         from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
         style = {"s": 9, "alpha": 0.5, "linewidths": 0}
-        if len(present := np.unique(labels)) > _MOST_COLOURS:
+        present = np.unique(labels)
+        if len(present) > _MOST_COLOURS:
             axes.scatter(*sizes.T, label="boxes", **style)
         else:
             for label in present:
@@ -98,7 +104,8 @@ def _sizes_chart(data: CheckedData, pictures: LabelledPictures) -> tuple[str, st
 
 
 def _places_chart(pictures: LabelledPictures) -> tuple[str, str]:
-    title, rows = "Where the centres lie", pictures.rows[pictures.rows[:, 3:].all(1)]
+    title = "Where the centres lie"
+    rows = pictures.rows[pictures.rows[:, 3:].all(1)]
 
     def draw(axes: Any) -> None:
         *_, mesh = axes.hist2d(rows[:, 1], rows[:, 2], bins=20, range=[(0, 1), (0, 1)], cmap="Blues", vmin=0)
@@ -122,9 +129,8 @@ def _illustrated(
     for problem in problems:
         own = by_name.get(Path(problem.file).stem) if problem.line else None
         figures: list[Figure] = []
-        for picture in islice(
-            filter(places.__contains__, problem.pictures or [own or ""]), min(_PICTURES_OF_A_PROBLEM, left)
-        ):
+        shown = [picture for picture in problem.pictures or [own or ""] if picture in places]
+        for picture in shown[: min(_PICTURES_OF_A_PROBLEM, left)]:
             split, index = places[picture]
             rows = split.labels(index)
             is_marked = np.isin(range(split.ends[index], split.ends[index + 1]), problem.rows)
@@ -138,14 +144,16 @@ def _illustrated(
 
 
 def _samples(data: CheckedData) -> Iterator[Figure]:
-    graph, train = data.graph, data.splits.get("train")
+    graph = data.graph
+    train = data.splits.get("train")
     if not (graph and graph.heads and train) or Report(graph.problems).stopping("training"):
         return
     samples = (DetectionSamples if graph.box_heads else ClassificationSamples)(graph, train, as_darknet=data.as_darknet)
     for number in range(_SAMPLES):
         with suppress(DarknetError):  # an unreadable picture is among the problems
             pixels, truth, pictures = samples(graph.size, np.random.default_rng(number))
-            caption, groups = ", ".join(Path(picture).name for picture in pictures), []
+            caption = ", ".join(Path(picture).name for picture in pictures)
+            groups = []
             if graph.box_heads:
                 groups = [_boxes("plain", truth, data)]
             else:

@@ -25,16 +25,18 @@ from ..network.device_check import Comparison, prove, seeded_input
 from ..network.load import build
 from ..network.network import Network
 
-_PICTURES, _SIZE = 4, (128, 128)
+_PICTURES = 4
+_SIZE = (128, 128)
 _LATE = 10**9  # pictures seen, by when no layer is held back and [detection] draws no lots
 _LOSS_SCALES = (1, 2**-10)  # the second is for gradients that overflow fp16
 # A gradient is rougher than a value: rounding moves a few values across the kink of an activation or a maximum.
-_GRADIENTS_IN_FP32, _GRADIENTS_IN_OTHERS = 0.1, 0.4
+_GRADIENTS_IN_FP32 = 0.1
+_GRADIENTS_IN_OTHERS = 0.4
 
 
 def prove_training(graph: Graph, device: torch.device, precision: str) -> None:
     """Raise an UnfitDeviceError unless the device trains this cfg rightly. It uses a network of its own."""
-    prove("training", Model(graph, RandomWeights()), device, precision, partial(_trial, graph, device, precision))
+    prove("training", Model(graph, RandomWeights()), device, precision, partial(_comparisons, graph, device, precision))
 
 
 @dataclass
@@ -49,7 +51,8 @@ class _Pass:
 
     def run(self, network: Network, device: torch.device, precision: str, loss_scale: float) -> Tensor:
         """Fill this in from a copy of the network, and give the loss."""
-        layout, dtype = layout_for(device, precision), DTYPES[precision]
+        layout = layout_for(device, precision)
+        dtype = DTYPES[precision]
         network = copy.deepcopy(network).to(device, memory_format=layout)  # type: ignore[call-overload]
         for index, layer in enumerate(network.layers):
             layer.register_forward_hook(partial(self._after_forward, index))
@@ -80,13 +83,15 @@ class _Pass:
         return self.leader.gradients[index] if self.leader else None
 
 
-def _trial(graph: Graph, device: torch.device, precision: str) -> Iterator[Comparison]:
+def _comparisons(graph: Graph, device: torch.device, precision: str) -> Iterator[Comparison]:
     network = _small_network(graph)
     for scale in _LOSS_SCALES:
-        loss = (on_device := _Pass()).run(network, device, precision, scale)
+        on_device = _Pass()
+        loss = on_device.run(network, device, precision, scale)
         if all(gradient.isfinite().all() for gradient in on_device.learned.values()):
             break
-    expected_loss = (on_cpu := _Pass(leader=on_device)).run(network, torch.device("cpu"), "fp32", scale)
+    on_cpu = _Pass(leader=on_device)
+    expected_loss = on_cpu.run(network, torch.device("cpu"), "fp32", scale)
 
     for_values: Any = PRECISIONS[precision].on_a_gpu
     for_gradients = _GRADIENTS_IN_FP32 if precision == "fp32" else _GRADIENTS_IN_OTHERS
@@ -99,7 +104,8 @@ def _trial(graph: Graph, device: torch.device, precision: str) -> Iterator[Compa
     for index, gradient in on_device.gradients.items():
         node = graph.nodes[index]
         yield Comparison(f"the gradient that reaches {node}", gradient, on_cpu.gradients[index], for_gradients)
-        if (learned := on_device.learned.get(index)) is not None:
+        if index in on_device.learned:
+            learned = on_device.learned[index]
             yield Comparison(f"the gradient of {node}", learned, on_cpu.learned[index], for_gradients)
 
 

@@ -8,12 +8,6 @@ C works with the delta, which is the negative gradient, summed over the B pictur
 Divide v by -B, and this is torch's SGD on the gradient's mean over the batch, so torch's fused optimisers do the work.
 Under SGD, biases and batch norm's scales do not decay. A section's own `learning_rate` multiplies the rate. The rest of
 this module serves rarer keys, which put a step off, change it, or change the weights after it.
-
-The keys rotate, sway, stretch and stretch_sway, which make a convolution's filters deformed copies of each other.
-
-The filters form four equal groups. All are made from the first, by turning, mirroring or scaling its kernels, so that
-one pattern is learnt in several poses. Each deformation is linear, so it is a matrix that multiplies a flattened
-kernel. See update_convolutional_layer_gpu in C.
 """
 
 import math
@@ -30,66 +24,6 @@ from ..base.errors import DarknetError
 from ..formats.weights import Param
 from ..network.network import Network
 from ..sections.spec import Deformation, Spec, UpdateRule
-
-
-class TiedFilters:
-    """Keeps the four groups of a weight (filters, channels, size, size) tied. `like` gives the device and dtype."""
-
-    def __init__(self, deformation: Deformation, like: Tensor) -> None:
-        self._deform = like.new_tensor(np.stack(_matrices(deformation, 1)))
-        self._undo = like.new_tensor(np.stack(_matrices(deformation, -1)))
-
-    def tie_steps(self, steps: Tensor) -> Tensor:
-        """Undo each group's deformation on its step, and give every group the mean of the four."""
-        return _deformed(self._undo, steps).view(4, -1).mean(0).repeat(4).view(steps.shape)
-
-    def spread(self, weight: Tensor) -> Tensor:
-        """Rebuild all the weight's filters from its first group."""
-        return _deformed(self._deform, weight.reshape(4, -1)[0].repeat(4)).view(weight.shape)
-
-
-def _deformed(matrices: Tensor, weight: Tensor) -> Tensor:
-    """Split the kernels into as many equal runs as there are matrices, and multiply each run by its matrix."""
-    return torch.bmm(weight.reshape(len(matrices), -1, matrices.shape[1]), matrices.mT)
-
-
-def _matrices(deformation: Deformation, direction: int) -> list[np.ndarray]:
-    """One matrix (size * size, size * size) for each run of kernels: eight for stretch_sway, and otherwise four.
-
-    `direction` is 1 to deform and -1 to undo that.
-    """
-    size = deformation.size
-    identity = np.eye(size**2)
-    places = np.arange(size**2).reshape(size, size)
-    if deformation.kind == "rotate":
-        return [identity[np.rot90(places, -direction * turns).ravel()] for turns in range(4)]
-    if deformation.kind == "stretch":
-        scales = [scale**direction for scale in (0.65, 0.8, 1.3)]
-        return [identity, *(_resampled(size, np.eye(2) / scale) / scale for scale in scales)]
-    angle = direction * int(deformation.angle)
-    mirror = identity[places[:, ::-1].ravel()]
-    swayed = [_turned(size, angle), _turned(size, -angle), mirror]
-    if deformation.kind == "sway":
-        return [identity, *swayed]
-    scales = [scale**direction for scale in (0.65, 0.8, 1.2, 1.4)]
-    return [identity, *(_resampled(size, np.eye(2) / scale) / max(scale, 1) for scale in scales), *swayed]
-
-
-def _turned(size: int, degrees: float) -> np.ndarray:
-    """The matrix that rotates a kernel, scaled up to make good the share that falls outside it."""
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    matrix = _resampled(size, np.array([[cos, sin], [-sin, cos]]))
-    return matrix * size**2 / matrix.sum()
-
-
-def _resampled(size: int, to_source: np.ndarray) -> np.ndarray:
-    """The matrix that resamples a kernel bilinearly, with zeros outside it.
-
-    `to_source` (2, 2) maps a point to the place that it is read from, both measured from the kernel's centre.
-    """
-    points = np.array([(x, y) for y in range(size) for x in range(size)]) - size // 2
-    return (1 - np.abs((points @ to_source.T)[:, None] - points)).clip(min=0).prod(-1)
-
 
 _EMA_ENDS_BEFORE = 1000
 
@@ -115,7 +49,9 @@ class Optimizer:
     """
 
     def __init__(self, network: Network, sparsity: float = 0) -> None:
-        graph, self._net, self._sparsity = network.graph, network.graph.net, sparsity
+        graph = network.graph
+        self._net = graph.net
+        self._sparsity = sparsity
         statistics_only = max((node.index + 1 for node in graph.nodes if node.spec.train_only_bn), default=0)
         first_to_learn = max(graph.frozen_layer_count, statistics_only)
         self._trainables: list[_Trainable] = []
@@ -242,7 +178,8 @@ class Optimizer:
 
     def _prepare_gradient(self, trainable: _Trainable, n: int) -> None:
         """Set the gradient that the step will use, or None while `dont_update` or `burnin_update` puts the step off."""
-        tensor, spec = trainable.tensor, trainable.spec
+        tensor = trainable.tensor
+        spec = trainable.spec
         gradient = torch.zeros_like(tensor) if tensor.grad is None else tensor.grad  # zeros, so that it still decays
         if self._sparsity and trainable.param.name == "scale":
             gradient.add_(tensor.sign(), alpha=self._sparsity)
@@ -270,7 +207,7 @@ class Optimizer:
         carried = self._net.momentum * state.get("momentum_buffer", 0)
         gradient.copy_(change(gradient + carried) - carried)
 
-    def _deformation(self, trainable: _Trainable, n: int) -> TiedFilters | None:
+    def _deformation(self, trainable: _Trainable, n: int) -> "TiedFilters | None":
         """What ties this tensor's filters at update `n`, if anything. They are tied for the first half of training."""
         return self._deformations.get(trainable.name) if n <= self._net.max_batches // 2 else None
 
@@ -282,12 +219,77 @@ class Optimizer:
         It starts half way through the run. 1000 updates before the end it replaces the network's weights, and stops
         (train_network_waitkey).
         """
-        net, tensors = self._net, list(self._ema_sources.values())
+        net = self._net
+        tensors = list(self._ema_sources.values())
         if not net.ema_alpha or n < net.max_batches // 2 or not tensors:
             return
         if not self.ema:
             self.ema = {name: tensor.clone() for name, tensor in self._ema_sources.items()}
         if n < net.max_batches - _EMA_ENDS_BEFORE:
-            torch._foreach_lerp_(list(self.ema.values()), list(tensors), 1 - net.ema_alpha)
+            torch._foreach_lerp_(list(self.ema.values()), tensors, 1 - net.ema_alpha)
         elif n == net.max_batches - _EMA_ENDS_BEFORE:
-            torch._foreach_copy_(list(tensors), list(self.ema.values()))
+            torch._foreach_copy_(tensors, list(self.ema.values()))
+
+
+class TiedFilters:
+    """For the keys rotate, sway, stretch and stretch_sway (update_convolutional_layer_gpu).
+
+    The filters of a weight (filters, channels, size, size) form four equal groups. All are made from the first, by
+    turning, mirroring or scaling its kernels, so that one pattern is learnt in several poses. Each deformation is
+    linear, so it is a matrix that multiplies a flattened kernel. `like` gives the device and dtype.
+    """
+
+    def __init__(self, deformation: Deformation, like: Tensor) -> None:
+        self._deform = like.new_tensor(np.stack(_matrices(deformation, 1)))
+        self._undo = like.new_tensor(np.stack(_matrices(deformation, -1)))
+
+    def tie_steps(self, steps: Tensor) -> Tensor:
+        """Undo each group's deformation on its step, and give every group the mean of the four."""
+        return _deformed(self._undo, steps).view(4, -1).mean(0).repeat(4).view(steps.shape)
+
+    def spread(self, weight: Tensor) -> Tensor:
+        """Rebuild all the weight's filters from its first group."""
+        return _deformed(self._deform, weight.reshape(4, -1)[0].repeat(4)).view(weight.shape)
+
+
+def _deformed(matrices: Tensor, weight: Tensor) -> Tensor:
+    """Split the kernels into as many equal runs as there are matrices, and multiply each run by its matrix."""
+    return torch.bmm(weight.reshape(len(matrices), -1, matrices.shape[1]), matrices.mT)
+
+
+def _matrices(deformation: Deformation, direction: int) -> list[np.ndarray]:
+    """One matrix (size * size, size * size) for each run of kernels: eight for stretch_sway, and otherwise four.
+
+    `direction` is 1 to deform and -1 to undo that.
+    """
+    size = deformation.size
+    identity = np.eye(size**2)
+    places = np.arange(size**2).reshape(size, size)
+    if deformation.kind == "rotate":
+        return [identity[np.rot90(places, -direction * turns).ravel()] for turns in range(4)]
+    if deformation.kind == "stretch":
+        scales = [scale**direction for scale in (0.65, 0.8, 1.3)]
+        return [identity, *(_resampled(size, np.eye(2) / scale) / scale for scale in scales)]
+    angle = direction * int(deformation.angle)
+    mirror = identity[places[:, ::-1].ravel()]
+    swayed = [_turned(size, angle), _turned(size, -angle), mirror]
+    if deformation.kind == "sway":
+        return [identity, *swayed]
+    scales = [scale**direction for scale in (0.65, 0.8, 1.2, 1.4)]
+    return [identity, *(_resampled(size, np.eye(2) / scale) / max(scale, 1) for scale in scales), *swayed]
+
+
+def _turned(size: int, degrees: float) -> np.ndarray:
+    """The matrix that rotates a kernel, scaled up to make good the share that falls outside it."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    matrix = _resampled(size, np.array([[cos, sin], [-sin, cos]]))
+    return matrix * size**2 / matrix.sum()
+
+
+def _resampled(size: int, to_source: np.ndarray) -> np.ndarray:
+    """The matrix that resamples a kernel bilinearly, with zeros outside it.
+
+    `to_source` (2, 2) maps a point to the place that it is read from, both measured from the kernel's centre.
+    """
+    points = np.array([(x, y) for y in range(size) for x in range(size)]) - size // 2
+    return (1 - np.abs((points @ to_source.T)[:, None] - points)).clip(min=0).prod(-1)

@@ -114,7 +114,8 @@ class SizeSchedule:
         if self.is_fixed or not self.graph.net.dynamic_minibatch:
             return usual
         fitting = max(usual * math.prod(self._scaled(self._max_scale)) // math.prod(self.at(iteration)), 1)
-        return with_room if (with_room := int(fitting * 0.8)) > usual else fitting
+        with_room = int(fitting * 0.8)
+        return with_room if with_room > usual else fitting
 
     def require_all_fit(self) -> None:
         """Raise now if the network cannot take some size that may be drawn later."""
@@ -135,6 +136,7 @@ class SizeSchedule:
 
         A factor below 1 never enlarges the input.
         """
-        step, usual = self.graph.net.resize_step, self.graph.size
+        step = self.graph.net.resize_step
+        usual = self.graph.size
         width, height = (int(factor * side / step + 1.5) * step for side in usual)
         return usual if factor < 1 and (width > usual[0] or height > usual[1]) else (width, height)

@@ -15,6 +15,8 @@ from darknet_py.training.logs import TrainingLog
 from darknet_py.training.options import Update
 from darknet_py.training.update import Updater
 
+pytestmark = pytest.mark.usefixtures("real_chart")
+
 HEADER = "iteration,max_batches,loss,average_loss,rate,seconds,seen,score"
 ROWS = ["1,4,2.5,2.5,1e-05,0.25,4,", "2,4,1.5,2.4,0.001,0.25,8,0.5"]
 CLEAN = "\r\n".join([HEADER, *ROWS, ""])

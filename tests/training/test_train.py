@@ -34,7 +34,7 @@ def saving_every(data, updates):
     data.write_text(f"{data.read_text()}savelast = {updates}\n")
 
 
-def test_a_run_writes_cs_files(data, recipe, cli):
+def test_a_run_writes_cs_files(data, recipe, cli, real_chart):
     data.write_text(f"{data.read_text()}savelast = 2\nsaveweights = 3\n")
     cfg = recipe("ema_alpha=0.9", name="toy.v2.cfg")
     cli("train", data, cfg, "--map", "--show-images", "aug")
@@ -77,7 +77,7 @@ def test_a_stopped_run_continues_to_the_same_bytes(number, data, recipe):
     assert len(Path("parts/toy.csv").read_text().splitlines()) == 61
 
 
-def test_a_full_disk_loses_no_checkpoint(data, recipe):
+def test_a_full_disk_loses_no_checkpoint(data, recipe, real_chart):
     saving_every(data, 2)
     before, limits = {}, resource.getrlimit(resource.RLIMIT_FSIZE)
 

@@ -1,4 +1,4 @@
-"""Opening what release 110ffd7 pickled, such as `torch.save(net)`. Those files name modules that have since moved.
+"""Opening what earlier releases pickled, such as `torch.save(net)`. Those files name modules that have since moved.
 
 Each old name imports as an empty module. Its classes are plain records of whatever the pickle holds, except that the
 public ones lead to today's classes, and that a network is rebuilt from its records' cfg and tensors.

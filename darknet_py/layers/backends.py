@@ -1,13 +1,6 @@
-"""Computing in the precision that was asked for, whatever torch's switches say.
+"""How torch computes on a device: the precision, the memory layout, cuDNN's tuning and copies that do not wait.
 
-By default cuDNN does float32 convolutions in TF32, which keeps 10 of a number's 23 bits, and a program may have asked
-for bf16 on a CPU. Those switches belong to the whole process, so they are set for our calls alone and then restored.
-
-The order in which a map's values lie in memory, which decides the kernels that torch runs.
-
-Letting cuDNN time its algorithms for each shape of convolution. That takes seconds, so it pays if shapes recur.
-
-Copying to a device. A plain copy makes the host wait until a GPU has done all the work that was queued.
+torch's switches for these belong to the whole process, so they are set for our calls alone and then restored.
 """
 
 from collections.abc import Iterator, Sequence
@@ -29,6 +22,7 @@ _CPU_INSTRUCTIONS = {  # by torch's names for those of x86 and of Arm
     "bf16": ("avx512_bf16", "avx_ne_convert", "bf16"),
     "fp16": ("avx512_fp16", "avx_ne_convert", "fp16_arith"),
 }
+_ALIGNMENT = 16  # bytes, which suits every type of number
 
 
 def require_precision(precision: str, device: torch.device) -> None:
@@ -47,14 +41,17 @@ def warn_if_a_cpu_emulates(precision: str) -> None:
 def computing_in(precision: str, device: torch.device) -> AbstractContextManager[None]:
     """Within the block, float32 tensors have their full precision, except in CUDA's convolutions with "tf32".
 
-    An outer block takes precedence. In code that is being compiled, the switches are the caller's to set.
+    By default cuDNN does float32 convolutions in TF32, which keeps 10 of a number's 23 bits, and a program may have
+    asked for bf16 on a CPU. An outer block takes precedence. In code that is being compiled, the switches are the
+    caller's to set.
     """
     return nullcontext() if torch.compiler.is_compiling() else _computing_in(precision, device)
 
 
 @contextmanager
 def _computing_in(precision: str, device: torch.device) -> Iterator[None]:
-    with _others("ieee"), _cudnn("tf32" if precision == "tf32" else "ieee") if device.type == "cuda" else nullcontext():
+    in_cudnn = "tf32" if precision == "tf32" else "ieee"
+    with _others("ieee"), _cudnn(in_cudnn) if device.type == "cuda" else nullcontext():
         yield
 
 
@@ -63,14 +60,16 @@ def _computing_in(precision: str, device: torch.device) -> Iterator[None]:
 def _others(value: str) -> Iterator[None]:
     """Set all but cuDNN. torch's older flag is set too, since it raises on reading one that disagrees with these."""
     switches = attrgetter("cuda.matmul", "mkldnn.matmul", "mkldnn.conv")(torch.backends)
-    on_cuda, on_cpu, _ = saved = [switch.fp32_precision for switch in switches]
+    saved = [switch.fp32_precision for switch in switches]
+    on_cuda, on_cpu, _ = saved
+    reduced = "medium" if on_cpu == "bf16" else "high"
     torch.set_float32_matmul_precision("highest")
     for switch in switches:
         switch.fp32_precision = value
     try:
         yield
     finally:
-        torch.set_float32_matmul_precision("highest" if on_cuda != "tf32" else "medium" if on_cpu == "bf16" else "high")
+        torch.set_float32_matmul_precision(reduced if on_cuda == "tf32" else "highest")
         for switch, before in zip(switches, saved, strict=True):
             _restore(switch, before)
 
@@ -113,7 +112,10 @@ def safely_laid_out(x: Tensor) -> Tensor:
 
 
 def tuning_cudnn(is_wanted: bool) -> AbstractContextManager[None]:
-    """Tune within the block, unless the program has asked for results that repeat: the winner may vary by run."""
+    """Let cuDNN time its algorithms for each shape of convolution. That takes seconds, so it pays if shapes recur.
+
+    The winner may vary by run, so nothing is tuned if the program has asked for results that repeat.
+    """
     must_repeat = torch.backends.cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
     return _benchmark(True) if is_wanted and not must_repeat else nullcontext()
 
@@ -121,18 +123,16 @@ def tuning_cudnn(is_wanted: bool) -> AbstractContextManager[None]:
 @SharedSetting
 @contextmanager
 def _benchmark(value: bool) -> Iterator[None]:
-    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, value
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = value
     try:
         yield
     finally:
         torch.backends.cudnn.benchmark = before
 
 
-_ALIGNMENT = 16  # bytes, which suits every type of number
-
-
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """The tensor on that device. A copy to CUDA goes from pinned memory, and joins the queue without a wait."""
+    """The tensor on that device. A plain copy to CUDA would wait for all queued work, unlike a pinned one."""
     if device.type == "cuda" and tensor.device.type == "cpu":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)

@@ -56,8 +56,10 @@ def overlap_delta(box: Tensor, truth: Tensor, kind: str) -> Tensor:
     """
     sizes = box[..., 2:].masked_fill(box[..., 2:] == 0, 1)  # as delta_yolo_box does, to avoid 0 / 0
     box = torch.cat([box[..., :2], sizes], dim=-1)
-    edges, truth_edges = _outward_edges(box), _outward_edges(truth)
-    is_inside, is_outside = edges < truth_edges, (edges > truth_edges).float()
+    edges = _outward_edges(box)
+    truth_edges = _outward_edges(truth)
+    is_inside = (edges < truth_edges).float()
+    is_outside = (edges > truth_edges).float()
     shared_size = torch.minimum(edges, truth_edges).sum(-2)
     hull_size = torch.maximum(edges, truth_edges).sum(-2)  # of the enclosing box
     shared = _area(shared_size)
@@ -71,7 +73,8 @@ def overlap_delta(box: Tensor, truth: Tensor, kind: str) -> Tensor:
         return d_iou
 
     if kind == "giou":
-        hull, d_hull = _area(hull_size), is_outside * _side_lengths(hull_size)
+        hull = _area(hull_size)
+        d_hull = is_outside * _side_lengths(hull_size)
         d_penalty = _by_centre_and_size((hull * d_union - union * d_hull) / hull**2)
     else:
         d_penalty = _distance_delta(box, truth, hull_size, is_outside)
@@ -89,7 +92,8 @@ def _distance_delta(box: Tensor, truth: Tensor, hull_size: Tensor, is_outside: T
 
     The second term for x has the wrong sign, as in dx_box_iou.
     """
-    offset, c_squared = truth[..., :2] - box[..., :2], hull_size.square().sum(-1, keepdim=True)
+    offset = truth[..., :2] - box[..., :2]
+    c_squared = hull_size.square().sum(-1, keepdim=True)
     by_hull = hull_size * offset.square().sum(-1, keepdim=True) / c_squared**2
     near, far = is_outside.unbind(-2)  # 1 for each edge of the box that is also the enclosing box's
     return torch.cat([2 * (offset / c_squared - (far - near) * by_hull), (far + near) * by_hull], dim=-1)
@@ -107,7 +111,8 @@ def _aspect_delta(box: Tensor, truth: Tensor, iou: Tensor) -> Tensor:
 
 def _outward_edges(box: Tensor) -> Tensor:
     """(..., 2, 2) as ((-left, -top), (right, bottom)). Each grows outward, and a column sums to the width or height."""
-    centre, half = box[..., :2], box[..., 2:] / 2
+    centre = box[..., :2]
+    half = box[..., 2:] / 2
     return torch.stack([half - centre, half + centre], dim=-2)
 
 

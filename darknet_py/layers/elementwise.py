@@ -62,7 +62,7 @@ class Dropout(Layer[specs.Dropout]):
         is_hit = torch.rand(batch, channels, 1, 1, device=x.device) < chance
         is_dropped = is_hit & _random_span(is_hit, height, side).mT & _random_span(is_hit, width, side)
         kept_share = 1 - is_dropped.float().mean((1, 2, 3), keepdim=True)
-        return (x * ~is_dropped / kept_share.clamp(min=1e-6)).to(x.dtype)
+        return (x.masked_fill(is_dropped, 0) / kept_share.clamp(min=1e-6)).to(x.dtype)
 
 
 def _random_span(like: Tensor, length: int, side: int) -> Tensor:

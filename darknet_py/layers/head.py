@@ -1,16 +1,6 @@
-"""The base of the heads' torch modules: from a raw map to boxes and scores.
+"""What the heads share: the way from a raw map to boxes and scores, and from hand-written deltas to autograd."""
 
-Where a head's predictions lie.
-
-Each cell of the grid makes one prediction for each of A anchors. Its number is (row * columns + column) * A + anchor.
-
-The predictions of a head, or of several heads together, as a loss takes them.
-
-Handing Darknet's deltas to autograd.
-
-A head writes its delta, which stands for minus a gradient, by hand. There is no loss to differentiate, so `inject`
-makes a scalar that behaves like one.
-"""
+from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -26,53 +16,6 @@ from ..sections.heads import Head
 from ..sections.spec import Node
 from .layer import Layer
 from .truth import Truth
-
-
-@dataclass(frozen=True)
-class Grid:
-    size: Size  # columns and rows
-    anchors: Tensor  # (A, 2): widths and heights
-
-    @property
-    def count(self) -> int:
-        """K, the number of predictions."""
-        return self.size[0] * self.size[1] * len(self.anchors)
-
-    def place(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
-        """For (...) prediction numbers, their (..., 2) columns and rows, and their (..., 2) anchors."""
-        cell, anchor = numbers // len(self.anchors), numbers % len(self.anchors)
-        return torch.stack([cell % self.size[0], cell // self.size[0]], dim=-1), self.anchors[anchor]
-
-    def places(self, like: Tensor) -> tuple[Tensor, Tensor]:
-        """`place` for all K predictions, as (1, K, 2). It uses no integer arithmetic, which some ONNX runtimes lack."""
-        columns, rows = self.size
-        column, row = (torch.arange(side, dtype=torch.float32, device=like.device) for side in self.size)
-        blank = row.new_zeros((rows, columns, len(self.anchors), 1))
-        cells = torch.cat([blank + column[:, None, None], blank + row[:, None, None, None]], dim=-1)
-        return cells.reshape(1, -1, 2), (blank + self.anchors).reshape(1, -1, 2)
-
-    def seen_from(self, numbers: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The offsets of (..., 2) points within the cells of the predictions with these numbers, and their anchors."""
-        cells, anchors = self.place(numbers)
-        return points * constant(self.size, points.device) - cells, anchors
-
-    def in_cell_of(self, points: Tensor) -> Tensor:
-        """For (..., 2) points as shares of the input, the (..., A) numbers of the predictions in each one's cell."""
-        column, row = ((points[..., axis] * side).long().clamp(0, side - 1) for axis, side in enumerate(self.size))
-        count = len(self.anchors)
-        return (row * self.size[0] + column)[..., None] * count + torch.arange(count, device=points.device)
-
-
-def relative(xy: Tensor, size: Size) -> Tensor:
-    """Divide (..., 2) pairs of x and y by a width and a height."""
-    return torch.cat([xy[..., :1] / size[0], xy[..., 1:] / size[1]], dim=-1)
-
-
-@lru_cache(maxsize=256)
-def constant(values: tuple[Any, ...], device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
-    """The values as a tensor. It is cached, because a copy to a GPU makes the host wait, however small."""
-    return torch.tensor(values, dtype=dtype, device=device)
-
 
 HeadT_co = TypeVar("HeadT_co", bound=Head, covariant=True)
 
@@ -144,16 +87,14 @@ class HeadLayer(Layer[HeadT_co]):
         """Heads for which this is equal go through `deltas` together. By default each is alone."""
         return self
 
-    @classmethod
     def deltas(
-        cls, heads: Sequence[Self], maps: Sequence[Tensor], truth: Truth, size: Size, seen: int
+        self, heads: Sequence[Self], maps: Sequence[Tensor], truth: Truth, size: Size, seen: int
     ) -> tuple[list[Tensor], Tensor]:
-        """The delta of each head of a `loss_group`, and the sum of their costs. A head provides this or `delta`.
+        """The delta of each head in this one's `loss_group`, and their total cost. A head provides this or `delta`.
 
         A loss is hundreds of small operations, and a GPU takes longer to launch each than to compute it.
         """
-        [head], [x] = heads, maps
-        delta, cost = head.delta(x, truth, size, seen)
+        delta, cost = self.delta(maps[0], truth, size, seen)
         return [delta], cost
 
     def adversarial_delta(self, x: Tensor, size: Size, seen: int) -> Tensor:
@@ -190,7 +131,8 @@ class HeadLayer(Layer[HeadT_co]):
 
         Returns each one's picture in the batch (n,), its box (n, 4), its scores (n, classes) and its objectness (n,).
         """
-        predictions, grid = self.predictions(x).float(), self.grid(x)
+        predictions = self.predictions(x).float()
+        grid = self.grid(x)
         objectness = self.objectness(predictions)[..., 0]
         least = thresh if self.spec.needs_objectness else -torch.inf
         pictures, numbers = torch.nonzero(~(objectness <= least), as_tuple=True)  # NaN stays, to be reported
@@ -200,8 +142,50 @@ class HeadLayer(Layer[HeadT_co]):
 
     def every_box(self, x: Tensor, size: Size) -> tuple[Tensor, Tensor]:
         """The activated predictions (N, K, entries) and their boxes (N, K, 4), in float32."""
-        activated, grid = self.activated(self.predictions(x).float()), self.grid(x)
+        activated = self.activated(self.predictions(x).float())
+        grid = self.grid(x)
         return activated, self.boxes(activated, *grid.places(x), grid.size, size)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where a head's predictions lie.
+
+    Each cell makes one prediction for each of A anchors. Its number is (row * columns + column) * A + anchor.
+    """
+
+    size: Size  # columns and rows
+    anchors: Tensor  # (A, 2): widths and heights
+
+    @property
+    def count(self) -> int:
+        """K, the number of predictions."""
+        return self.size[0] * self.size[1] * len(self.anchors)
+
+    def place(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
+        """For (...) prediction numbers, their (..., 2) columns and rows, and their (..., 2) anchors."""
+        cell = numbers // len(self.anchors)
+        anchor = numbers % len(self.anchors)
+        return torch.stack([cell % self.size[0], cell // self.size[0]], dim=-1), self.anchors[anchor]
+
+    def places(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """`place` for all K predictions, as (1, K, 2). It uses no integer arithmetic, which some ONNX runtimes lack."""
+        columns, rows = self.size
+        column, row = (torch.arange(side, dtype=torch.float32, device=like.device) for side in self.size)
+        blank = row.new_zeros((rows, columns, len(self.anchors), 1))
+        cells = torch.cat([blank + column[:, None, None], blank + row[:, None, None, None]], dim=-1)
+        return cells.reshape(1, -1, 2), (blank + self.anchors).reshape(1, -1, 2)
+
+    def seen_from(self, numbers: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The offsets of (..., 2) points within the cells of the predictions with these numbers, and their anchors."""
+        cells, anchors = self.place(numbers)
+        return points * constant(self.size, points.device) - cells, anchors
+
+    def in_cell_of(self, points: Tensor) -> Tensor:
+        """For (..., 2) points as shares of the input, the (..., A) numbers of the predictions in each one's cell."""
+        column, row = ((points[..., axis] * side).long().clamp(0, side - 1) for axis, side in enumerate(self.size))
+        count = len(self.anchors)
+        return (row * self.size[0] + column)[..., None] * count + torch.arange(count, device=points.device)
 
 
 @dataclass(frozen=True)
@@ -219,7 +203,7 @@ class Predictions:
     size: Size  # of the input, in the anchors' unit: pixels for [yolo] and cells for [region]
 
     @classmethod
-    def split(cls, activated: Tensor, boxes: Tensor, grids: Sequence[Grid], size: Size, classes: int) -> "Predictions":
+    def split(cls, activated: Tensor, boxes: Tensor, grids: Sequence[Grid], size: Size, classes: int) -> Predictions:
         """From the (N, K, entries) activated predictions and their decoded boxes."""
         box_entries, objectness, probabilities = activated.split([activated.shape[2] - 1 - classes, 1, classes], -1)
         return cls(box_entries, objectness, probabilities, boxes, grids, size)
@@ -245,13 +229,33 @@ class Predictions:
         for start, grid in self._numbered_grids[1:]:
             is_later = numbers[..., None] >= start
             later_offsets, later_anchors = grid.seen_from(numbers - start, xy)
-            offsets, anchors = later_offsets.where(is_later, offsets), later_anchors.where(is_later, anchors)
+            offsets = later_offsets.where(is_later, offsets)
+            anchors = later_anchors.where(is_later, anchors)
         return offsets, wh * constant(self.size, wh.device) / anchors
 
     @property
     def _numbered_grids(self) -> list[tuple[int, Grid]]:
         """Each head's grid, after the number of its first prediction."""
         return list(zip(accumulate((grid.count for grid in self.grids), initial=0), self.grids, strict=False))
+
+
+def relative(xy: Tensor, size: Size) -> Tensor:
+    """Divide (..., 2) pairs of x and y by a width and a height."""
+    return torch.cat([xy[..., :1] / size[0], xy[..., 1:] / size[1]], dim=-1)
+
+
+@lru_cache(maxsize=256)
+def constant(values: tuple[Any, ...], device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
+    """The values as a tensor. It is cached, because a copy to a GPU makes the host wait, however small."""
+    return torch.tensor(values, dtype=dtype, device=device)
+
+
+def inject(maps: Sequence[Tensor], deltas: Sequence[Tensor], cost: Tensor) -> Tensor:
+    """A scalar that holds `cost`, and whose gradient with respect to each of `maps` is minus its delta.
+
+    A head writes its delta by hand, so there is no loss to differentiate. This behaves like one.
+    """
+    return _Injection.apply(cost, deltas, *maps)  # type: ignore[no-untyped-call]
 
 
 class _Injection(torch.autograd.Function):
@@ -263,8 +267,3 @@ class _Injection(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         return None, None, *(delta * -upstream for delta in ctx.saved_tensors)
-
-
-def inject(maps: Sequence[Tensor], deltas: Sequence[Tensor], cost: Tensor) -> Tensor:
-    """A scalar that holds `cost`, and whose gradient with respect to each of `maps` is minus its delta."""
-    return _Injection.apply(cost, deltas, *maps)  # type: ignore[no-untyped-call]

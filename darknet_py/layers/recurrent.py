@@ -24,7 +24,7 @@ RecurrentT_co = TypeVar("RecurrentT_co", bound=specs.Recurrent, covariant=True)
 
 
 class Recurrent(Layer[RecurrentT_co]):
-    """A layer with a state. `forward` treats its input as the first frame of a sequence."""
+    """A layer with a state, which it carries from one frame to the next."""
 
     def __init__(self, node: Node[RecurrentT_co], values: Mapping[str, Tensor]) -> None:
         super().__init__(replace(node, params=()), values)
@@ -34,8 +34,12 @@ class Recurrent(Layer[RecurrentT_co]):
             self.add_module(name, _PARTS[part.names[0]](inner, tensors))
         self._state_channels = [shape.channels for shape in node.state_shapes]
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.step(x, *self.blank_state(x))[0]
+    def forward(self, x: Tensor, state: list[Tensor] | None = None) -> Tensor:
+        """Take one frame, and replace what `state` holds by the next state. An empty one starts a sequence."""
+        output, *following = self.step(x, *(state or self.blank_state(x)))
+        if state is not None:
+            state[:] = following
+        return output
 
     def blank_state(self, x: Tensor) -> list[Tensor]:
         """The state before the first frame, which is all zeros."""

@@ -1,15 +1,11 @@
-"""Decoding [region], the head of YOLOv2 and YOLO9000: from the raw map to boxes and scores.
+"""[region], the head of YOLOv2 and YOLO9000 (arXiv 1612.08242): its decoding, and then its loss.
 
-A prediction's entries are tx, ty, tw, th, the objectness and the classes. Most methods take any number of them, as
-(..., entries). Boxes are centre x, centre y, width and height, as shares of the input. The loss is in loss.py.
-
-The loss of [region], the head of YOLOv2 and YOLO9000 (arXiv 1612.08242).
+A prediction's entries are tx, ty, tw, th, the objectness and the classes. There are N pictures, K predictions in each,
+and C classes. Boxes are centre x, centre y, width and height, as shares of the input.
 
 A *delta* stands for minus the gradient at a value that the head receives. The box and objectness losses are squared
-errors, so unlike [yolo]'s deltas, these include the slope of the logistic.
-
-There are N pictures, K predictions in each, and C classes. Boxes are centre x, centre y, width and height, as shares
-of the input. Where two truths share a prediction, the later one replaces the earlier (forward_region_layer).
+errors, so unlike [yolo]'s deltas, these include the slope of the logistic. Where two truths share a prediction, the
+later one replaces the earlier (forward_region_layer).
 """
 
 from collections.abc import Mapping
@@ -26,9 +22,96 @@ from .head import HeadLayer, Predictions, relative
 from .softmax import WordTree
 from .truth import Pairs, Truth, focal_factor, one_hot, squared_parts
 
+_SURE = 0.5  # the path probability that AlexeyAB's rule asks of a class
 _EARLY_PICTURES = 12_800
 _EARLY_SCALE = 0.01
 _ASSUMED_IOU = 0.3
+
+
+class Region(HeadLayer[specs.Region]):
+    """Most methods take any number of predictions, as (..., entries)."""
+
+    def __init__(self, node: Node[specs.Region], values: Mapping[str, Tensor]) -> None:
+        super().__init__(node, values)
+        self.tree = WordTree(self.spec.tree) if self.spec.tree else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        """C's buffer is in the order of the predictions, though it keeps the map's dimensions."""
+        return self.activated(self.predictions(x)).reshape(x.shape)
+
+    def activated(self, predictions: Tensor) -> Tensor:
+        """The objectness goes through the logistic, and the classes through a softmax if the cfg asks for one.
+
+        tx and ty stay raw here, and the objectness is entry 4 whatever `coords` says, as in forward_region_layer.
+        """
+        end = 5 + self.spec.classes
+        classes = predictions[..., 5:end]
+        if self.tree:
+            classes = self.tree.softmax(classes)
+        elif self.spec.softmax:
+            classes = classes.softmax(-1)
+        parts = [predictions[..., :4], predictions[..., 4:5].sigmoid(), classes]
+        return torch.cat([*parts, predictions[..., end:]] if self.spec.coords > 4 else parts, dim=-1)
+
+    def boxes(self, activated: Tensor, cells: Tensor, anchors: Tensor, grid: Size, size: Size) -> Tensor:
+        """Decode (..., 4) boxes, given each one's cell and its anchor, which is measured in cells (get_region_box).
+
+        centre         = (cell + logistic(t)) / grid
+        width, height  = anchor * exp(t) / grid
+        """
+        xy = cells + activated[..., :2].sigmoid()
+        wh = activated[..., 2:4].exp() * anchors
+        return torch.cat([relative(xy, grid), relative(wh, grid)], dim=-1)
+
+    def scores(self, activated: Tensor) -> Tensor:
+        """(..., classes): score = objectness * the class's probability.
+
+        In a WordTree, a class's *path* probability is the product of its own and its ancestors'. Then the score is:
+
+            with `scored`:  objectness * path for the listed classes
+            by default:     path for the deepest class whose path exceeds 0.5
+            with `hier`:    objectness for the class reached by taking the likeliest child while path exceeds `hier`
+
+        The other classes score 0. By default the objectness only gates a box, as in get_region_boxes.
+        """
+        objectness = self._counted(activated[..., 4:5])
+        classes = activated[..., 5:]
+        if not self.tree:
+            return objectness * classes
+        paths = self.tree.path_products(classes)
+        numbers = torch.arange(self.spec.classes, device=classes.device)
+        if self.spec.scored:
+            is_listed = (numbers[:, None] == numbers.new_tensor(self.spec.scored)).any(1)
+            return objectness * paths * is_listed
+        if self.spec.hier is None:
+            return paths * _deepest(paths > _SURE, numbers)
+        is_reached = (paths > self.spec.hier) | self.tree.is_root
+        return objectness * _deepest((self.tree.is_on_best_path(classes) > 0) & is_reached, numbers)
+
+    def joint_scores(self, activated: Tensor) -> Tensor:
+        """`scores`, times the objectness in the one case where they leave it out."""
+        lacks_objectness = self.tree and self.spec.hier is None and not self.spec.scored
+        return self.scores(activated) * activated[..., 4:5] if lacks_objectness else self.scores(activated)
+
+    def objectness(self, predictions: Tensor) -> Tensor:
+        objectness = predictions[..., 4:5].sigmoid()
+        return self._counted(objectness) if self.tree else objectness
+
+    def _counted(self, objectness: Tensor) -> Tensor:
+        """With classfix=-1, an objectness below 0.5 counts as 0 (get_region_boxes)."""
+        return objectness * (objectness >= 0.5) if self.spec.classfix == -1 else objectness
+
+    def delta(self, x: Tensor, truth: Truth, size: Size, seen: int) -> tuple[Tensor, Tensor]:
+        grid = self.grid(x)
+        predictions = Predictions.split(*self.every_box(x, size), [grid], grid.size, self.spec.classes)
+        delta, cost = region_loss(self.spec, predictions, truth, self.tree, seen)
+        return self.as_map(delta, x), cost
+
+
+def _deepest(is_chosen: Tensor, numbers: Tensor) -> Tensor:
+    """True for the highest-numbered chosen class alone. Children come after their parents, so it is the deepest."""
+    ranks = numbers + 1  # so that 0 can mean that no class is chosen
+    return ranks == (is_chosen.float() * ranks).amax(-1, keepdim=True)
 
 
 def region_loss(
@@ -74,7 +157,8 @@ def box_delta(spec: specs.Region, predictions: Predictions, positives: Pairs, se
     The others' deltas are 0, except for the first 12,800 pictures `seen`. Until then each is pulled toward its anchor,
     in the middle of its cell, with 0.01 in place of coord_scale.
     """
-    entries, truths = predictions.box_entries, positives.truth.boxes
+    entries = predictions.box_entries
+    truths = positives.truth.boxes
     offsets, ratios = predictions.encode(truths[..., :2], truths[..., 2:], positives.numbers)
     others = _EARLY_SCALE * _box_error(entries, offsets=0.5, log_ratios=0) if seen < _EARLY_PICTURES else 0
     return positives.overwrite(others, spec.coord_scale * _box_error(positives.gather(entries), offsets, ratios.log()))
@@ -157,87 +241,3 @@ def _box_error(entries: Tensor, offsets: Tensor | float, log_ratios: Tensor | fl
 def _logistic_error(target: Tensor | float, s: Tensor) -> Tensor:
     """Minus the gradient of (target - s)^2 / 2 at the logit t, where s = logistic(t)."""
     return (target - s) * s * (1 - s)
-
-
-_SURE = 0.5  # the path probability that AlexeyAB's rule asks of a class
-
-
-class Region(HeadLayer[specs.Region]):
-    def __init__(self, node: Node[specs.Region], values: Mapping[str, Tensor]) -> None:
-        super().__init__(node, values)
-        self.tree = WordTree(self.spec.tree) if self.spec.tree else None
-
-    def forward(self, x: Tensor) -> Tensor:
-        """C's buffer is in the order of the predictions, though it keeps the map's dimensions."""
-        return self.activated(self.predictions(x)).reshape(x.shape)
-
-    def activated(self, predictions: Tensor) -> Tensor:
-        """The objectness goes through the logistic, and the classes through a softmax if the cfg asks for one.
-
-        tx and ty stay raw here, and the objectness is entry 4 whatever `coords` says, as in forward_region_layer.
-        """
-        end = 5 + self.spec.classes
-        classes = predictions[..., 5:end]
-        if self.tree:
-            classes = self.tree.softmax(classes)
-        elif self.spec.softmax:
-            classes = classes.softmax(-1)
-        parts = [predictions[..., :4], predictions[..., 4:5].sigmoid(), classes]
-        return torch.cat([*parts, predictions[..., end:]] if self.spec.coords > 4 else parts, dim=-1)
-
-    def boxes(self, activated: Tensor, cells: Tensor, anchors: Tensor, grid: Size, size: Size) -> Tensor:
-        """Decode (..., 4) boxes, given each one's cell and its anchor, which is measured in cells (get_region_box).
-
-        centre         = (cell + logistic(t)) / grid
-        width, height  = anchor * exp(t) / grid
-        """
-        xy, wh = cells + activated[..., :2].sigmoid(), activated[..., 2:4].exp() * anchors
-        return torch.cat([relative(xy, grid), relative(wh, grid)], dim=-1)
-
-    def scores(self, activated: Tensor) -> Tensor:
-        """(..., classes): score = objectness * the class's probability.
-
-        In a WordTree, a class's *path* probability is the product of its own and its ancestors'. Then the score is:
-
-            with `scored`:  objectness * path for the listed classes
-            by default:     path for the deepest class whose path exceeds 0.5
-            with `hier`:    objectness for the class reached by taking the likeliest child while path exceeds `hier`
-
-        The other classes score 0. By default the objectness only gates a box, as in get_region_boxes.
-        """
-        objectness, classes = self._counted(activated[..., 4:5]), activated[..., 5:]
-        if not self.tree:
-            return objectness * classes
-        paths, numbers = self.tree.path_products(classes), torch.arange(self.spec.classes, device=classes.device)
-        if self.spec.scored:
-            is_listed = (numbers[:, None] == numbers.new_tensor(self.spec.scored)).any(1)
-            return objectness * paths * is_listed
-        if self.spec.hier is None:
-            return paths * _deepest(paths > _SURE, numbers)
-        is_reached = (paths > self.spec.hier) | self.tree.is_root
-        return objectness * _deepest((self.tree.is_on_best_path(classes) > 0) & is_reached, numbers)
-
-    def joint_scores(self, activated: Tensor) -> Tensor:
-        """`scores`, times the objectness in the one case where they leave it out."""
-        lacks_objectness = self.tree and self.spec.hier is None and not self.spec.scored
-        return self.scores(activated) * activated[..., 4:5] if lacks_objectness else self.scores(activated)
-
-    def objectness(self, predictions: Tensor) -> Tensor:
-        objectness = predictions[..., 4:5].sigmoid()
-        return self._counted(objectness) if self.tree else objectness
-
-    def _counted(self, objectness: Tensor) -> Tensor:
-        """With classfix=-1, an objectness below 0.5 counts as 0 (get_region_boxes)."""
-        return objectness * (objectness >= 0.5) if self.spec.classfix == -1 else objectness
-
-    def delta(self, x: Tensor, truth: Truth, size: Size, seen: int) -> tuple[Tensor, Tensor]:
-        grid = self.grid(x)
-        predictions = Predictions.split(*self.every_box(x, size), [grid], grid.size, self.spec.classes)
-        delta, cost = region_loss(self.spec, predictions, truth, self.tree, seen)
-        return self.as_map(delta, x), cost
-
-
-def _deepest(is_chosen: Tensor, numbers: Tensor) -> Tensor:
-    """True for the highest-numbered chosen class alone. Children come after their parents, so it is the deepest."""
-    ranks = numbers + 1  # so that 0 can mean that no class is chosen
-    return ranks == (is_chosen.float() * ranks).amax(-1, keepdim=True)

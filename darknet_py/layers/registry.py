@@ -7,7 +7,18 @@ from torch import Tensor
 
 from ..model.graph import Graph
 from ..sections.spec import Node, Spec
-from . import convolutional, detection, elementwise, merging, recurrent, region, resampling, softmax, yolo
+from . import (
+    convolutional,
+    detection,
+    elementwise,
+    gaussian_yolo,
+    merging,
+    recurrent,
+    region,
+    resampling,
+    softmax,
+    yolo,
+)
 from .layer import Layer
 
 LAYERS: dict[str, type[Layer[Any]]] = {
@@ -22,7 +33,7 @@ LAYERS: dict[str, type[Layer[Any]]] = {
     "batchnorm": elementwise.Batchnorm,
     "lrn": elementwise.Lrn,
     "yolo": yolo.Yolo,
-    "Gaussian_yolo": yolo.GaussianYolo,
+    "Gaussian_yolo": gaussian_yolo.GaussianYolo,
     "region": region.Region,
     "detection": detection.Detection,
     "softmax": softmax.Softmax,

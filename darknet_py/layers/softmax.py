@@ -1,17 +1,7 @@
-"""[softmax] turns a classifier's logits into probabilities, and gives the delta of their cross-entropy.
+"""[softmax], a classifier's head, and YOLO9000's WordTree, a hierarchy of classes that it and [region] can use.
 
 p = exp(x / temperature) / sum(exp(x / temperature))
 delta = target - p
-
-The arithmetic of YOLO9000's WordTree, a hierarchy of classes such as animal > dog > terrier.
-
-The network predicts each class's probability given its parent, with one softmax for each group of siblings. A class's
-own probability is the product along its path to the root:
-
-    P(terrier) = P(terrier | dog) * P(dog | animal) * P(animal)
-
-Every method takes and returns (..., classes). A tree has thousands of classes, so the work is done with a few gathers
-through tables of indices, and with no loop over the classes.
 """
 
 from collections import defaultdict
@@ -27,91 +17,6 @@ from ..formats.tree import Tree
 from ..sections import heads as specs
 from ..sections.spec import Node
 from .layer import Layer
-
-
-class WordTree(nn.Module):
-    """A tree as tables of indices, which are buffers so that they follow the network to its device.
-
-    The tables are padded with the index `len(tree)`, and the values get one more entry for that index to point at.
-    """
-
-    from_groups: Tensor  # puts values that are ordered by group back in the order of the classes
-    paths: Tensor  # (classes, depth): each class followed by its ancestors
-    level0: Tensor  # the roots. level1 holds their children, parents1 the place of each one's parent in level0, etc.
-    from_levels: Tensor  # puts values that are ordered by level back in the order of the classes
-    is_root: Tensor
-
-    def __init__(self, tree: Tree) -> None:
-        super().__init__()
-        no_class = len(tree)
-        depth = max(map(len, tree.paths))
-        # Groups are padded to a power of two, so that all those of one width go through one call.
-        by_width: dict[int, list[int]] = defaultdict(list)
-        for group in tree.groups:
-            width = 1 << (len(group) - 1).bit_length()
-            by_width[width] += group + [no_class] * (width - len(group))
-        self._counts = {width: len(members) // width for width, members in by_width.items()}
-        for width, members in by_width.items():
-            self._add_table(f"members{width}", torch.tensor(members))
-        in_group_order = [member for members in by_width.values() for member in members]
-        self._add_table("from_groups", torch.tensor(in_group_order).argsort()[: len(tree)])
-        self._add_table("paths", torch.tensor([[*path, *[no_class] * (depth - len(path))] for path in tree.paths]))
-        self._add_table("is_root", torch.tensor(tree.parents) < 0)
-        levels = [[index for index, path in enumerate(tree.paths) if len(path) == level + 1] for level in range(depth)]
-        self._depth = depth
-        self._add_table("from_levels", torch.tensor([index for level in levels for index in level]).argsort())
-        for number, (above, level) in enumerate(pairwise([[-1], *levels])):
-            places = {index: place for place, index in enumerate(above)}
-            self._add_table(f"level{number}", torch.tensor(level))
-            self._add_table(f"parents{number}", torch.tensor([places[tree.parents[index]] for index in level]))
-
-    def softmax(self, logits: Tensor) -> Tensor:
-        """A softmax within each group of siblings, which gives each class's probability given its parent."""
-        return self._per_group(logits, lambda groups: groups.softmax(1), padding=-1e30)
-
-    def path_products(self, values: Tensor) -> Tensor:
-        """Multiply each class's value by those of its ancestors, one level of the tree at a time."""
-        rows = _class_rows(values)
-        levels = [rows.index_select(0, self.level0)]
-        for number in range(1, self._depth):
-            own, parents = getattr(self, f"level{number}"), getattr(self, f"parents{number}")
-            levels.append(rows.index_select(0, own) * levels[-1].index_select(0, parents))
-        return torch.cat(levels).index_select(0, self.from_levels).t().reshape(values.shape)
-
-    def is_on_best_path(self, probabilities: Tensor) -> Tensor:
-        """1 for the classes met by always taking the likeliest child, and 0 for the others."""
-        is_best = self._per_group(
-            probabilities, lambda groups: (groups == groups.amax(1, keepdim=True)).float(), padding=-1.0
-        )
-        return self.path_products(is_best)
-
-    def with_ancestors(self, targets: Tensor) -> Tensor:
-        """Add each class's target to all of its ancestors, so that a terrier also counts as a dog."""
-        summed = targets.new_zeros(*targets.shape[:-1], len(self.paths) + 1)
-        for level in self.paths.T:
-            summed.index_add_(-1, level, targets)
-        return summed[..., :-1]
-
-    def group_totals(self, targets: Tensor) -> Tensor:
-        """For each class, the sum over it and its siblings."""
-        return self._per_group(targets, lambda groups: groups.sum(1, keepdim=True).expand_as(groups), padding=0.0)
-
-    def _per_group(self, values: Tensor, function: Callable[[Tensor], Tensor], padding: float) -> Tensor:
-        """Apply `function` to the groups of siblings, as (groups, members, boxes) filled up with `padding`."""
-        rows = F.pad(_class_rows(values), (0, 0, 0, 1), value=padding)
-        done = []
-        for width, count in self._counts.items():
-            groups = rows.index_select(0, getattr(self, f"members{width}")).unflatten(0, (count, width))
-            done.append(function(groups).flatten(0, 1))
-        return torch.cat(done).index_select(0, self.from_groups).t().reshape(values.shape)
-
-    def _add_table(self, name: str, tensor: Tensor) -> None:
-        self.register_buffer(name, tensor, persistent=False)
-
-
-def _class_rows(values: Tensor) -> Tensor:
-    """Rearrange (..., classes) as (classes, boxes), since gathering whole rows is several times faster."""
-    return values.flatten(0, -2).t().contiguous()
 
 
 class Softmax(Layer[specs.Softmax]):
@@ -163,3 +68,97 @@ class Softmax(Layer[specs.Softmax]):
         # The [cost] adds the same delta again, and C reports the mean of the two costs.
         cost = (own_weight * cross_entropy + error.square().sum()) / 2
         return ((own_weight + cost_scale) * error).view(x.shape), cost
+
+
+class WordTree(nn.Module):
+    """A hierarchy of classes, such as animal > dog > terrier. Every method takes and returns (..., classes).
+
+    The network predicts each class's probability given its parent, with one softmax for each group of siblings. A
+    class's own probability is the product along its path to the root:
+
+        P(terrier) = P(terrier | dog) * P(dog | animal) * P(animal)
+
+    A tree has thousands of classes, so the work is done with a few gathers through tables of indices, and with no loop
+    over the classes. The tables are buffers, so that they follow the network to its device.
+
+    The tables are padded with the index `len(tree)`, and the values get one more entry for that index to point at.
+    """
+
+    from_groups: Tensor  # puts values that are ordered by group back in the order of the classes
+    paths: Tensor  # (classes, depth): each class followed by its ancestors
+    level0: Tensor  # the roots. level1 holds their children, parents1 the place of each one's parent in level0, etc.
+    from_levels: Tensor  # puts values that are ordered by level back in the order of the classes
+    is_root: Tensor
+
+    def __init__(self, tree: Tree) -> None:
+        super().__init__()
+        no_class = len(tree)
+        depth = max(map(len, tree.paths))
+        # Groups are padded to a power of two, so that all those of one width go through one call.
+        by_width: dict[int, list[int]] = defaultdict(list)
+        for group in tree.groups:
+            width = 1 << (len(group) - 1).bit_length()
+            by_width[width] += group + [no_class] * (width - len(group))
+        self._counts = {width: len(members) // width for width, members in by_width.items()}
+        for width, members in by_width.items():
+            self._add_table(f"members{width}", torch.tensor(members))
+        in_group_order = [member for members in by_width.values() for member in members]
+        self._add_table("from_groups", torch.tensor(in_group_order).argsort()[: len(tree)])
+        self._add_table("paths", torch.tensor([[*path, *[no_class] * (depth - len(path))] for path in tree.paths]))
+        self._add_table("is_root", torch.tensor(tree.parents) < 0)
+        levels = [[index for index, path in enumerate(tree.paths) if len(path) == level + 1] for level in range(depth)]
+        self._depth = depth
+        self._add_table("from_levels", torch.tensor([index for level in levels for index in level]).argsort())
+        for number, (above, level) in enumerate(pairwise([[-1], *levels])):
+            places = {index: place for place, index in enumerate(above)}
+            self._add_table(f"level{number}", torch.tensor(level))
+            self._add_table(f"parents{number}", torch.tensor([places[tree.parents[index]] for index in level]))
+
+    def softmax(self, logits: Tensor) -> Tensor:
+        """A softmax within each group of siblings, which gives each class's probability given its parent."""
+        return self._per_group(logits, lambda groups: groups.softmax(1), padding=-1e30)
+
+    def path_products(self, values: Tensor) -> Tensor:
+        """Multiply each class's value by those of its ancestors, one level of the tree at a time."""
+        rows = _class_rows(values)
+        levels = [rows.index_select(0, self.level0)]
+        for number in range(1, self._depth):
+            own = getattr(self, f"level{number}")
+            parents = getattr(self, f"parents{number}")
+            levels.append(rows.index_select(0, own) * levels[-1].index_select(0, parents))
+        return torch.cat(levels).index_select(0, self.from_levels).t().reshape(values.shape)
+
+    def is_on_best_path(self, probabilities: Tensor) -> Tensor:
+        """1 for the classes met by always taking the likeliest child, and 0 for the others."""
+        is_best = self._per_group(
+            probabilities, lambda groups: (groups == groups.amax(1, keepdim=True)).float(), padding=-1.0
+        )
+        return self.path_products(is_best)
+
+    def with_ancestors(self, targets: Tensor) -> Tensor:
+        """Add each class's target to all of its ancestors, so that a terrier also counts as a dog."""
+        summed = targets.new_zeros(*targets.shape[:-1], len(self.paths) + 1)
+        for level in self.paths.T:
+            summed.index_add_(-1, level, targets)
+        return summed[..., :-1]
+
+    def group_totals(self, targets: Tensor) -> Tensor:
+        """For each class, the sum over it and its siblings."""
+        return self._per_group(targets, lambda groups: groups.sum(1, keepdim=True).expand_as(groups), padding=0.0)
+
+    def _per_group(self, values: Tensor, function: Callable[[Tensor], Tensor], padding: float) -> Tensor:
+        """Apply `function` to the groups of siblings, as (groups, members, boxes) filled up with `padding`."""
+        rows = F.pad(_class_rows(values), (0, 0, 0, 1), value=padding)
+        done = []
+        for width, count in self._counts.items():
+            groups = rows.index_select(0, getattr(self, f"members{width}")).unflatten(0, (count, width))
+            done.append(function(groups).flatten(0, 1))
+        return torch.cat(done).index_select(0, self.from_groups).t().reshape(values.shape)
+
+    def _add_table(self, name: str, tensor: Tensor) -> None:
+        self.register_buffer(name, tensor, persistent=False)
+
+
+def _class_rows(values: Tensor) -> Tensor:
+    """Rearrange (..., classes) as (classes, boxes), since gathering whole rows is several times faster."""
+    return values.flatten(0, -2).t().contiguous()

@@ -1,15 +1,6 @@
-"""The labels that a caller gives to `Network.loss`, checked and put in the form that the losses take.
+"""Labels in the form that the losses take, and their pairing with the predictions that are to learn them.
 
 A *truth* is one labelled object. Its box is centre x, centre y, width and height, as shares of the picture.
-
-Pairs of a truth and a prediction that is to learn it, and the ways to move values between pairs and predictions.
-
-C loops over the truths and writes into the delta of each one's prediction. Here all pairs are handled at once. Two
-truths may share a prediction, and then C's result depends on their order, which the methods below reproduce.
-
-What the heads' class losses share.
-
-A head's cost is kept in three parts, for the box, the objectness and the classes. C prints their sum.
 """
 
 from dataclasses import dataclass, replace
@@ -25,26 +16,6 @@ from ..base.errors import DarknetError
 from ..base.types import Floats
 from ..sections.heads import Head
 from .backends import upload
-
-
-def one_hot(classes: Tensor, count: int) -> Tensor:
-    """From (...) class numbers, (..., count) booleans. Unlike torch's own, it never reads a value on the host."""
-    return classes[..., None] == torch.arange(count, device=classes.device)
-
-
-def focal_factor(probabilities: Tensor, classes: Tensor) -> Tensor:
-    """What focal loss (arXiv 1708.02002), with alpha 1/2 and gamma 2, multiplies a prediction's class deltas by.
-
-        factor = (1 - p) * (1 - p - 2 * p * ln p) / 2
-
-    `probabilities` is (..., C), `classes` is (...) and the result is (..., 1). Here p is the probability of the true
-    class, and C uses this one factor for the other classes too (delta_yolo_class, delta_region_class).
-
-    A [region] with no softmax has raw scores in place of probabilities. C takes the logarithm of a negative one and
-    trains on NaN from then on. Here it counts as 0.
-    """
-    p = probabilities.gather(-1, classes[..., None]).clamp(min=0) + 1e-15
-    return 0.5 * (1 - p) * (1 - p - 2 * p * p.log())
 
 
 @dataclass(frozen=True)
@@ -79,7 +50,8 @@ class Truth:
         is_real = np.arange(max(counts.max(), 1)) < counts[:, None]
         padded = np.zeros((*is_real.shape, 6), np.float32)  # is_real, class and box
         padded[..., 2:] = 0.5  # padding is a valid box, so that its logarithms stay finite
-        padded[is_real, 0], padded[is_real, 1:] = 1, table[:, 1:]
+        padded[is_real, 0] = 1
+        padded[is_real, 1:] = table[:, 1:]
         sent = upload(torch.from_numpy(padded), device)
         return cls(sent[..., 2:], sent[..., 1].long(), sent[..., 0] > 0)
 
@@ -112,6 +84,30 @@ class Truth:
         return self.boxes, self.classes, self.is_real
 
 
+def _checked(rows: object, pictures: int, classes: int, head: Head | None) -> Floats:
+    """The rows as an (n, 6) float table on the host. A row that no loss could use is an error."""
+    table = torch.as_tensor(rows).detach().to("cpu", torch.float32, copy=True).numpy()
+    if not table.size:
+        return table.reshape(0, 6)
+    if table.ndim != 2 or table.shape[1] != 6:
+        raise DarknetError(f"truth must be (n, 6): image, class, x, y, width and height, not {table.shape}")
+    for column, (name, count) in enumerate([("image", pictures), ("class", classes)]):
+        numbers = table[:, column]
+        wrong = numbers[(numbers < 0) | (numbers >= count) | (numbers != numbers.round())]
+        if len(wrong):
+            raise DarknetError(f"truth has {name} {wrong[0]:g}, but they are numbered from 0 to {count - 1}")
+    is_inside = ((table[:, 2:4] >= 0) & (table[:, 2:4] <= 1) & (table[:, 4:] > 0) & (table[:, 4:] <= 2)).all(1)
+    highest = table[is_inside, 1].max(initial=-1)
+    if head and head.map and highest >= len(head.map.classes):
+        raise DarknetError(f"truth has class {highest:g}, but the cfg's map has only {len(head.map.classes)} lines")
+    if head and head.takes_class_only_labels:
+        is_inside |= ~table[:, 2:].any(1)
+    wrong = table[~is_inside, 2:]
+    if len(wrong):
+        raise DarknetError(f"truth has the box {wrong[0].tolist()}; give centre and size as shares of the picture")
+    return table
+
+
 def class_targets(truth: object, pictures: int, classes: int, device: torch.device) -> Tensor:
     """A classifier's (N, classes) target probabilities, from `truth` in that form or as (N,) class numbers."""
     given = torch.as_tensor(truth).detach()
@@ -122,30 +118,12 @@ def class_targets(truth: object, pictures: int, classes: int, device: torch.devi
     return one_hot(upload(given, device), classes).float()
 
 
-def _checked(rows: object, pictures: int, classes: int, head: Head | None) -> Floats:
-    """The rows as an (n, 6) float table on the host. A row that no loss could use is an error."""
-    table = torch.as_tensor(rows).detach().to("cpu", torch.float32, copy=True).numpy()
-    if not table.size:
-        return table.reshape(0, 6)
-    if table.ndim != 2 or table.shape[1] != 6:
-        raise DarknetError(f"truth must be (n, 6): image, class, x, y, width and height, not {table.shape}")
-    for column, (name, count) in enumerate([("image", pictures), ("class", classes)]):
-        numbers = table[:, column]
-        if len(wrong := numbers[(numbers < 0) | (numbers >= count) | (numbers != numbers.round())]):
-            raise DarknetError(f"truth has {name} {wrong[0]:g}, but they are numbered from 0 to {count - 1}")
-    is_inside = ((table[:, 2:4] >= 0) & (table[:, 2:4] <= 1) & (table[:, 4:] > 0) & (table[:, 4:] <= 2)).all(1)
-    if head and head.map and len(wrong := table[is_inside & (table[:, 1] >= len(head.map.classes)), 1]):
-        raise DarknetError(f"truth has class {wrong[0]:g}, but the cfg's map has only {len(head.map.classes)} lines")
-    if head and head.takes_class_only_labels:
-        is_inside |= ~table[:, 2:].any(1)
-    if len(wrong := table[~is_inside, 2:]):
-        raise DarknetError(f"truth has the box {wrong[0].tolist()}; give centre and size as shares of the picture")
-    return table
-
-
 @dataclass(frozen=True)
 class Pairs:
-    """P pairs for each of N pictures, in the order of C's loop. Each picture has K predictions.
+    """P pairs of a truth and a prediction for each of N pictures, in C's order. Each picture has K predictions.
+
+    C loops over the truths and writes into the delta of each one's prediction. Here all pairs are handled at once. Two
+    truths may share a prediction, and then C's result depends on their order, which these methods reproduce.
 
     A pair whose `truth.is_real` is false is padding, and has no effect. Padding keeps every shape independent of the
     values on the device, so the host never waits for a GPU.
@@ -216,7 +194,30 @@ class Pairs:
         return self.numbers[..., None].expand(-1, -1, values.shape[2])
 
 
+# What the losses of several heads share
+
+
+def one_hot(classes: Tensor, count: int) -> Tensor:
+    """From (...) class numbers, (..., count) booleans. Unlike torch's own, it never reads a value on the host."""
+    return classes[..., None] == torch.arange(count, device=classes.device)
+
+
+def focal_factor(probabilities: Tensor, classes: Tensor) -> Tensor:
+    """What focal loss (arXiv 1708.02002), with alpha 1/2 and gamma 2, multiplies a prediction's class deltas by.
+
+        factor = (1 - p) * (1 - p - 2 * p * ln p) / 2
+
+    `probabilities` is (..., C), `classes` is (...) and the result is (..., 1). Here p is the probability of the true
+    class, and C uses this one factor for the other classes too (delta_yolo_class, delta_region_class).
+
+    A [region] with no softmax has raw scores in place of probabilities. C takes the logarithm of a negative one and
+    trains on NaN from then on. Here it counts as 0.
+    """
+    p = probabilities.gather(-1, classes[..., None]).clamp(min=0) + 1e-15
+    return 0.5 * (1 - p) * (1 - p - 2 * p * p.log())
+
+
 def squared_parts(delta: Tensor, classes: int) -> Tensor:
-    """The sum of squares of each part of a (N, K, box + 1 + classes) delta, as (3,)."""
+    """The (3,) sums of squares of a (N, K, entries) delta's box, objectness and classes. C prints their total."""
     box, objectness, scores = delta.square().sum((0, 1)).tensor_split((-classes - 1, -classes))
     return torch.stack([box.sum(), objectness[0], scores.sum()])

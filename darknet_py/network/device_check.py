@@ -1,7 +1,7 @@
-"""A GPU proves itself against the CPU before a model's results are trusted to it. A pass is remembered.
+"""A GPU is checked against the CPU before a model's results are trusted to it. A successful check is cached.
 
 A driver or a kernel that is wrong gives believable numbers, and only a comparison shows it. This module has what the
-three proofs share, and that of a network from `load`. The torch engine and training each bring their own.
+three checks share, and that of a network from `load`. The torch engine and training each bring their own comparisons.
 """
 
 import copy
@@ -62,7 +62,8 @@ def prove(
     """Raise an UnfitDeviceError unless the `trial` passes, or once did with the same job, model and software."""
     if device.type == "cpu" or os.environ.get(_TRUST) == "1":
         return
-    graph, content = model.graph, model.weights.content
+    graph = model.graph
+    content = model.weights.content
     try:  # even `describe` fails, where another cuDNN than torch's own is on the path
         key = cache.cache_key(job, str(graph.source.text), content and content.sha256, precision, describe(device))
         if key in _passed or cache.fetch(key) is not None:
@@ -116,7 +117,7 @@ def prove_network(model: Model, network: Network, device: torch.device) -> None:
     def trial() -> Iterator[Comparison]:
         x = seeded_input(model.graph, 1)
         with torch.no_grad():
-            outputs = copy.deepcopy(network).to(device)(x.to(device)), network(x)
-        return compare_outputs(model.graph, *outputs, "fp32")
+            on_device = copy.deepcopy(network).to(device)(x.to(device))
+            return compare_outputs(model.graph, on_device, network(x), "fp32")
 
     prove("the forward pass", model, device, "fp32", trial)

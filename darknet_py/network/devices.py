@@ -9,14 +9,15 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
-from ..base.errors import DarknetError, UnfitDeviceError
+from ..base.errors import DarknetError, UnfitDeviceError, option
 from ..base.machine import TORCH_WHEELS, advice_on_cuda, is_executable_memory_denied, log_unused_gpu
 from ..base.process_group import local_rank
 from ..base.types import Device
 
 # The last release that has a wheel for CUDA 12.6 is 2.14 (pytorch#190385).
 _OLDER_WHEEL = "install torch's wheel for CUDA 12.6 (cu126, up to torch 2.14), as pytorch.org shows"
-_OLDEST_IN_THE_OLDER_WHEEL, _OLDEST_IN_THE_USUAL_WHEEL = (5, 0), (7, 5)  # compute capabilities: Maxwell and Turing
+_OLDEST_IN_THE_OLDER_WHEEL = (5, 0)  # the compute capability of Maxwell
+_OLDEST_IN_THE_USUAL_WHEEL = (7, 5)  # and that of Turing
 
 _mps_turn = threading.RLock()
 
@@ -55,7 +56,8 @@ def device_of_this_rank(device: Device | None) -> torch.device:
     if device is None and kind == "cpu":
         log_unused_gpu()
     if kind == "mps":
-        raise DarknetError("processes cannot share out work on MPS; run without torchrun, or with --device cpu")
+        advice = f"run without torchrun, or with {option('device', 'cpu')}"
+        raise DarknetError(f"processes cannot share out work on MPS; {advice}")
     return pick_device(local_rank() if kind == "cuda" else "cpu")
 
 
@@ -94,7 +96,8 @@ def _named(device: Device) -> torch.device:
         usable = [f"cuda:{index}" for index in range(available["cuda"])]
         usable += [kind for kind in ("mps", "cpu") if available[kind]]
         problem = f"device {chosen} is not available to torch {torch.__version__}"
-        if chosen.type == "cuda" and not available["cuda"] and (advice := advice_on_cuda()):
+        advice = advice_on_cuda() if chosen.type == "cuda" and not available["cuda"] else None
+        if advice:
             raise DarknetError(f"{problem}: {advice}")
         raise DarknetError(f"{problem}; use {' or '.join(usable)}")
     return chosen
@@ -122,7 +125,8 @@ def _advice(device: torch.device, failure: str) -> str:
         return f". Update NVIDIA's driver, or {_OLDER_WHEEL}"
     if "no kernel image" not in failure:
         return ""
-    name, capability = torch.cuda.get_device_name(device), torch.cuda.get_device_capability(device)
+    name = torch.cuda.get_device_name(device)
+    capability = torch.cuda.get_device_capability(device)
     if capability < _OLDEST_IN_THE_OLDER_WHEEL:
         return f". The {name} is too old for any wheel of torch"
     if capability < _OLDEST_IN_THE_USUAL_WHEEL:

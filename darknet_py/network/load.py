@@ -57,7 +57,8 @@ def load(
 
 def build(model: Model) -> Network:
     """Build the model as a new network on the CPU, in float32 and eval mode. It shares nothing with the model."""
-    graph, weights = model.graph, model.weights
+    graph = model.graph
+    weights = model.weights
     if isinstance(weights, NetworkWeights):
         network = weights.copy_for(graph)
     else:

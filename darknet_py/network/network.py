@@ -1,4 +1,8 @@
-"""A graph as a torch module. `run` is the forward pass, and `Network` adds decoding, the loss and saving."""
+"""A graph as a torch module.
+
+A cfg's layers are a list, in which each reads the one before it unless it names others. So the forward pass is one
+loop, in `run`. It stops before the heads, whose inputs then go either to `decode` for boxes or to `loss` for training.
+"""
 
 import copy
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
@@ -24,6 +28,7 @@ from ..layers.backends import computing_in, safely_laid_out
 from ..layers.head import AnyHead, HeadLayer, inject
 from ..layers.layer import DarknetNames, Layer, detached_copies
 from ..layers.registry import build_layers
+from ..layers.softmax import Softmax
 from ..layers.truth import Truth, class_targets
 from ..model.graph import Graph, Step
 from ..model.weights import Arrays, require_valid_values
@@ -33,6 +38,8 @@ from ..sections.spec import Spec, TrainingProgress
 from .alterations import find_alteration, tensors_to_save
 from .devices import adapt_torch_to_process
 from .pickling import PICKLE_VERSION, Origin, as_plain_data, constructor_arguments, restore_settings
+
+_resized = lru_cache(maxsize=64)(Graph.resized)
 
 adapt_torch_to_process()
 
@@ -72,7 +79,7 @@ class Network(DarknetNames):
         if not isinstance(seen, Integral) or not 0 <= seen < 2**64:
             raise DarknetError(f"seen must be a count of pictures, not {seen!r}")
         header = replace(self.header, seen=int(seen))
-        self.header = header if header.holds_seen else Header(seen=int(seen))
+        self.header = header if header.holds_seen else Header(seen=int(seen))  # an old header has only 32 bits for it
 
     def forward(self, x: Tensor, state: RecurrentState | None = None) -> tuple[Tensor, ...]:
         """Run the layers before the heads, and return the raw map that each head receives, as (N, C, H, W).
@@ -109,8 +116,8 @@ class Network(DarknetNames):
         """
         size = self._require_outputs(outputs, size)
         self.graph.require("decoding")
-        first, *rest = decode(head_layers(self), outputs, size)
-        return (first, rest[0]) if rest else first
+        decoded = decode(head_layers(self), outputs, size)
+        return (decoded[0], decoded[1]) if self.graph.box_heads else decoded[0]
 
     def loss(
         self, outputs: Sequence[Tensor], truth: Tensor, size: Size | None = None, reduction: str = "mean"
@@ -126,7 +133,8 @@ class Network(DarknetNames):
         """
         if reduction not in ("mean", "sum"):
             raise DarknetError(f'reduction must be "mean" or "sum", not {reduction!r}')
-        return summed_loss(self, outputs, truth, size)[0] / (len(outputs[0]) if reduction == "mean" else 1)
+        total, _parts = summed_loss(self, outputs, truth, size)
+        return total / len(outputs[0]) if reduction == "mean" else total
 
     def save_weights(self, path: StrPath) -> None:
         """Write a .weights file that C Darknet loads with the same cfg."""
@@ -156,29 +164,10 @@ class Network(DarknetNames):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         memo.update(detached_copies(self))
-        twin = memo[id(self)] = object.__new__(type(self))
+        twin = object.__new__(type(self))
+        memo[id(self)] = twin
         vars(twin).update(copy.deepcopy(vars(copy.copy(self)), memo))
         return twin
-
-    def _deltas(self, outputs: Sequence[Tensor], truth: Tensor, size: Size) -> tuple[list[Tensor], Tensor]:
-        """Each head's delta, in the shape of the output that it belongs to, and the parts of the heads' costs."""
-        graph = self.graph
-        batch = len(outputs[0]), graph.classes, outputs[0].device
-        if not graph.box_heads:
-            softmax: Any = self.layers[graph.heads[0].index]
-            cost_scale = next((node.spec.cost_scale for node in graph.nodes if node.spec.cost_scale is not None), None)
-            targets = class_targets(truth, *batch)
-            delta, cost = softmax.delta(outputs[0], targets, graph.net.label_smooth_eps, cost_scale)
-            return [delta], cost[None]
-        labels = Truth.from_rows(truth, *batch, graph.box_heads[-1].spec)
-        deltas, costs = [], []
-        pairs = zip(cast("list[HeadLayer[Head]]", head_layers(self)), outputs, strict=True)
-        for _, group in groupby(pairs, lambda pair: pair[0].loss_group):
-            heads, maps = zip(*group, strict=True)
-            own, cost = heads[0].deltas(heads, maps, labels, size, self.seen)
-            deltas += own
-            costs.append(cost)
-        return deltas, torch.stack(costs).sum(0)
 
     @property
     def _iteration(self) -> int:
@@ -196,52 +185,20 @@ class Network(DarknetNames):
         _resized(self.graph, (x.shape[3], x.shape[2]))  # raises if some layer cannot take that size
 
     def _require_outputs(self, outputs: Sequence[Tensor], size: Size | None) -> Size:
-        """Raise unless `outputs` have the shapes that an input of `size` gives.
-
-        Returns `size`, or the network's own.
-        """
+        """Raise unless `outputs` have the shapes that an input of `size` gives. Returns `size`, or else our own."""
         if not self.graph.heads:
             raise DarknetError(f"{self.graph.file} has no head, so its output is all that there is")
         if _is_being_traced():
             return size or self.size
         size = self.size if size is None else checked_size(size)
         expected = [tuple(head.input_shapes[0]) for head in _resized(self.graph, size).heads]
-        if (given := [tuple(output.shape[1:]) for output in outputs]) != expected:
+        given = [tuple(output.shape[1:]) for output in outputs]
+        if given != expected:
             raise DarknetError(
                 f"at {size[0]}x{size[1]} this network's outputs are {expected} for each picture, not {given}; "
                 "pass all of them, with the size=(width, height) of the input that gave them"
             )
         return size
-
-
-def summed_loss(network: Network, outputs: Sequence[Tensor], truth: Tensor, size: Size | None) -> tuple[Tensor, Tensor]:
-    """`Network.loss` as a sum over the pictures, and its parts: a detector's for boxes, objectness and classes."""
-    size = network._require_outputs(outputs, size)
-    network.graph.require("decoding", "detection")
-    device = outputs[0].device
-    with torch.no_grad(), torch.autocast("cpu" if device.type == "meta" else device.type, enabled=False):
-        deltas, parts = network._deltas(outputs, truth, size)
-    parts = parts / len(outputs)
-    return inject(outputs, [safely_laid_out(delta) for delta in deltas], parts.sum()), parts
-
-
-def layer_arrays(network: Network, path: Path, instead: Mapping[str, Tensor] = {}) -> Iterator[Arrays]:
-    """Each layer's values as float32 arrays, checked for saving as `path`.
-
-    `instead` has tensors that take the place of the network's own, under names such as "3.weight".
-    """
-    for node, tensors in zip(network.graph.nodes, tensors_to_save(network, path), strict=True):
-        if node.stored_params != node.params:
-            warn(f"{node} is not saved in full, because C would not read it back; delete its dontload key")
-        chosen = {name: instead.get(f"{node.index}.{name}", tensor) for name, tensor in tensors.items()}
-        arrays = {name: tensor.detach().float().cpu().numpy() for name, tensor in chosen.items()}
-        require_valid_values(path, node, arrays)
-        yield arrays
-
-
-def head_layers(network: Network) -> list[AnyHead]:
-    """The modules of the network's heads, in the order of its outputs."""
-    return [cast(AnyHead, network.layers[head.index]) for head in network.graph.heads]
 
 
 def run(
@@ -258,41 +215,92 @@ def run(
     """
     activations = {-1: safely_laid_out(x)}
     with nullcontext() if isinstance(x, Proxy) else computing_in("fp32", x.device):
-        for layer, sources, last_reads, has_state in steps:
+        for index, sources, last_reads, has_state in steps:
+            inputs = [activations[source] for source in sources]
             if has_state and state is not None:
-                activations[layer] = _run_recurrent(layers[layer], activations[sources[0]], state, layer)
+                state[index] = list(state.get(index, ()))  # a new list, which the layer then fills
+                output = layers[index](*inputs, state=state[index])
             else:
-                activations[layer] = safely_laid_out(layers[layer](*[activations[source] for source in sources]))
-            if layer in detached:
-                activations[layer] = activations[layer].detach()
+                output = layers[index](*inputs)
+            activations[index] = safely_laid_out(output.detach() if index in detached else output)
             for source in last_reads:
                 del activations[source]
     return tuple(activations[index] for index in outputs)
 
 
-def _run_recurrent(layer: Any, x: Tensor, state: RecurrentState, index: int) -> Tensor:
-    """Run recurrent layer `index` on one frame, and replace its entry in `state`, which is zeros at first."""
-    previous = state[index] if index in state else layer.blank_state(x)
-    output, *state[index] = layer.step(x, *previous)
-    return output
+def head_layers(network: Network) -> list[AnyHead]:
+    """The modules of the network's heads, in the order of its outputs."""
+    return [cast(AnyHead, network.layers[head.index]) for head in network.graph.heads]
 
 
 def decode(heads: Sequence[Any], received: Sequence[Tensor], size: Size, as_c: bool = False) -> tuple[Tensor, ...]:
     """Decode what each head received, and join the heads' predictions.
 
     A detector gives boxes (N, K, 4), as centre x, centre y, width and height relative to the input, and scores (N, K,
-    classes). With `as_c`, the scores are those that C reports and the objectness (N, K, 1) follows. A
-    classifier gives its probabilities (N, classes) alone.
+    classes). With `as_c`, the scores are those that C reports and the objectness (N, K, 1) follows. A classifier gives
+    its probabilities (N, classes) alone.
     """
-    decoded = [(head.decode_as_c if as_c else head.decode)(x, size) for head, x in zip(heads, received, strict=True)]
+    pairs = zip(heads, received, strict=True)
+    decoded = [head.decode_as_c(x, size) if as_c else head.decode(x, size) for head, x in pairs]
     if len(decoded) == 1:
         return tuple(decoded[0])
     return tuple(torch.cat(parts, dim=1) for parts in zip(*decoded, strict=True))
 
 
+def summed_loss(network: Network, outputs: Sequence[Tensor], truth: Tensor, size: Size | None) -> tuple[Tensor, Tensor]:
+    """`Network.loss` as a sum over the pictures, and its parts: a detector's for boxes, objectness and classes."""
+    size = network._require_outputs(outputs, size)
+    network.graph.require("decoding", "detection")
+    device = outputs[0].device
+    with torch.no_grad(), torch.autocast("cpu" if device.type == "meta" else device.type, enabled=False):
+        if network.graph.box_heads:
+            deltas, parts = _detector_deltas(network, outputs, truth, size)
+        else:
+            deltas, parts = _classifier_deltas(network, outputs[0], truth)
+    parts = parts / len(outputs)  # C prints the mean over the heads
+    return inject(outputs, [safely_laid_out(delta) for delta in deltas], parts.sum()), parts
+
+
+def _detector_deltas(
+    network: Network, outputs: Sequence[Tensor], rows: Tensor, size: Size
+) -> tuple[list[Tensor], Tensor]:
+    """Each head's delta, in the shape of the output that it belongs to, and the three parts of the heads' costs."""
+    graph = network.graph
+    truth = Truth.from_rows(rows, len(outputs[0]), graph.classes, outputs[0].device, graph.box_heads[-1].spec)
+    pairs = zip(cast("list[HeadLayer[Head]]", head_layers(network)), outputs, strict=True)
+    deltas = []
+    costs = []
+    for _, group in groupby(pairs, lambda pair: pair[0].loss_group):
+        heads, maps = zip(*group, strict=True)
+        own, cost = heads[0].deltas(heads, maps, truth, size, network.seen)
+        deltas += own
+        costs.append(cost)
+    return deltas, torch.stack(costs).sum(0)
+
+
+def _classifier_deltas(network: Network, logits: Tensor, labels: Tensor) -> tuple[list[Tensor], Tensor]:
+    graph = network.graph
+    [softmax] = cast("list[Softmax]", head_layers(network))
+    targets = class_targets(labels, len(logits), graph.classes, logits.device)
+    cost_scale = next((node.spec.cost_scale for node in graph.nodes if node.spec.cost_scale is not None), None)
+    delta, cost = softmax.delta(logits, targets, graph.net.label_smooth_eps, cost_scale)
+    return [delta], cost[None]
+
+
+def layer_arrays(network: Network, path: Path, instead: Mapping[str, Tensor] = {}) -> Iterator[Arrays]:
+    """Each layer's values as float32 arrays, checked for saving as `path`.
+
+    `instead` has tensors that take the place of the network's own, under names such as "3.weight".
+    """
+    for node, tensors in zip(network.graph.nodes, tensors_to_save(network, path), strict=True):
+        if node.stored_params != node.params:
+            warn(f"{node} is not saved in full, because C would not read it back; delete its dontload key")
+        chosen = {name: instead.get(f"{node.index}.{name}", tensor) for name, tensor in tensors.items()}
+        arrays = {name: tensor.detach().float().cpu().numpy() for name, tensor in chosen.items()}
+        require_valid_values(path, node, arrays)
+        yield arrays
+
+
 def _is_being_traced() -> bool:
     """Whether torch is compiling or tracing. Checking sizes then would fix those that are meant to stay symbolic."""
     return torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-
-
-_resized = lru_cache(maxsize=64)(Graph.resized)

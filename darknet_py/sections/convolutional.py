@@ -1,9 +1,4 @@
-"""The keys, shapes and params of [convolutional].
-
-What the sections that slide a window over their input have in common.
-
-The keys, shapes and params of [connected] and [local].
-"""
+"""The sections with filters, [convolutional], [connected] and [local], and what all that slide a window share."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -221,9 +216,11 @@ class Convolutional(Antialiased):
         pruned = super().pruned_arrays(arrays, kept)
         if self._is_depthwise(len(kept.input)):
             return pruned
-        weight, groups = pruned["weight"], np.arange(self.groups).repeat(self.filters // self.groups)[kept.output]
-        stays, means = kept.input.reshape(self.groups, -1)[groups], kept.input_means.reshape(self.groups, -1)[groups]
-        constant = (weight.sum((2, 3)) * means * ~stays).sum(1)
+        weight = pruned["weight"]
+        groups = np.arange(self.groups).repeat(self.filters // self.groups)[kept.output]  # that of each filter
+        stays = kept.input.reshape(self.groups, -1)[groups]
+        means = kept.input_means.reshape(self.groups, -1)[groups]
+        constant = np.where(stays, 0, weight.sum((2, 3)) * means).sum(1)
         folded = {"mean": pruned["mean"] - constant} if self.has_batch_norm else {"bias": pruned["bias"] + constant}
         return pruned | folded | {"weight": weight[stays].reshape(len(weight), -1, self.size, self.size)}
 
@@ -236,11 +233,8 @@ class Convolutional(Antialiased):
 
     def shape_faults(self, inputs: Sequence[Shape], earlier: Sequence[Node[Spec] | None]) -> Iterable[Fault]:
         # With other channels C prints an error for each picture, and goes on with zeros (im2col_cpu_custom_bin).
-        if (
-            self.xnor
-            and inputs[0].channels % 32
-            and (self.size, self.effective_padding, self.window_strides) != (3, 1, (1, 1))
-        ):
+        is_plain_3x3 = (self.size, self.effective_padding, self.window_strides) == (3, 1, (1, 1))
+        if self.xnor and inputs[0].channels % 32 and not is_plain_3x3:
             yield Fault("in C, xnor needs a multiple of 32 input channels, or else size=3, pad=1 and stride=1", "xnor")
         owner = None if self.share_index is None else earlier[self.share_index]
         if owner is None:

@@ -1,7 +1,4 @@
-"""The keys of [activation], [dropout], [empty], [cost] and [contrastive]. None of them changes the shape.
-
-The keys and params of [batchnorm] and [lrn].
-"""
+"""The sections whose output has the shape of their input: activations, dropout, normalisation and placeholders."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

@@ -1,14 +1,8 @@
-"""What the sections that predict boxes have in common.
+"""The sections that predict: [yolo], [Gaussian_yolo], [region] and [detection] for boxes, and [softmax] for classes.
 
-The keys of [yolo], the head of YOLOv3 and later, and of [Gaussian_yolo].
-
-The keys of [region], the head of YOLOv2 and YOLO9000.
-
-The keys of [detection], the head of YOLOv1.
-
-The keys of [softmax].
-
-What OpenCV 4's Darknet reader does to a head's scores, beyond decoding them.
+Head             predicts boxes                             [detection], of YOLOv1
+  AnchorHead     as changes to anchors                      [region], of YOLOv2
+    MaskedHead   on one of several grids, each with a mask  [yolo] and [Gaussian_yolo]
 """
 
 import math
@@ -26,6 +20,8 @@ _USUAL_MAX_SCALE = 1.4  # what random=1 stands for
 _GREEDY_EXPONENT = 0.6  # greedynms is not plain IoU (box_diou)
 _MOST_EXTRA_ENTRIES = 4  # a 3D box adds a height, a depth and an angle's sine and cosine
 _MISSING_ANCHOR_SIDE = 0.5  # make_yolo_layer
+_YOLO_CUT_OFF = 0.2  # these two are the defaults of OpenCV 4's Darknet reader
+_REGION_CUT_OFF = 0.001
 
 
 class NmsRule(NamedTuple):
@@ -96,7 +92,8 @@ class Head(Spec):
         if first.classes != self.classes:
             message = f"classes={self.classes} here, but classes={first.classes} in the first head"
             yield Fault(f"{message}; give every head the same classes and filters", "classes", stops="decoding")
-        if self.map and (highest := max(self.map.classes)) >= self.classes:
+        highest = max(self.map.classes) if self.map else 0
+        if highest >= self.classes:
             yield Fault(f"the map names class {highest}, past classes={self.classes}", "map", "training")
 
 
@@ -239,7 +236,8 @@ class MaskedHead(AnchorHead):
 
     def faults(self, earlier: Sequence[Spec | None]) -> Iterable[Fault]:
         yield from super().faults(earlier)
-        if (given := len(self.counters_per_class)) not in (0, self.classes):
+        given = len(self.counters_per_class)
+        if given not in (0, self.classes):
             message = f"counters_per_class has {given} numbers for {self.classes} classes"
             yield Fault(f"{message}; `darknet-py anchors` prints the line", "counters_per_class", "training")
 
@@ -405,7 +403,8 @@ class Detection(Head):
         return self.side**2 * self.num
 
     def output_shape(self, *inputs: Shape) -> Shape:
-        if inputs[0].size != (needed := self.input_size_for(self.classes)):
+        needed = self.input_size_for(self.classes)
+        if inputs[0].size != needed:
             sum_ = f"{self.side} x {self.side} x ({self.classes} classes + {self.num} x {self.coords + 1}) = {needed}"
             raise Fault(
                 f"its input has {inputs[0].size} values, but [detection] needs {sum_}; write output={needed} before it",
@@ -454,9 +453,6 @@ class Softmax(Spec):
         if self.tree and len(self.tree) != inputs[0].size:
             raise Fault(f"the tree has {len(self.tree)} classes, but there are {inputs[0].size} inputs", "tree")
         return inputs[0]
-
-
-_YOLO_CUT_OFF, _REGION_CUT_OFF = 0.2, 0.001
 
 
 def cut_off(head: Node[Head]) -> float:

@@ -1,11 +1,4 @@
-"""The keys and shapes of [route].
-
-The keys, shapes and params of [shortcut].
-
-The keys and shapes of [sam] and [scale_channels].
-
-The keys, shape and params of [implicit].
-"""
+"""The sections that combine the outputs of other layers, by joining, adding or multiplying them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +11,9 @@ from ..formats.keys import Count, Inert, LayerIndex, Synonym
 from ..formats.weights import Param
 from .convolutional import Antialiased
 from .spec import Activation, Channels, Fault, Kept, Node, Shape, ShortcutActivation, Spec, Ties, UpdateRule, one_to_one
+
+WeightsType = Annotated[Literal["none", "per_feature", "per_channel"], Synonym("per_layer", "per_feature")]
+Normalization = Annotated[Literal["none", "relu", "softmax"], Synonym("avg_relu", "relu")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +53,8 @@ class Route(Spec):
         if not 0 <= self.group_id < self.groups:
             yield Fault(f"with groups={self.groups}, group_id must be 0 to {self.groups - 1}", "group_id")
         for index in self.layers:
-            if isinstance(source := earlier[index], Antialiased) and source.blur_shrinks:
+            source = earlier[index]
+            if isinstance(source, Antialiased) and source.blur_shrinks:
                 yield Fault(
                     f"layer {index} has antialiasing, and C Darknet would read its blurred output in the "
                     "shape from before the blur; route from another layer",
@@ -70,10 +67,6 @@ class Route(Spec):
 
     def _listing(self, inputs: Sequence[Shape]) -> str:
         return " and ".join(f"layer {index} is {shape}" for index, shape in zip(self.layers, inputs, strict=True))
-
-
-WeightsType = Annotated[Literal["none", "per_feature", "per_channel"], Synonym("per_layer", "per_feature")]
-Normalization = Annotated[Literal["none", "relu", "softmax"], Synonym("avg_relu", "relu")]
 
 
 @dataclass(frozen=True, kw_only=True)

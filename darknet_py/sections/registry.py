@@ -1,28 +1,10 @@
-"""Finding the section that a name in brackets stands for."""
+"""The table of sections, and finding the one that a name in brackets stands for."""
 
 from ..base.errors import Report
 from ..formats.cfg import Section
 from ..formats.keys import read_keys, suggest
 from . import convolutional, elementwise, heads, merging, recurrent, resampling
 from .spec import Spec
-
-_FORKS = {
-    "pjreddie's Darknet": ("deconvolutional", "logistic", "l2norm", "iseg"),
-    "YOLOR": ("implicit_add", "implicit_mul", "shift_channels", "control_channels"),
-    "WongKinYiu's PyTorch_YOLOv4": ("route_lhalf", "route2", "route3", "silence"),
-    "Ultralytics' yolov3": ("batchnorm2d",),
-    "hjimce's darknet_mobilenet": ("depthwise_convolutional",),
-    "sowson's Darknet": ("yolo4",),
-    "YOEO": ("seg",),
-}
-_DIALECTS = {
-    "YOLOR": "scaled-yolov4",
-    "WongKinYiu's PyTorch_YOLOv4": "scaled-yolov4",
-    "Ultralytics' yolov3": "ultralytics-yolov3",
-    "hjimce's darknet_mobilenet": "hjimce",
-    "sowson's Darknet": "sowson",
-}
-
 
 SECTIONS: tuple[type[Spec], ...] = (
     convolutional.Convolutional,
@@ -61,6 +43,17 @@ SECTIONS: tuple[type[Spec], ...] = (
 )
 _BY_NAME = {name.lower(): spec for spec in SECTIONS for name in spec.names}
 
+# Other forks' sections, with the dialect of `convert` that translates each fork, if one does.
+_FORKS = {
+    "pjreddie's Darknet": (None, ("deconvolutional", "logistic", "l2norm", "iseg")),
+    "YOLOR": ("scaled-yolov4", ("implicit_add", "implicit_mul", "shift_channels", "control_channels")),
+    "WongKinYiu's PyTorch_YOLOv4": ("scaled-yolov4", ("route_lhalf", "route2", "route3", "silence")),
+    "Ultralytics' yolov3": ("ultralytics-yolov3", ("batchnorm2d",)),
+    "hjimce's darknet_mobilenet": ("hjimce", ("depthwise_convolutional",)),
+    "sowson's Darknet": ("sowson", ("yolo4",)),
+    "YOEO": (None, ("seg",)),
+}
+
 
 def read_spec(section: Section, index: int, report: Report) -> Spec | None:
     """Read the section of layer `index` into its Spec. If that fails, the reason is reported and None is returned."""
@@ -83,12 +76,8 @@ def warn_of_capitals(section: Section, names: tuple[str, ...], report: Report) -
 def _why_unknown(name: str) -> str:
     if name in ("net", "network"):
         return "may only be the first section; merge the two"
-    for fork, names in _FORKS.items():
+    for fork, (dialect, names) in _FORKS.items():
         if name in names:
-            way = (
-                f"translate it with `convert --dialect {_DIALECTS[fork]}`"
-                if fork in _DIALECTS
-                else "run this model there"
-            )
+            way = f"translate it with `convert --dialect {dialect}`" if dialect else "run this model there"
             return f"belongs to {fork}, not to AlexeyAB's Darknet; {way}"
     return f"is not a section of AlexeyAB's Darknet{suggest(name, _BY_NAME) or '; use the fork that has it'}"

@@ -1,7 +1,4 @@
-"""The keys and shapes of [maxpool], [local_avgpool] and [avgpool].
-
-The keys and shapes of [upsample], [reorg], [reorg3d] and [crop].
-"""
+"""The sections that change a map's size: pooling, [upsample], [reorg] and [crop]."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -1,9 +1,9 @@
-"""What every section states about itself, without torch.
+"""What every section states about itself without torch: its keys, its shapes, its params and its faults.
 
-How a section's channels relate, which is all that `prune` needs to know of it.
-
-How a section's params are updated, where that is more than SGD with momentum. The trainer reads this.
+It also says how its channels relate, which is all that `prune` needs, and how the trainer updates its params.
 """
+
+from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,53 +20,6 @@ from ..formats.keys import Refused, Synonym, TrainingOnly
 from ..formats.tree import Tree
 from ..formats.weights import Param
 
-Channels = Indices  # a number for each channel of one layer's output, which no other layer's channel has
-
-
-@dataclass(frozen=True)
-class Ties:
-    """The rules for removing channels around one layer. Any channel that no rule names can go by itself."""
-
-    together: Sequence[tuple[Channels, Channels]] = ()  # channel i of the one goes only with channel i of the other
-    equal_parts: Sequence[tuple[Channels, int]] = ()  # cut into so many parts, each must lose as many as the others
-    mixes: bool = False  # each output is computed from many inputs, so the work is the product of the two counts
-    shares_with: int | None = None  # a layer whose weights it uses, so that neither may lose an input or an output
-
-
-def one_to_one(output: Channels, *inputs: Channels) -> Ties:
-    """For a layer whose channel i is computed from channel i of each input, if that has one."""
-    return Ties(together=[(output[: len(x)], x[: len(output)]) for x in inputs])
-
-
-class Kept(NamedTuple):
-    """Which of a layer's channels stay, as masks. `input` is the first, and `input_means` its channels' mean values."""
-
-    output: NDArray[np.bool_]
-    input: NDArray[np.bool_]
-    input_means: Floats
-
-
-@dataclass(frozen=True)
-class Deformation:
-    """Filters of `size` x `size` that are tied as deformed copies of each other. `angle` is in degrees, for sway."""
-
-    kind: Literal["rotate", "sway", "stretch", "stretch_sway"]
-    size: int
-    angle: float
-
-
-@dataclass(frozen=True)
-class UpdateRule:
-    """The extras in a section's update. C builds several keys of [net] into convolutions alone, so each is opt-in."""
-
-    takes_adam: bool = False  # adam=1
-    takes_ema: bool = False  # ema_alpha
-    fixes_nan: bool = False  # try_fix_nan=1
-    centralises_gradients: bool = False  # each filter's step loses its mean, which is gradient centralisation
-    step_limit: float | None = None  # the bound on a step, summed over the batch
-    deformation: Deformation | None = None
-
-
 # C computes the other activations in some sections only, and gives zeros elsewhere (activate).
 Activation = Literal[
     "linear", "leaky", "logistic", "relu", "relu6", "elu", "selu", "gelu", "tanh", "loggy", "relie", "revleaky",
@@ -82,14 +35,8 @@ ConvActivation = Annotated[
     _SILU,
 ]  # fmt: skip
 
+
 GPU_ONLY = Refused("C Darknet applies this on a GPU and ignores it on a CPU; darknet-py does not support it")
-
-
-class TrainingProgress(NamedTuple):
-    """Where training stands, for the layers that change as it goes."""
-
-    fraction: float = 1  # the share of max_batches that is done
-    mini_batch: int = 0  # which mini-batch of the update this is
 
 
 class Shape(NamedTuple):
@@ -111,19 +58,6 @@ class Shape(NamedTuple):
         return f"{self.width}x{self.height}x{self.channels}"
 
 
-@dataclass
-class Fault(Exception):
-    """A problem that a section finds in the cfg, which it may raise or yield.
-
-    It is reported at the line of `key`, in the section itself or in the layer whose index is `layer`.
-    """
-
-    message: str
-    key: str = ""
-    stops: Stops = "loading"
-    layer: int | None = None
-
-
 @dataclass(frozen=True, kw_only=True)
 class Spec:
     """A section's settings, and all that follows from them without torch: shapes, params and faults.
@@ -131,7 +65,7 @@ class Spec:
     The fields are the section's keys, with C's defaults. Those declared here are accepted by every layer.
     """
 
-    names: ClassVar[tuple[str, ...]] = ()  # setting them registers the section; the first is the usual one
+    names: ClassVar[tuple[str, ...]] = ()  # what a cfg may call it; the first is the usual one
     example: ClassVar[str] = ""  # layers that end in this section, for the tests that walk the registry
     forks: ClassVar[dict[str, str]] = {}  # keys that only another fork reads, and who that is
     predicts: ClassVar[Literal["boxes", "classes"] | None] = None  # set by a head
@@ -222,11 +156,11 @@ class Spec:
         """The params when only these channels stay. By default, each has a row for each output."""
         return {name: array[kept.output] for name, array in arrays.items()}
 
-    def faults(self, earlier: Sequence["Spec | None"]) -> Iterable[Fault]:
+    def faults(self, earlier: Sequence[Spec | None]) -> Iterable[Fault]:
         """Problems that show without shapes. An earlier layer that could not be read is None."""
         return ()
 
-    def shape_faults(self, inputs: Sequence[Shape], earlier: Sequence["Node[Spec] | None"]) -> Iterable[Fault]:
+    def shape_faults(self, inputs: Sequence[Shape], earlier: Sequence[Node[Spec] | None]) -> Iterable[Fault]:
         """Problems that show only with shapes, but that still leave the output's shape known."""
         return ()
 
@@ -246,11 +180,6 @@ class Spec:
         # C starts variances at 0. Here they start at 1, unless dontloadscales keeps C's initial values in use.
         initial = 1 if stored else 0
         yield Param("variance", (channels,), initial=initial, is_statistic=True, is_variance=True, is_stored=stored)
-
-
-def he_spread(fan_in: int) -> float:
-    """The bound of Darknet's uniform initial weights, for a unit with `fan_in` inputs. It is He's sqrt(2 / fan_in)."""
-    return math.sqrt(2 / fan_in)
 
 
 SpecT_co = TypeVar("SpecT_co", bound=Spec, covariant=True)
@@ -286,3 +215,81 @@ class Node(Generic[SpecT_co]):
 
     def __str__(self) -> str:
         return f"layer {self.index} ([{self.spec.names[0]}], {self.section.file}:{self.section.line})"
+
+
+@dataclass
+class Fault(Exception):
+    """A problem that a section finds in the cfg, which it may raise or yield.
+
+    It is reported at the line of `key`, in the section itself or in the layer whose index is `layer`.
+    """
+
+    message: str
+    key: str = ""
+    stops: Stops = "loading"
+    layer: int | None = None
+
+
+def he_spread(fan_in: int) -> float:
+    """The bound of Darknet's uniform initial weights, for a unit with `fan_in` inputs. It is He's sqrt(2 / fan_in)."""
+    return math.sqrt(2 / fan_in)
+
+
+# What a section tells `prune`
+
+
+Channels = Indices  # a number for each channel of one layer's output, which no other layer's channel has
+
+
+@dataclass(frozen=True)
+class Ties:
+    """The rules for removing channels around one layer. Any channel that no rule names can go by itself."""
+
+    together: Sequence[tuple[Channels, Channels]] = ()  # channel i of the one goes only with channel i of the other
+    equal_parts: Sequence[tuple[Channels, int]] = ()  # cut into so many parts, each must lose as many as the others
+    mixes: bool = False  # each output is computed from many inputs, so the work is the product of the two counts
+    shares_with: int | None = None  # a layer whose weights it uses, so that neither may lose an input or an output
+
+
+def one_to_one(output: Channels, *inputs: Channels) -> Ties:
+    """For a layer whose channel i is computed from channel i of each input, if that has one."""
+    return Ties(together=[(output[: len(x)], x[: len(output)]) for x in inputs])
+
+
+class Kept(NamedTuple):
+    """Which of a layer's channels stay, as masks. `input` is the first, and `input_means` its channels' mean values."""
+
+    output: NDArray[np.bool_]
+    input: NDArray[np.bool_]
+    input_means: Floats
+
+
+# What a section and the trainer tell each other
+
+
+@dataclass(frozen=True)
+class UpdateRule:
+    """The extras in a section's update. C builds several keys of [net] into convolutions alone, so each is opt-in."""
+
+    takes_adam: bool = False  # adam=1
+    takes_ema: bool = False  # ema_alpha
+    fixes_nan: bool = False  # try_fix_nan=1
+    centralises_gradients: bool = False  # each filter's step loses its mean, which is gradient centralisation
+    step_limit: float | None = None  # the bound on a step, summed over the batch
+    deformation: Deformation | None = None
+
+
+@dataclass(frozen=True)
+class Deformation:
+    """Filters of `size` x `size` that are tied as deformed copies of each other. `angle` is in degrees, for sway."""
+
+    kind: Literal["rotate", "sway", "stretch", "stretch_sway"]
+    size: int
+    angle: float
+
+
+class TrainingProgress(NamedTuple):
+    """Where training stands, for the layers that change as it goes."""
+
+    fraction: float = 1  # the share of max_batches that is done
+    mini_batch: int = 0  # which mini-batch of the update this is

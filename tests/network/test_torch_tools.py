@@ -240,3 +240,13 @@ def test_a_layer_that_shares_weights_lists_them_as_shared(tmp_path):
     assert list(net.state_dict()) == [f"layers.{layer}.{name}" for layer in ("0", "1.shared") for name in names]
     assert len(list(net.parameters())) == 3
     net.load_state_dict(net.state_dict())
+
+
+def test_a_hook_on_a_recurrent_layer_runs_with_a_state_too(tmp_path):
+    net = dn.load(
+        write(tmp_path / "a.cfg", "[net]\nwidth=1\nheight=1\nchannels=1\n[history]\nhistory_size=2"), device="cpu"
+    )
+    net.layers[0].register_forward_hook(lambda _layer, _inputs, output: 10 * output)
+    state = {}
+    net(torch.full((1, 1, 1, 1), 1.0), state)
+    assert net(torch.full((1, 1, 1, 1), 2.0), state)[0].flatten().tolist() == [20, 10]

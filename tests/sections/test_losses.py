@@ -10,8 +10,7 @@ from darknet_py.layers import yolo_loss as yolo
 from darknet_py.layers.box_losses import overlap_delta
 from darknet_py.layers.head import Grid, Predictions
 from darknet_py.layers.truth import Pairs, Truth
-from darknet_py.layers.yolo_loss import assign
-from darknet_py.layers.yolo_variants import adversarial_delta
+from darknet_py.layers.yolo_loss import adversarial_delta, assign
 from darknet_py.sections.heads import Region, Yolo
 
 CENTRES = [(0.25, 0.25), (0.75, 0.25), (0.25, 0.75), (0.75, 0.75)]

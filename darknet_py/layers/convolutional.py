@@ -10,6 +10,7 @@ With batch norm, `bias` is the shift that follows the normalisation, and the con
 
 import copy
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -101,7 +102,7 @@ class FusedConv(nn.Module):
         weight, bias = layer.folded()
         self.register_buffer("weight", weight.detach().clone())
         self.register_buffer("bias", bias.detach().clone())
-        self.geometry = layer.conv.stride, layer.conv.padding, layer.conv.dilation, layer.conv.groups
+        self.geometry: Any = layer.conv.stride, layer.conv.padding, layer.conv.dilation, layer.conv.groups
         self.activation = copy.deepcopy(layer.activation)
 
     def forward(self, x: Tensor) -> Tensor:

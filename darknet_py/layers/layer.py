@@ -7,12 +7,14 @@ them. Its tensors still go by Darknet's names: `layer.scale` is `layer.bn.weight
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from operator import attrgetter
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
+from ..base.errors import DarknetError
 from ..sections.spec import Node, Spec, SpecT_co, TrainingProgress
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
@@ -23,38 +25,53 @@ _RUNNING_STATE = {
     "training", "momentum", "progress", "spec", "_as_built", "_prefix_being_loaded", "_compiled_call_impl",
     "_is_full_backward_hook",
 }  # fmt: skip
+_PLAIN_VALUES = (int, float, str, tuple)
 
 
 class DarknetNames(nn.Module):
-    """A module that lists the tensors of the layers within it under Darknet's names, as its `state_dict()` does."""
+    """A module that lists the tensors of the layers within it under Darknet's names, as its `state_dict()` does.
+
+    With `remove_duplicate=False` the names stay torch's paths. torch.export asks in that way, and expects the same
+    answer from a module that it puts around this one.
+    """
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, nn.Parameter]]:
-        return self._renamed(super().named_parameters(prefix, recurse, remove_duplicate), prefix)
+        if not remove_duplicate:
+            return super().named_parameters(prefix, recurse, remove_duplicate)
+        return self._renamed(super().named_parameters(recurse=recurse), prefix)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
-        return self._renamed(super().named_buffers(prefix, recurse, remove_duplicate), prefix)
+        if not remove_duplicate:
+            return super().named_buffers(prefix, recurse, remove_duplicate)
+        return self._renamed(super().named_buffers(recurse=recurse), prefix)
 
     def get_buffer(self, target: str) -> Tensor:
         """It takes Darknet's names too. torch's own `get_parameter` does already."""
-        buffers = dict(self.named_buffers())
-        return buffers[target] if target in buffers else super().get_buffer(target)
+        where, _, name = target.rpartition(".")
+        module = self.get_submodule(where)
+        path = module.paths.get(name, name) if isinstance(module, Layer) else name
+        return super().get_buffer(_joined(where, path))
 
     def _renamed(self, members: Iterable[tuple[str, TensorT]], prefix: str) -> Iterator[tuple[str, TensorT]]:
         """Give the members Darknet's names and its order, by which a saved optimiser knows its tensors."""
-        tensors = dict(members)
-        names = {}
-        for where, layer in self.named_modules(prefix=prefix, remove_duplicate=False):
-            if isinstance(layer, Layer):
-                start = f"{where}." if where else ""
-                names |= {start + path: start + name for name, path in layer.paths.items()}
-        in_darknets_order = (key for key in names if key in tensors)
-        for key in tensors:
-            chosen = next(in_darknets_order) if key in names else key
-            yield names.get(chosen, chosen), tensors[chosen]
+        # A layer's path has two parts, such as "bn.weight", and what comes before them is the layer's own name.
+        for where, group in groupby(members, lambda member: ".".join(member[0].split(".")[:-2])):
+            tensors = dict(group)
+            module = self.get_submodule(where)
+            paths = module.paths if isinstance(module, Layer) else {}
+            for name, path in paths.items():
+                if _joined(where, path) in tensors:
+                    yield _joined(prefix, where, name), tensors.pop(_joined(where, path))
+            for name, tensor in tensors.items():
+                yield _joined(prefix, name), tensor
+
+
+def _joined(*names: str) -> str:
+    return ".".join(filter(None, names))
 
 
 class Layer(DarknetNames, Generic[SpecT_co]):
@@ -132,6 +149,13 @@ class Layer(DarknetNames, Generic[SpecT_co]):
         else:
             setattr(module, attribute, value)
 
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        """torch.nn.utils.prune starts with this, and would go on to fail obscurely on a tensor of an inner module."""
+        if path := self.paths.get(name.removesuffix("_orig")):
+            module, _, attribute = path.partition(".")
+            raise DarknetError(f"this layer keeps that tensor in an inner module; use layer.{module} and {attribute!r}")
+        super().register_parameter(name, param)
+
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
         """torch calls this before it hands the inner modules their entries, which need their names for that."""
         self._prefix_being_loaded = prefix
@@ -170,7 +194,7 @@ def as_parameter(tensor: Tensor) -> nn.Parameter:
 def constants_of(module: nn.Module) -> dict[str, Tensor]:
     """The buffers that follow from the cfg, which no file stores: the anchors, a blur's kernel and a tree's tables."""
     return {
-        f"{where}.{name}".lstrip("."): getattr(part, name)
+        _joined(where, name): getattr(part, name)
         for where, part in module.named_modules()
         for name in sorted(part._non_persistent_buffers_set)
     }
@@ -178,19 +202,23 @@ def constants_of(module: nn.Module) -> dict[str, Tensor]:
 
 def _outline(layer: nn.Module) -> str:
     """The classes of a layer's modules, with their settings, their hooks and the shapes of their tensors."""
+    lines = []
+    for where, module in layer.named_modules():
+        lines.append(f"{where}: {type(module)}")
+        for name, value in vars(module).items():
+            if isinstance(value, dict):  # of parameters, buffers, inner modules or hooks
+                lines += [f"{where}.{name}.{key}: {_outlined(item)}" for key, item in value.items()]
+            elif name not in _RUNNING_STATE:
+                lines.append(f"{where}.{name}: {_outlined(value)}")
+    return "\n".join(sorted(lines))
 
-    def outlined(value: object) -> object:
-        if isinstance(value, dict):
-            return sorted(f"{key}: {outlined(item)}" for key, item in value.items())
-        if isinstance(value, Tensor):
-            return tuple(value.shape), type(value) in (Tensor, nn.Parameter)  # a quantised one may be a subclass
-        return value if isinstance(value, int | float | str | tuple | None) else type(value)
 
-    parts = []
-    for name, module in layer.named_modules():
-        settings = {key: value for key, value in vars(module).items() if key not in _RUNNING_STATE}
-        parts.append((name, type(module), outlined(settings)))
-    return repr(parts)
+def _outlined(value: object) -> object:
+    if isinstance(value, _PLAIN_VALUES):
+        return value
+    if type(value) in (Tensor, nn.Parameter):  # a quantised tensor may be of a subclass
+        return cast(Tensor, value).shape
+    return type(value)
 
 
 def for_inference(layer: nn.Module) -> nn.Module:

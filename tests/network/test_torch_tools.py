@@ -131,6 +131,16 @@ def test_pruning_masks_reach_the_detector_and_the_file(net, x):
     torch.testing.assert_close(again(x), net(x), rtol=0, atol=0)
 
 
+def test_pruning_a_whole_layer_names_the_module_to_prune(net):
+    with pytest.raises(dn.DarknetError, match=r"use layer\.bn and 'weight'"):
+        prune.l1_unstructured(net.layers[0], "scale", 0.5)
+
+
+def test_torch_export_takes_the_network_itself(model):
+    net, x = dn.load(*model, device="cpu"), torch.rand(1, 3, 32, 32)
+    torch.testing.assert_close(torch.export.export(net, (x,)).module()(x), net(x))
+
+
 def test_a_parametrised_weight_is_saved_as_it_is_computed(net, x):
     parametrizations.spectral_norm(net.layers[0].conv).eval()
     torch.testing.assert_close(saved_and_loaded(net)(x), net(x), rtol=0, atol=0)

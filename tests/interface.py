@@ -13,6 +13,7 @@ import torch
 import darknet_py as dn
 from darknet_py.cli import c_commands as c_flags
 from darknet_py.compat.opencv_net import Layer
+from darknet_py.layers.layer import DarknetNames
 
 ROOT = Path(dn.__file__).parent.parent
 LISTS = Path(__file__).parent / "released"
@@ -58,6 +59,7 @@ def members(name, kind, is_made_by_users):
     if dataclasses.is_dataclass(kind):
         yield from (f"{name}.{field.name}" for field in dataclasses.fields(kind) if not field.name.startswith("_"))
     ours = [base for base in kind.__mro__ if base.__module__.startswith("darknet_py")]
+    ours = [base for base in ours if base is not DarknetNames]  # which only overrides methods of torch's
     special = {"__call__", "__len__", "__getitem__", "__str__"}
     for member in {member for base in ours for member in vars(base)}:
         if member == "__init__" and is_made_by_users and inspect.isfunction(kind.__init__):

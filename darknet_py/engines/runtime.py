@@ -49,6 +49,8 @@ class Runtime:
     def start(self, model: Model, options: InferenceOptions) -> Engine:
         graph = model.graph
         precision = options.precision
+        if alteration := model.weights.alteration:
+            raise UnsuitedError(f"the engine {self.name} runs only what a cfg describes, and {alteration}")
         if options.engine == AUTO and model.weights.content is None and precision != "int8":
             raise UnsuitedError(f"{self.name} cannot cache a network in memory, and would build it anew every time")
         identity = self.identity(precision).encode()

@@ -1,6 +1,7 @@
 """Tools that were written for any PyTorch model do their real work on a network."""
 
 import copy
+import pickle
 from collections import Counter
 from pathlib import Path
 
@@ -197,6 +198,20 @@ def test_a_change_of_results_runs_and_is_not_saved(silence, demo, data):
         with pytest.raises(dn.DarknetError, match="weights is not written"):
             save("a.weights")
     assert not Path("a.weights").exists()
+
+
+@pytest.mark.filterwarnings("ignore:.*(pickled as torch modules|emulated)")
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_pickled_detector_keeps_the_hooks(precision, demo):
+    silence_convolutions(demo)
+    assert len(pickle.loads(pickle.dumps(dn.Detector(demo, engine="torch", precision=precision)))(DEMO[2])) == 0
+
+
+@pytest.mark.parametrize("engine", ["native", "onnxruntime"])
+def test_an_engine_that_would_skip_a_hook_refuses(engine, demo):
+    silence_outputs(demo)
+    with pytest.raises(dn.DarknetError, match="runs only what a cfg describes, and the network has hooks"):
+        dn.Detector(demo, engine=engine)
 
 
 def test_other_anchors_are_not_saved(demo):

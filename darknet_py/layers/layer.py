@@ -14,7 +14,6 @@ from typing import Any, Generic, TypeVar, cast
 import torch
 from torch import Tensor, nn
 
-from ..base.errors import DarknetError
 from ..sections.spec import Node, Spec, SpecT_co, TrainingProgress
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
@@ -149,11 +148,19 @@ class Layer(DarknetNames, Generic[SpecT_co]):
         else:
             setattr(module, attribute, value)
 
+    def __delattr__(self, name: str) -> None:
+        if name in self.paths:
+            where, _, attribute = self.paths[name].rpartition(".")
+            delattr(self.get_submodule(where), attribute)
+        else:
+            super().__delattr__(name)
+
     def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
-        """torch.nn.utils.prune starts with this, and would go on to fail obscurely on a tensor of an inner module."""
-        if path := self.paths.get(name.removesuffix("_orig")):
-            module, _, attribute = path.partition(".")
-            raise DarknetError(f"this layer keeps that tensor in an inner module; use layer.{module} and {attribute!r}")
+        """torch.nn.utils.prune registers `weight_orig`, and then takes `weight` out of this module's own parameters."""
+        pruned = name.removesuffix("_orig")
+        if pruned != name and pruned in self.paths:
+            delattr(self, pruned)
+            self._parameters[pruned] = param
         super().register_parameter(name, param)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:

@@ -111,7 +111,7 @@ def _no_data_marks(sample: NDArray[Any]) -> list[float]:
 def _forms_a_border(is_marked: Mask, is_other: Mask) -> bool:
     """Whether the marked pixels take a good part of the picture's edge, and leave one large region."""
     edge = np.concatenate([is_marked[0], is_marked[-1], is_marked[:, 0], is_marked[:, -1]])
-    others = is_other.any(axis=2)
+    others = np.asarray(is_other.any(axis=2))
     _, regions = cv2.connectedComponents(others.astype(np.uint8))
     largest = np.bincount(regions[others]).max()
     return bool(edge.mean() >= 0.15 and largest >= max(0.25 * others.size, 0.95 * others.sum()))

@@ -183,7 +183,7 @@ class PictureFile:
         """Pillow gives the alpha channel here, since it also knows that of a grey TIFF and of a palette."""
         if not blank.is_flat(pixels):
             return pixels
-        alpha = np.atleast_3d(self._header.convert("RGBA").getchannel("A"))
+        alpha = np.asarray(self._header.convert("RGBA"))[..., 3:]
         shown = blank.on_a_plain_ground(pixels, alpha)
         self.differs_from_c |= shown is not pixels
         return shown

@@ -246,7 +246,7 @@ def _never_blank(frame: av.VideoFrame, image: Pixels) -> Pixels:
     if not is_grey and frame.format.components[0].bits < 16:  # ordinary 10-bit video, whose dark scenes are meant so
         return image
     plane = frame.planes[0] if frame.format.name.endswith("16le") else frame.reformat(format="gray16le").planes[0]
-    brightness = np.frombuffer(plane, "<u2").reshape(plane.height, -1, 1)[:, : plane.width]
+    brightness = np.frombuffer(bytes(plane), "<u2").reshape(plane.height, -1, 1)[:, : plane.width]
     top_bits = (brightness >> 8).astype(np.uint8)
     shown = blank.to_8_bits(brightness, top_bits)
     return image if shown is top_bits else with_channels(shown, 3)

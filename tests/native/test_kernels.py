@@ -118,7 +118,7 @@ def test_an_activation_keeps_nan_and_holds_at_the_extremes(activation, target, t
 def test_the_manuals_kernel(target, tmp_path, monkeypatch):
     """It stands in for [batchnorm] here, with that layer's scale as its gain."""
     manual = {"__package__": Kernel.__module__.rpartition(".")[0], "__name__": Kernel.__module__}
-    exec(example("engines/builtin/native/kernels/gain.py").replace('"weight"', '"scale"'), manual)
+    exec(example("native/kernels/gain.py").replace('"weight"', '"scale"'), manual)
     monkeypatch.setitem(lowering._LOWERINGS, "batchnorm", manual["lower_gain"])
     graph = open_graph(write(tmp_path / "a.cfg", "[net]\nwidth=2\nheight=3\nchannels=19\n[batchnorm]"))
     [output] = Program(make_plan(graph, target), [{"scale": np.arange(19)}])(np.full((3, 2, 19), 2))

@@ -132,9 +132,17 @@ def test_pruning_masks_reach_the_detector_and_the_file(net, x):
     torch.testing.assert_close(again(x), net(x), rtol=0, atol=0)
 
 
-def test_pruning_a_whole_layer_names_the_module_to_prune(net):
-    with pytest.raises(dn.DarknetError, match=r"use layer\.bn and 'weight'"):
-        prune.l1_unstructured(net.layers[0], "scale", 0.5)
+@pytest.mark.parametrize("name", ["weight", "scale"])
+def test_a_layer_is_pruned_under_darknets_name_for_its_tensor(net, x, name):
+    layer, keys = net.layers[0], list(net.state_dict())
+    prune.l1_unstructured(layer, name, 0.5)
+    assert_detector_runs_it(net)
+    net(x)[0].sum().backward()
+    assert getattr(layer, f"{name}_orig").grad.any()
+    assert (getattr(saved_and_loaded(net).layers[0], name) == 0).float().mean() == 0.5
+    prune.remove(layer, name)
+    assert list(net.state_dict()) == keys
+    assert (net.get_parameter(f"layers.0.{name}") == 0).float().mean() == 0.5
 
 
 def test_torch_export_takes_the_network_itself(model):

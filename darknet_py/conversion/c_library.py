@@ -51,7 +51,8 @@ def write_library(export: Export) -> Check:
                 write_object(place, name, graph, weights.checked_layers(graph), names, export.fit, each, threads)
     except UnsuitedError as error:
         raise DarknetError(f"a C library is made of the native engine's code, and {error}") from None
-    difference = _difference(LoadedLibrary(trial, name, own), export.network, export.fit)
+    library = LoadedLibrary(trial, name, own, "detect" if graph.box_heads else "classify")
+    difference = _difference(library, export.network, export.fit)
     path.with_suffix(".h").write_text(header_text(name, graph, _INSTRUCTIONS[target.name]), newline="\n")
     if trial == path:
         return Check("the library", difference)
@@ -106,11 +107,15 @@ def _difference(library: "LoadedLibrary", network: Network, fit: Fit) -> float:
 class LoadedLibrary:
     """An object file, loaded into this process. Each call opens and closes a handle of its own."""
 
-    def __init__(self, path: Path, name: str, target: Target) -> None:
+    def __init__(self, path: Path, name: str, target: Target, verb: str) -> None:
+        """`verb` is the function that it has besides open and close: detect or classify."""
         self._name = name
-        self._loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(target))
-        self._loader.add_object_file(llvm.ObjectFileRef.from_path(str(path)))
-        self._loader.finalize_object()
+        # The code reaches its data by 32-bit offsets, and only JITLink loads the two side by side.
+        self._loader = llvm.create_lljit_compiler(target_machine(target), use_jit_link=True)
+        library = llvm.JITLibraryBuilder().add_object_img(path.read_bytes()).add_current_process()
+        for each in ("open", verb, "close"):
+            library.export_symbol(f"{name}_{each}")
+        self._addresses = library.link(self._loader, name)
 
     def detect(self, picture: Pixels, thresh: float, nms: float, capacity: int) -> NDArray[np.void]:
         found = np.zeros(capacity, DETECTION)
@@ -137,5 +142,5 @@ class LoadedLibrary:
         return int(status)
 
     def _call(self, verb: str, result: Any, *arguments: "ctypes._SimpleCData[Any]") -> Any:
-        address = self._loader.get_function_address(f"{self._name}_{verb}")
+        address = self._addresses[f"{self._name}_{verb}"]
         return CFUNCTYPE(result, *map(type, arguments))(address)(*arguments)

@@ -110,7 +110,10 @@ def test_every_head_and_every_kind_of_nms_agree_with_the_detector(head, channels
     text = f"[net]\nwidth=12\nheight=8\nchannels={channels}\n{example}\n{keys}"
     net = dn.load(write(Path("a.cfg"), text), device="cpu")
     dn.convert(net, out="a.o")
-    library, picture = LoadedLibrary(Path("a.o"), "a", host_target()), noise()[..., :channels]
+    library, picture = (
+        LoadedLibrary(Path("a.o"), "a", host_target(), "detect" if net.graph.box_heads else "classify"),
+        noise()[..., :channels],
+    )
     if not net.graph.box_heads:
         ranked = dn.Classifier(net)(picture)
         assert library.classify(picture, len(ranked.score))[ranked.class_id] == pytest.approx(ranked.score, abs=1e-5)
@@ -123,7 +126,10 @@ def test_every_head_and_every_kind_of_nms_agree_with_the_detector(head, channels
 @pytest.mark.parametrize("letterbox", [False, True])
 def test_pictures_of_any_shape(letterbox, model):
     dn.convert(*model, out="a.o", letterbox=letterbox)
-    library, detector = LoadedLibrary(Path("a.o"), "a", host_target()), dn.Detector(*model, letterbox=letterbox, nms=0)
+    library, detector = (
+        LoadedLibrary(Path("a.o"), "a", host_target(), "detect"),
+        dn.Detector(*model, letterbox=letterbox, nms=0),
+    )
     for shape in [(1, 1), (1, 300), (300, 1), (7, 5), (32, 32), (97, 211)]:
         assert library.detect(noise(*shape), 0.25, 0, 1000)["score"] == pytest.approx(
             detector(noise(*shape)).score, abs=1e-5

@@ -78,3 +78,15 @@ def recipe(tmp_path):
         return write(tmp_path / name, text.replace("width=", f"{missing}width=") + head)
 
     return write_cfg
+
+
+@pytest.fixture
+def real_chart():
+    """Ask for this in a test that looks at a run's chart."""
+
+
+@pytest.fixture(autouse=True)
+def blank_chart(request, monkeypatch):
+    """Drawing the chart takes most of a toy run's time."""
+    if "real_chart" not in request.fixturenames:
+        monkeypatch.setattr("darknet_py.training.logs._Curves.draw", lambda _, path: path.touch())

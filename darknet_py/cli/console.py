@@ -73,6 +73,7 @@ def showing_library_messages() -> Iterator[None]:
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
+    logger.propagate = False  # or a handler that some library has put on the root would print each twice
     try:
         with warnings.catch_warnings(action="default", category=DarknetWarning):
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
@@ -80,6 +81,7 @@ def showing_library_messages() -> Iterator[None]:
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
+        logger.propagate = True
 
 
 class _Forgiving:

@@ -1,6 +1,5 @@
 """Darknet's .cfg and .weights files in PyTorch. The names in `__all__` are the whole public interface."""
 
-import logging as _logging
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
@@ -9,7 +8,6 @@ from .base.extras import explaining_a_slim_install as _explaining_a_slim_install
 from .compat import old_pickles as _old_pickles
 
 _old_pickles.install()
-_logging.getLogger("darknet_py").addHandler(_logging.NullHandler())  # with no handler, Python prints the warnings
 
 __version__ = "0.1.0"
 __all__ = [

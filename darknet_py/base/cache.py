@@ -7,7 +7,6 @@ written, is no error: it is just built again.
 
 import hashlib
 import io
-import logging
 import os
 import struct
 import sys
@@ -19,13 +18,11 @@ from pathlib import Path
 import platformdirs
 
 from .. import __version__
-from .errors import DarknetError
+from .errors import DarknetError, log
 from .outputs import atomic
 
 _MOST_BYTES = 4_000_000_000
 _LENGTH = struct.Struct("<Q")  # a file has a SHA-256 checksum, and then each part with its length in front
-
-_log = logging.getLogger("darknet_py")
 
 
 def cache_key(*parts: object) -> str:
@@ -67,7 +64,7 @@ def store(key: str, parts: Sequence[bytes]) -> None:
             file.writelines([_checksum(key, pieces), *pieces])
         _forget_the_oldest(path.parent)
     except (DarknetError, OSError) as error:
-        _log.info("the cache is not written: %s", error)
+        log.info("the cache is not written: %s", error)
 
 
 def _path(key: str) -> Path:

@@ -32,7 +32,9 @@ def _filter_record(record: logging.LogRecord) -> bool:
     return True
 
 
-logging.getLogger("darknet_py").addFilter(_filter_record)
+log = logging.getLogger("darknet_py")
+log.addFilter(_filter_record)
+log.addHandler(logging.NullHandler())  # with no handler, Python prints the warnings
 
 
 class DarknetError(Exception):

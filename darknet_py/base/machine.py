@@ -1,7 +1,6 @@
 """This process and its machine: how many CPUs it may use, whether there is a GPU, and process-wide settings."""
 
 import ctypes
-import logging
 import mmap
 import os
 import platform
@@ -20,7 +19,7 @@ from typing import Generic, TypeVar
 
 import proclimits
 
-from .errors import UnfitDeviceError, warn
+from .errors import UnfitDeviceError, log, warn
 
 TORCH_WHEELS = "https://pytorch.org/get-started/locally/"
 
@@ -100,7 +99,7 @@ def advice_on_cuda() -> str | None:
 def log_unused_gpu() -> None:
     """Say once why the default device is the CPU, if another wheel of torch would change that."""
     if advice := advice_on_cuda():
-        logging.getLogger("darknet_py").info("the CPU is used: %s", advice)
+        log.info("the CPU is used: %s", advice)
 
 
 @cache

@@ -14,7 +14,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppres
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO, cast
 
 from ..base.addresses import shown_path, without_secrets
-from ..base.errors import DarknetWarning
+from ..base.errors import DarknetWarning, log
 from ..base.process_group import rank
 
 if TYPE_CHECKING:
@@ -68,20 +68,19 @@ class _Notes(logging.Handler):
 @contextmanager
 def showing_library_messages() -> Iterator[None]:
     """Print the library's log records and warnings as plain notes while a command runs."""
-    logger = logging.getLogger("darknet_py")
     handler = _Notes()
-    level = logger.level
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    logger.propagate = False  # or a handler that some library has put on the root would print each twice
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False  # or a handler that some library has put on the root would print each twice
     try:
         with warnings.catch_warnings(action="default", category=DarknetWarning):
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
             yield
     finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
-        logger.propagate = True
+        log.removeHandler(handler)
+        log.setLevel(level)
+        log.propagate = True
 
 
 class _Forgiving:

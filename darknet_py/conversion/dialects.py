@@ -3,14 +3,13 @@
 To add one, subclass `Port` or `Fork` and enter it in `DIALECTS`, at the end.
 """
 
-import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 
-from ..base.errors import DarknetError, option
+from ..base.errors import DarknetError, log, option
 from ..base.files import StrPath
 from ..base.types import Floats, Size
 from ..formats.weights import BATCH_NORM_EPSILON
@@ -23,8 +22,6 @@ from .checkpoints import OwnCheckpoint, is_checkpoint, read_checkpoint, why_unfi
 from .translation import Dialect, Draft, DraftLayer, Layers
 
 _BATCH_NORM = {"weight": "scale", "bias": "bias", "running_mean": "mean", "running_var": "variance"}
-
-_log = logging.getLogger("darknet_py")
 
 
 def translate(name: str, cfg: object, weights: StrPath | None, size: Size | None) -> Model:
@@ -51,7 +48,7 @@ class Port(Dialect):
     def translate_cfg(self) -> None:
         super().translate_cfg()
         advice = f"detect with {option('letterbox', True)} to come nearest to its results"
-        _log.info("that code keeps a picture's proportions, so %s", advice)
+        log.info("that code keeps a picture's proportions, so %s", advice)
 
     def translate_layer(self, index: int, layer: DraftLayer) -> None:
         if layer.name not in self.sections:
@@ -105,7 +102,7 @@ class Port(Dialect):
         weight = np.zeros((channels, 1, 2, 2), np.float32)
         weight[..., 1, 1] = 1
         layers.insert(index, {"bias": np.zeros(channels, np.float32), "weight": weight})
-        _log.info("a layer that pads with zeros is added before the pooling in layer %d", index)
+        log.info("a layer that pads with zeros is added before the pooling in layer %d", index)
 
     def _arrays_of(self, node: Node[Spec]) -> dict[str, Floats]:
         start = f"module_list.{node.index}."
@@ -252,7 +249,7 @@ class ScaledYolov4(UltralyticsYolov3):
 
     def translate_cfg(self) -> None:
         super().translate_cfg()
-        _log.info("this is for code whose YOLOLayer has `io = p.sigmoid()`; for older code, use ultralytics-yolov3")
+        log.info("this is for code whose YOLOLayer has `io = p.sigmoid()`; for older code, use ultralytics-yolov3")
 
     def translate_head(self, index: int, layer: DraftLayer) -> None:
         """It squashes every value, and then decodes as C does with new_coords=1 and scale_x_y=2."""

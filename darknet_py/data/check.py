@@ -1,12 +1,11 @@
 """The `check` command: it reports every problem in a model's files at once, and does not stop at the first."""
 
-import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import SupportsIndex
 
-from ..base.errors import DarknetError, Report
+from ..base.errors import DarknetError, Report, log
 from ..base.file_kinds import DATA_SUFFIXES, SNIFF_BYTES, FileKind, sniff
 from ..base.files import as_path, translating_os_errors
 from ..formats.keys import untrained_keys
@@ -29,8 +28,6 @@ _BY_SUFFIX = {
     **dict.fromkeys(DATA_SUFFIXES, FileKind.DATA),
     **dict.fromkeys([".names", ".labels", ".list", ".txt", *YAML_SUFFIXES], FileKind.NAMES),
 }
-
-_log = logging.getLogger("darknet_py")
 
 
 @dataclass
@@ -140,7 +137,7 @@ def _check_arrays(path: Path, graph: Graph, layers: Iterable[Arrays], report: Re
 def _check_names(path: Path, graph: Graph | None, report: Report) -> list[str]:
     names, origin = read_given_names(path, report)
     if path.suffix.lower() in YAML_SUFFIXES:
-        _log.info("only the names in %s are checked; `darknet-py init` checks its pictures and labels", path)
+        log.info("only the names in %s are checked; `darknet-py init` checks its pictures and labels", path)
     if graph and graph.classes:
         check_names(names, origin, graph, report)
     return names

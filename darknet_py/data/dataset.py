@@ -3,7 +3,6 @@
 Training, scoring, `check` and `anchors` get their data from `open_dataset`. Other formats are read in `importing`.
 """
 
-import logging
 import os
 import re
 from collections import defaultdict
@@ -15,7 +14,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ..base.errors import DarknetError, Report, command_line
+from ..base.errors import DarknetError, Report, command_line, log
 from ..base.file_kinds import PICTURE_SUFFIXES, FileKind
 from ..base.files import StrPath, as_path, files_under, kind_of, suffix_of, with_suffixes
 from ..base.limits import is_as_darknet
@@ -30,8 +29,6 @@ from .pictures import examine_pictures, warn_of_rotations, warn_of_what_c_cannot
 Split = Literal["train", "valid"]
 
 NO_LABELS = np.empty((0, 5), np.float32)
-
-_log = logging.getLogger("darknet_py")
 
 
 @dataclass(frozen=True)
@@ -289,7 +286,7 @@ def _report_backgrounds(labelled: LabelledPictures, missing: int, origin: Path, 
     elif missing:
         report.warn(f"{count}: {missing} with no label file and {empty - missing} with an empty one", origin)
     elif empty:
-        _log.info("%s: %s, with an empty label file", origin, count)
+        log.info("%s: %s, with an empty label file", origin, count)
 
 
 def _classes_in(picture: Path, names: dict[str, int], pattern: re.Pattern[str]) -> set[str]:

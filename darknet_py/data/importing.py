@@ -1,6 +1,5 @@
 """Reads a data set in any of the `FORMATS` into its class names, its split and each picture's labels."""
 
-import logging
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..base.errors import DarknetError, Report, option
+from ..base.errors import DarknetError, Report, log, option
 from ..base.file_kinds import DATA_SUFFIXES
 from ..base.files import suffix_of
 from ..formats.labels import c_label_path, find_labels
@@ -28,8 +27,6 @@ from .yolo import DarknetFolder, TextFormat, Ultralytics
 FORMATS: list[type[DatasetFormat]] = [Ultralytics, DarknetFolder, Coco, Voc]
 
 _USUAL_VALID_SHARE = 0.2
-
-_log = logging.getLogger("darknet_py")
 
 
 @dataclass(frozen=True)
@@ -199,16 +196,16 @@ def _numbered_classes(labels: dict[Path, Labels], path: Path, report: Report) ->
 def _say_what_was_found(source: DatasetFormat, classes: ClassNames, split: Split, labels: dict[Path, Labels]) -> None:
     boxes = sum(len(each.rows) for each in labels.values())
     difficult = sum(len(each.difficult) for each in labels.values())
-    _log.info("found %s: %d pictures with %d boxes", source.title, len(labels), boxes)
-    _log.info("classes, %s: %s", classes.origin, _some(classes.names))
-    _log.info("split %s: %s", split.origin, ", ".join(f"{len(each)} {part}" for part, each in split.parts.items()))
+    log.info("found %s: %d pictures with %d boxes", source.title, len(labels), boxes)
+    log.info("classes, %s: %s", classes.origin, _some(classes.names))
+    log.info("split %s: %s", split.origin, ", ".join(f"{len(each)} {part}" for part, each in split.parts.items()))
     source.notes["difficult or crowd boxes are neither trained on nor scored"] = difficult
     source.notes["pictures were labelled before their EXIF rotation, so their boxes are turned too"] = len(
         source.turned
     )
     for words, count in source.notes.items():
         if count > 0:
-            _log.info("%d %s", count, words)
+            log.info("%d %s", count, words)
 
 
 def _some(names: Sequence[str], most: int = 10) -> str:

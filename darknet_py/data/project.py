@@ -4,7 +4,6 @@ A project holds all that it needs and has only relative paths, so it can be move
 originals where the disk allows that, so they take no room. Those that C cannot read are converted.
 """
 
-import logging
 import os
 import re
 import shutil
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..base.errors import DarknetError, Report, option, warn
+from ..base.errors import DarknetError, Report, log, option, warn
 from ..base.files import StrPath, as_path, suffix_of
 from ..base.outputs import atomic_folder, free_path
 from ..base.types import Floats, Size
@@ -45,8 +44,6 @@ _C_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".tiff"}
 _SYNONYMS = {".jpe": ".jpg", ".jfif": ".jpg", ".tif": ".tiff", ".pgm": ".ppm", ".pbm": ".ppm", ".pnm": ".ppm"}
 _LOSSY_SUFFIXES = {".heic", ".heif", ".hif", ".avif", ".jpg", ".jpeg"}  # such photos would make huge PNG files
 _UNFIT_FOR_A_LIST = re.compile(r'[\x00-\x1f\\"\ud800-\udfff]|\.(?=jpe?g|png|bmp|ppm|tiff)', re.IGNORECASE)
-
-_log = logging.getLogger("darknet_py")
 
 
 @dataclass(frozen=True)
@@ -116,7 +113,7 @@ def _cfg_edits(graph: Graph, classes: int, train: LabelledPictures, fits_anchors
         if mask := masks.get(head.index):
             own["mask"] = ",".join(map(str, mask))
             width = width // len(head.spec.anchor_sizes) * len(mask)
-            _log.info("%s gets mask=%s, so that every anchor has a head", head, own["mask"])
+            log.info("%s gets mask=%s, so that every anchor has a head", head, own["mask"])
         own[transfer.BASE_ANCHORS_KEY] = transfer.base_anchors_comment(head.spec) if mask or anchors else None
         if most > head.spec.max:
             own["max"] = most
@@ -155,7 +152,7 @@ def _fitted_anchors(graph: Graph, train: LabelledPictures, seed: int) -> str:
         sizes = sizes * np.divide((head.shape.width, head.shape.height), graph.size, dtype=np.float32)
     centres = cluster(sizes, head.spec.num, abs(seed), "the training pictures")
     fitted = Anchors(centres, average_iou(sizes, centres), [], is_in_cells)
-    _log.info(
+    log.info(
         "anchors %s fit the boxes with an IoU of %.0f%%, where the cfg's had %.0f%%",
         fitted.pairs(),
         100 * fitted.average_iou,
@@ -177,7 +174,7 @@ def _write_pictures(imported: ImportedDataset, folder: Path, inner: str, channel
         _write_labels(written, imported.labels[picture].rows)
         names[picture] = written.name
     if converted := [picture for picture in names if not _is_read_by_c(picture, imported.infos[picture])]:
-        _log.info("%d pictures that C cannot read became JPEG or PNG files, such as %s", len(converted), converted[0])
+        log.info("%d pictures that C cannot read became JPEG or PNG files, such as %s", len(converted), converted[0])
     lists: dict[str, list[str]] = {
         part: [f"{inner}/{names[each]}" for each in pictures] for part, pictures in imported.parts.items()
     }

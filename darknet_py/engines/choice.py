@@ -4,12 +4,11 @@ An engine or a precision that the user named is never replaced by another. There
 picked fails its check, the CPU takes over, in fp32.
 """
 
-import logging
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ..base.errors import BrokenEngineError, DarknetError, UnfitDeviceError, UnsuitedError, option, warn
+from ..base.errors import BrokenEngineError, DarknetError, UnfitDeviceError, UnsuitedError, log, option, warn
 from ..base.extras import explaining_a_slim_install, require
 from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory
 from ..base.machine import fall_back_to_cpu, log_unused_gpu, may_have_gpu
@@ -20,8 +19,6 @@ from .spec import AUTO, EngineSpec, InferenceOptions
 
 if TYPE_CHECKING:
     from .engine import Engine
-
-_log = logging.getLogger("darknet_py")
 
 
 # Each engine's module is imported only when it starts, since `--help` reads the table.
@@ -110,7 +107,7 @@ def _start_automatically(model: Model, options: InferenceOptions) -> "Engine":
             warn(f"a slower engine is used, since {error}")
             failures.append(error)
         except UnsuitedError as error:
-            _log.info("another engine is tried, since %s", error)
+            log.info("another engine is tried, since %s", error)
             failures.append(error)
     raise failures[0]
 

@@ -7,7 +7,6 @@
 The input and the outputs may be of any type that suits the engine, since only it reads them.
 """
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,15 +15,13 @@ from typing import Any
 import numpy as np
 
 from ..base.boxes import Candidates, Survivors, agnostic_suppression, non_max_suppression
-from ..base.errors import DarknetError
+from ..base.errors import DarknetError, log
 from ..base.types import Fit, Floats, Pixels, RecurrentState, Size, StageTime
 from ..media.resize import fitted, without_letterbox
 from ..model.graph import Graph
 from .decoding import decoder_for
 
 Resize = Callable[[Pixels, Size, Fit], Floats]
-
-_log = logging.getLogger("darknet_py")
 
 
 @dataclass(frozen=True)
@@ -80,7 +77,7 @@ class Engine:
             with self_tested(target):
                 return native_resize(target)
         except Exception as error:  # whatever keeps the compiler from working, NumPy gives the same picture
-            _log.info("pictures are resized without compiled code, since %s", error)
+            log.info("pictures are resized without compiled code, since %s", error)
             return fitted
 
     def prepare(self, pictures: Sequence[Pixels], fit: Fit) -> Any:

@@ -1,6 +1,5 @@
 """Reading a camera or a stream, which goes on whether or not its frames are taken, and may break off."""
 
-import logging
 import threading
 import time
 from collections import deque
@@ -14,7 +13,7 @@ import av
 import av.logging
 import cv2
 
-from ..base.errors import DarknetError, option
+from ..base.errors import DarknetError, log, option
 from ..base.types import Pixels
 from .decoding import from_array
 from .pictures import Frame, Reading, with_channels
@@ -28,8 +27,6 @@ _LONGEST_PAUSE_SECONDS = 30.0
 _OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "1000000"}  # FFmpeg would study a stream for 5 s
 _UNTIMED = {"mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc"}  # FFmpeg makes their times up, at 25 frames a second
 _MOST_BYTES = 256_000_000  # past this the source itself has to wait
-
-_log = logging.getLogger("darknet_py")
 
 
 @dataclass(frozen=True)
@@ -106,7 +103,7 @@ def _through_a_backlog(
                 arrival = waiting.popleft()
                 changed.notify_all()
             if may_warn and arrival.is_live and (was_full or time.monotonic() - arrival.arrived > LAG_SECONDS):
-                _log.warning("%s: the results are falling behind it; %s skips frames", source, option("latest", True))
+                log.warning("%s: the results are falling behind it; %s skips frames", source, option("latest", True))
                 may_warn = False
             yield arrival
         if ending[0]:
@@ -142,7 +139,7 @@ def _across_connections(source: Live, playback: Playback, stop: threading.Event)
         except DarknetError as error:
             if not (playback.reconnect and is_live):  # a file would start again from its beginning
                 raise
-            _log.warning("%s; trying again in %g s", error, pause)
+            log.warning("%s; trying again in %g s", error, pause)
         stop.wait(pause)
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
@@ -164,9 +161,9 @@ def _camera(source: Live) -> Iterator[Arrival]:
 
 def _stream(source: Live) -> Iterator[Arrival]:
     """FFmpeg's log, if a program has turned it on, quotes requests with their passwords. So it is dropped here."""
-    with av.logging.Capture() as log:
+    with av.logging.Capture() as captured:
         for arrival in _arrivals_from_url(source):
-            log.clear()
+            captured.clear()
             yield arrival
 
 

@@ -1,6 +1,5 @@
 """A model's class names, and the choice of classes by name or by number."""
 
-import logging
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -8,7 +7,7 @@ from difflib import get_close_matches
 from numbers import Integral
 from pathlib import Path
 
-from ..base.errors import DarknetError, Report, option
+from ..base.errors import DarknetError, Report, log, option
 from ..base.files import StrPath, as_path
 from ..formats.names import names_file, read_names
 from .graph import Graph
@@ -19,7 +18,6 @@ ClassKey = str | int  # a class as a user gives it: by name or by number
 
 _GIVEN = "the given list"  # the origin of names that come from no file
 
-_log = logging.getLogger("darknet_py")
 
 # The classes of the two data sets, in the order and spelling that Darknet's models were trained with.
 _BUILT_IN = {
@@ -56,7 +54,7 @@ def class_names(given: Names | None, graph: Graph, weights: Weights | None) -> l
     check_names(names, origin, graph, report)
     report.raise_or_warn()
     if origin != _GIVEN:
-        _log.info("class names: %s", origin)
+        log.info("class names: %s", origin)
     return names[: graph.classes]
 
 

@@ -1,6 +1,5 @@
 """Downloading published weights, with retries, resuming and a check of what arrived."""
 
-import logging
 import time
 from collections.abc import Callable
 from http import HTTPStatus
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import requests
 
-from ..base.errors import DarknetError, warn
+from ..base.errors import DarknetError, log, warn
 from ..base.files import translating_os_errors
 from ..formats.keys import suggest
 from .catalogue import PUBLISHED, Published, hashes_of
@@ -20,8 +19,6 @@ Progress = Callable[[int, int | None], None]
 _TIMEOUT_SECONDS = 30
 _RETRY_WAITS_SECONDS = (1, 2, 4, 8)
 _CHUNK_BYTES = 1 << 16
-
-_log = logging.getLogger("darknet_py")
 
 
 def find_published(name: str) -> Published:
@@ -44,7 +41,7 @@ def download(entry: Published, folder: Path, progress: Progress) -> Path:
         if target.exists():
             if mismatch := _mismatch(entry, target):
                 raise DarknetError(f"{target} exists, but {mismatch}; move it away, or use --to")
-            _log.info("%s is already there", target)
+            log.info("%s is already there", target)
             return target
         folder.mkdir(parents=True, exist_ok=True)
         part = folder / f"{entry.name}.part"
@@ -73,7 +70,7 @@ def _mismatch(entry: Published, path: Path) -> str | None:
             return f"it has {content.size:,} bytes where {entry.size:,} were published"
         warn(f"no checksum is published for {entry.name}, so its content is not verified")
     elif not entry.hashes.isdisjoint(hashes_of(content)):
-        _log.info("the checksum of %s matches", entry.name)
+        log.info("the checksum of %s matches", entry.name)
     elif entry.seen_on_mirror_only:
         warn(f"{entry.name} does not match its only known checksum, which is that of a mirror's copy")
     else:
@@ -93,7 +90,7 @@ def _fetch_with_retries(url: str, part: Path, progress: Progress) -> None:
             is_final = status is not None and status < 500 and status not in (408, 416, 429)
             if is_final or wait is None:
                 raise DarknetError(f"cannot download {url}: {reason}") from error
-            _log.info("%s; trying again in %s s", reason, wait)
+            log.info("%s; trying again in %s s", reason, wait)
             time.sleep(wait)
 
 

@@ -1,21 +1,18 @@
 """A .weights file as the arrays of a graph's layers, with the reason when the two do not fit."""
 
 import copy
-import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 
-from ..base.errors import DarknetError, option, warn
+from ..base.errors import DarknetError, log, option, warn
 from ..base.file_kinds import SNIFF_BYTES, FileKind
 from ..base.files import Snapshot
 from ..formats.weights import FLOAT_BYTES, Header
 from ..sections.spec import Node, Spec
 from .graph import Graph, prediction_layers
 from .weights import Arrays, Weights
-
-_log = logging.getLogger("darknet_py")
 
 
 class WeightsFile(Weights):
@@ -86,7 +83,7 @@ class WeightsFile(Weights):
     def to_train_from(self, graph: Graph) -> tuple[Iterable[Arrays], int]:
         if (covered := self.layers_covered(graph)) is not None:
             if any(node.stored_params for node in graph.nodes[covered:]):
-                _log.info("%s covers layers 0 to %d; the others start from random values", self.path, covered - 1)
+                log.info("%s covers layers 0 to %d; the others start from random values", self.path, covered - 1)
             return self.layers(graph), self.header.seen
         if classes := self.classes_that_fit(graph):
             warn(

@@ -5,7 +5,6 @@ three checks share, and that of a network from `load`. The torch engine and trai
 """
 
 import copy
-import logging
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ..base import cache
-from ..base.errors import UnfitDeviceError
+from ..base.errors import UnfitDeviceError, log
 from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory
 from ..base.types import PRECISIONS
 from ..model.graph import Graph
@@ -26,7 +25,6 @@ from .network import Network
 _TRUST = "DARKNET_PY_TRUST_DEVICE"
 _NEGLIGIBLE = 1e-5  # so that values which are all but 0 may differ. fp16 holds nothing between 0 and 6e-8
 
-_log = logging.getLogger("darknet_py")
 _passed: set[str] = set()  # for a process that cannot write to the cache
 
 
@@ -68,7 +66,7 @@ def prove(
         key = cache.cache_key(job, str(graph.source.text), content and content.sha256, precision, describe(device))
         if key in _passed or cache.fetch(key) is not None:
             return
-        _log.info("checking %s on %s against the CPU, which is done once", job, device)
+        log.info("checking %s on %s against the CPU, which is done once", job, device)
         with (
             explaining_lack_of_memory(f"checking {graph.at_its_size} on {device}", f"{SMALLER_SIZE}, or the CPU"),
             taking_turns(device),

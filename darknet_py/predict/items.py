@@ -3,7 +3,6 @@
 A source is what the user names, such as a folder. An item is one picture, video, camera or stream in it.
 """
 
-import logging
 import os
 import re
 import time
@@ -13,14 +12,12 @@ from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
 
-from ..base.errors import DarknetError, option
+from ..base.errors import DarknetError, log, option
 from ..base.files import as_path, natural_order, suffix_of
 from ..base.outputs import free_path, report_path
 from ..media.playback import Live
 from ..media.sources import Named, is_video, named_by
 from .options import JobOptions
-
-_log = logging.getLogger("darknet_py")
 
 
 class Items:
@@ -132,7 +129,7 @@ class Items:
         inside = os.path.join(folder.resolve(), "")
         kept = [item for item in items if isinstance(item, Live) or not self._real(item).startswith(inside)]
         if 0 < len(kept) < len(items):
-            _log.info("%s is where this command saves, so its %d files are no sources", folder, len(items) - len(kept))
+            log.info("%s is where this command saves, so its %d files are no sources", folder, len(items) - len(kept))
         return kept or items
 
     def _without_saved_frames(self, folder: Path) -> list[Named]:

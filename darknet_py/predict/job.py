@@ -7,7 +7,6 @@ A job prints nothing. It reports through the callbacks of `run`, its `summary` a
 detects and saves pixels for its share of the items, and the main one writes the rest.
 """
 
-import logging
 import os
 import time
 from collections import Counter
@@ -20,7 +19,7 @@ from typing import Any, Generic
 
 import numpy as np
 
-from ..base.errors import DarknetError, counted, muting, option
+from ..base.errors import DarknetError, counted, log, muting, option
 from ..base.extras import require
 from ..base.files import StrPath, as_path, is_special
 from ..base.process_group import current_group
@@ -39,8 +38,6 @@ from .resuming import Journal, Pending, settings_of
 from .saving import Saver
 from .sinks import CsvSink, JsonLinesSink, JsonSink, Row, Sink, as_row
 from .tracking import tracked
-
-_log = logging.getLogger("darknet_py")
 
 
 @dataclass
@@ -228,7 +225,7 @@ class DetectJob(Job[Detections]):
         if self._journal.is_resumed:
             total = len(self._pending.items)
             self._pending = self._journal.pending(self._pending.items, options.every)
-            _log.info("resuming: %d of %s are done", total - len(self._pending.items), counted(total, "source"))
+            log.info("resuming: %d of %s are done", total - len(self._pending.items), counted(total, "source"))
 
     def _open_row_sinks(self, outputs: ExitStack) -> None:
         """JSON Lines come last, as they record what is done."""

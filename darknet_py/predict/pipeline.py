@@ -1,13 +1,12 @@
 """A pipeline is a model with its started engine. `Detector`, `Classifier` and the commands all predict through one."""
 
 import copy
-import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Generic, Self, TypeVar
 
-from ..base.errors import DarknetError, option, warn
+from ..base.errors import DarknetError, log, option, warn
 from ..base.files import StrPath
 from ..base.limits import SMALLER_SIZE, LackOfMemoryError, checked_fraction, explaining_lack_of_memory
 from ..base.types import RecurrentState
@@ -26,8 +25,6 @@ from .tiling import Tiling
 Result = TypeVar("Result")
 
 _FAR_SHRUNK = 5  # a picture that is shrunk by more than this factor gets the hint at tiles
-
-_log = logging.getLogger("darknet_py")
 
 
 class Pipeline(Generic[Result]):
@@ -85,7 +82,7 @@ class Pipeline(Generic[Result]):
                 raise
         half = len(batch) // 2  # outside `except`, whose traceback holds on to the memory
         self._largest_batch = half
-        _log.info("there is too little memory for %d pictures at a time, so %d are taken", len(batch), half)
+        log.info("there is too little memory for %d pictures at a time, so %d are taken", len(batch), half)
         return self._run_within_memory(batch)
 
     def _run_stages(self, batch: Sequence[Frame], state: RecurrentState | None) -> list[Result]:
@@ -215,7 +212,7 @@ class DetectionPipeline(Pipeline[Detections]):
                 self._hints_to_give.clear()
                 advice = f"{option('tile', 'auto')} would find more of them"
                 name = frame.source or "the picture"
-                _log.warning("%s is shrunk %.0f times, so small objects are lost; %s", name, factor, advice)
+                log.warning("%s is shrunk %.0f times, so small objects are lost; %s", name, factor, advice)
                 return
 
     def _in_views(self, views: Iterable[Frame]) -> list[Detections]:

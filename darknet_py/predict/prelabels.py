@@ -1,7 +1,6 @@
 """The sinks that write detections as labels, for a person to correct. A label that is there is never replaced."""
 
 import json
-import logging
 import os
 import re
 import shutil
@@ -12,7 +11,7 @@ from typing import IO, Any, ClassVar, Self
 from xml.etree import ElementTree
 
 from ..base import limits
-from ..base.errors import DarknetError, Report, counted, option
+from ..base.errors import DarknetError, Report, counted, log, option
 from ..base.file_kinds import FileKind
 from ..base.files import read_text, translating_os_errors
 from ..base.outputs import atomic
@@ -23,8 +22,6 @@ from .sinks import Row, Sink
 
 _NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 _LISTS = ("images", "annotations")  # those of a COCO file that grow
-
-_log = logging.getLogger("darknet_py")
 
 
 class LabelSink(Sink[Row]):
@@ -70,7 +67,7 @@ class LabelSink(Sink[Row]):
 
     def finish(self) -> None:
         kept = f", and left the {self._kept} that had labels as they were" if self._kept else ""
-        _log.info("labelled %s under %s%s", counted(self._written, "picture"), self._folder, kept)
+        log.info("labelled %s under %s%s", counted(self._written, "picture"), self._folder, kept)
 
 
 class YoloSink(LabelSink):

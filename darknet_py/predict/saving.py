@@ -1,6 +1,5 @@
 """The sinks that save pixels: annotated pictures and video, crops, and the video frames that labels belong to."""
 
-import logging
 import os
 import re
 from collections import Counter
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..base.errors import counted, warn
+from ..base.errors import counted, log, warn
 from ..base.files import as_path, suffix_of
 from ..base.outputs import free_path
 from ..base.process_group import current_group
@@ -25,8 +24,6 @@ from .results import Detections, frame_of, with_image
 from .sinks import Sink
 
 _KEPT_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".tif", ".tiff", ".webp"}
-
-_log = logging.getLogger("darknet_py")
 
 
 class Saver(ExitStack):
@@ -162,7 +159,7 @@ class AnnotatedSink(_PixelSink):
 
     def _report(self, total: int) -> None:
         is_one_file = total == self._count == 1
-        _log.info("saved %s", self._last_path if is_one_file else f"{counted(total, 'file')} under {self._folder}")
+        log.info("saved %s", self._last_path if is_one_file else f"{counted(total, 'file')} under {self._folder}")
 
 
 class CropSink(_PixelSink):
@@ -181,7 +178,7 @@ class CropSink(_PixelSink):
         self._count += len(found)
 
     def _report(self, total: int) -> None:
-        _log.info("saved %s under %s", counted(total, "crop"), self._folder)
+        log.info("saved %s under %s", counted(total, "crop"), self._folder)
 
 
 class FrameSink(_PixelSink):

@@ -3,14 +3,13 @@
 Its classes are matched to the model's by name, since either may have more, or another order.
 """
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count, islice
 
 import numpy as np
 
-from ..base.errors import DarknetError, option
+from ..base.errors import DarknetError, log, option
 from ..base.types import Floats
 from ..data.dataset import DarknetDataset, LabelledPictures, PictureFolder, Split, read_training
 from ..engines.spec import InferenceOptions
@@ -24,8 +23,6 @@ from ..training.schedule import SizeSchedule
 from ..training.task import Teacher, can_teach, samples_of
 
 MINI_BATCH = 4
-
-_log = logging.getLogger("darknet_py")
 
 
 def has_labels(dataset: DarknetDataset, graph: Graph) -> bool:
@@ -52,7 +49,7 @@ class Examples:
                 f"{dataset.path}: {graph.file} cannot label pictures itself; give a .data file with labels"
             )
         else:
-            _log.info("no labels are read from %s, so the model's own detections stand in for them", dataset.path)
+            log.info("no labels are read from %s, so the model's own detections stand in for them", dataset.path)
             self._teacher = Teacher(model, graph, "cpu", names)
             train = dataset.read_pictures("train")
         mini_batches = MiniBatches(samples_of(dataset, graph, train), SizeSchedule(graph, seed=0))

@@ -1,6 +1,5 @@
 """`prune`: from the user's files and options to a smaller cfg and weights, with figures for before and after."""
 
-import logging
 import math
 import os
 import statistics
@@ -13,7 +12,7 @@ from typing import Self
 
 import torch
 
-from ..base.errors import DarknetError, Report, command_line, option, warn
+from ..base.errors import DarknetError, Report, command_line, log, option, warn
 from ..base.files import StrPath, as_path, recording_inputs, translating_os_errors
 from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory
 from ..base.outputs import require_not_input, scratch_folder
@@ -43,8 +42,6 @@ _SUFFIXES = (".cfg", ".weights", ".names")
 _RECIPE = (
     "--epochs 30 --batch 8 --subdivisions 1 --lr 0.003 --set adam=1 --set decay=0 --set policy=sgdr --set burn_in=20"
 )
-
-_log = logging.getLogger("darknet_py")
 
 
 @dataclass(frozen=True)
@@ -168,7 +165,7 @@ def _with_fewer_channels(network: Network, share: float, full: int, examples: Ex
     if examples:
         return pruned_by_loss(network, share * full, examples)
     advice = f"With {option('data')}, which may be a folder of pictures, far less is lost"
-    _log.info("channels are ranked by their scales. %s", advice)
+    log.info("channels are ranked by their scales. %s", advice)
     return smaller
 
 

@@ -1,6 +1,5 @@
 """A run's logs: the CSV file, the chart that is drawn from its rows, and TensorBoard."""
 
-import logging
 import math
 import re
 import shutil
@@ -17,7 +16,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from ..base import limits
-from ..base.errors import DarknetError, muting, option, warn
+from ..base.errors import DarknetError, log, muting, option, warn
 from ..base.file_kinds import MODEL_SUFFIXES, FileKind
 from ..base.files import read_text, translating_os_errors
 from ..base.outputs import atomic, require_not_input
@@ -35,8 +34,6 @@ _FORMATS = ("jpg", "jpeg", "pdf", "svg")  # any other suffix gets a PNG
 
 Row = dict[str, float]  # by column. An empty cell is left out
 
-_log = logging.getLogger("darknet_py")
-
 
 class TrainingLog:
     """Writes a row of the CSV log for each update, and now and then draws the chart.
@@ -46,7 +43,7 @@ class TrainingLog:
 
     def __init__(
         self,
-        log: Path,
+        log_file: Path,
         chart: Path,
         iteration: int,
         *,
@@ -61,7 +58,7 @@ class TrainingLog:
 
         For a detector, `classes` are those that are scored, if any, and the log has the parts of the loss too.
         """
-        self._log = log
+        self._log = log_file
         self._chart = chart
         # A name loses the marks that a spreadsheet would take for separators.
         self._ap_columns = [
@@ -75,15 +72,15 @@ class TrainingLog:
         self._failing: set[Path] = set()
         self._to_set_aside: set[Path] = set()
 
-        rows, is_whole = _read(log, self._columns)
+        rows, is_whole = _read(log_file, self._columns)
         kept = [row for row in rows if row["iteration"] <= iteration]
         if not is_whole:
-            self._to_set_aside = {log, chart}
+            self._to_set_aside = {log_file, chart}
         elif len(kept) < len(rows) and not is_same_run:
-            self._to_set_aside = {log}
+            self._to_set_aside = {log_file}
         for row in kept:
             self._take(row)
-        self._write(log, self._flush)
+        self._write(log_file, self._flush)
 
     def add(self, update: Update) -> None:
         """Log an update. The chart is redrawn for a new score, and otherwise ever less often as the log grows."""
@@ -103,13 +100,13 @@ class TrainingLog:
         cells = ("" if math.isnan(value) else str(value).removesuffix(".0") for value in _values(row, self._columns))
         self._unwritten.append(",".join(cells) + "\r\n")
 
-    def _flush(self, log: Path) -> None:
-        if self._has_header and log.exists():
-            with log.open("a", newline="") as file:
+    def _flush(self, log_file: Path) -> None:
+        if self._has_header and log_file.exists():
+            with log_file.open("a", newline="") as file:
                 file.writelines(self._unwritten)
         else:
             text = ",".join(self._columns) + "\r\n" + "".join(self._unwritten)
-            with atomic(log) as scratch:
+            with atomic(log_file) as scratch:
                 scratch.write_text(text, "utf-8", "replace", newline="")
             self._has_header = True
         self._unwritten.clear()
@@ -122,7 +119,7 @@ class TrainingLog:
                     kept = old_name(path)
                     with atomic(kept) as scratch:
                         shutil.copyfile(path, scratch)
-                    _log.info("the earlier %s is kept as %s", path.name, kept)
+                    log.info("the earlier %s is kept as %s", path.name, kept)
                 self._to_set_aside.discard(path)
                 write(path)
         except DarknetError as error:
@@ -133,12 +130,12 @@ class TrainingLog:
             self._failing.discard(path)
 
 
-def _read(log: Path, columns: Sequence[str]) -> tuple[list[Row], bool]:
+def _read(log_file: Path, columns: Sequence[str]) -> tuple[list[Row], bool]:
     """The rows of an earlier log that are as we write them, and whether these `columns` of them are all that it has."""
-    if not (log.is_file() and log.stat().st_size):
+    if not (log_file.is_file() and log_file.stat().st_size):
         return [], True
     try:
-        first, *lines = read_text(log, FileKind.LOG, limits.LIST_BYTES).lines or [""]
+        first, *lines = read_text(log_file, FileKind.LOG, limits.LIST_BYTES).lines or [""]
     except DarknetError:
         return [], False
     header = first.split(",")

@@ -1,6 +1,5 @@
 """What a run starts with: the user's cfg with the options written over its [net], and the network's first values."""
 
-import logging
 import math
 import os
 from collections.abc import Callable, Iterable
@@ -8,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..base.errors import DarknetError, Report, muting, option, warn
+from ..base.errors import DarknetError, Report, log, muting, option, warn
 from ..base.files import Text
 from ..data.dataset import DarknetDataset
 from ..formats.cfg import CfgSource, read_sections
@@ -26,8 +25,6 @@ from ..sections.net import NetOptions
 from .options import TrainingOptions, as_cfg_value
 
 _SHAPE_KEYS = {"channels", "inputs"}
-
-_log = logging.getLogger("darknet_py")
 
 
 def with_options(graph: Graph, options: TrainingOptions, count_pictures: Callable[[], int]) -> Graph:
@@ -114,7 +111,7 @@ def _frozen_layers(graph: Graph, options: TrainingOptions) -> int:
         reason = f"layer {last} is the last with weights"
         raise DarknetError(f"{option('freeze', count)} would leave nothing to learn, as {reason}")
     if count:
-        _log.info("layers 0 to %d are frozen", count - 1)
+        log.info("layers 0 to %d are frozen", count - 1)
     return count
 
 
@@ -171,7 +168,7 @@ def _by_name(model: Model, old_names: Names, names: list[str]) -> Iterable[Array
     numbers = {name.casefold(): number for number, name in reversed(list(enumerate(old)))}
     sources = [old.index(name) if name in old else numbers.get(name.casefold()) for name in names]
     if new := [name for name, source in zip(names, sources, strict=True) if source is None]:
-        say = warn if len(new) == len(names) else _log.info
+        say = warn if len(new) == len(names) else log.info
         say(f"{len(new)} of the {len(names)} classes are not in {origin}, and start afresh: {', '.join(new[:10])}")
     layers = (
         weights.layers(graph, count) if isinstance(weights, WeightsFile) else weights.frozen().checked_layers(graph)

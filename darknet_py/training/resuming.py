@@ -8,7 +8,6 @@
 """
 
 import hashlib
-import logging
 import os
 import secrets
 from collections.abc import Collection
@@ -16,7 +15,7 @@ from dataclasses import fields, replace
 
 import torch
 
-from ..base.errors import DarknetError, option, warn
+from ..base.errors import DarknetError, log, option, warn
 from ..base.process_group import ProcessGroup
 from ..formats.cfg import Section
 from ..model.graph import Graph
@@ -30,8 +29,6 @@ from .task import Task
 
 # The parts of a setup that are hashes, with the words for them in a message.
 _HASHED = {"layers": "the layers", "pictures": "the list of pictures", "labels": "the labels", "teacher": "the teacher"}
-
-_log = logging.getLogger("darknet_py")
 
 
 def resumed(
@@ -49,7 +46,7 @@ def resumed(
         if isinstance(model.weights, RandomWeights) and not options.clear:
             advice = f"if the run had a {option('backup')}, give that again"
             raise DarknetError(f"there is no {path} to resume from; {advice}")
-        _log.info("there is no %s yet, so the run starts", path)
+        log.info("there is no %s yet, so the run starts", path)
         return model, options
     weights = WeightsFile(path, model.graph)
     saved = read_state(path, weights.content.sha256)
@@ -59,7 +56,7 @@ def resumed(
         options = options.recalling(saved.trainer.given, given)
     except DarknetError as error:
         raise DarknetError(f"the options that {path} was trained with cannot be recalled: {error}") from None
-    _log.info("resuming from %s", path)
+    log.info("resuming from %s", path)
     return Model(model.graph, weights), replace(options, clear=False, old_names=None)
 
 
@@ -124,12 +121,12 @@ class Start:
             reason = f"this has changed: {', '.join(doubtful)}"
             warn(f"the run goes on from {self.weights}, but not as it would have, since {reason}")
         elif not changed and "layers" in then and device.type == "cpu":  # a GPU's sums come in any order
-            _log.info("continuing exactly, from the training state beside the weights")
+            log.info("continuing exactly, from the training state beside the weights")
         else:
-            _log.info("continuing from the training state beside the weights")
+            log.info("continuing from the training state beside the weights")
         if "max_batches" in changed:
             message = "max_batches was %s, so whatever follows it, such as a poly or sgdr rate, jumps"
-            _log.info(message, then["max_batches"])
+            log.info(message, then["max_batches"])
 
 
 def setup_of(graph: Graph, task: Task, options: TrainingOptions, seed: int) -> dict[str, str]:

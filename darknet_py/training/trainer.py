@@ -1,6 +1,5 @@
 """The `Trainer`: the loop around the updates, with its scoring, checkpoints and ways to stop (train_detector)."""
 
-import logging
 import signal
 import threading
 import time
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from ..base.errors import DarknetError, StopTraining, option, warn
+from ..base.errors import DarknetError, StopTraining, log, option, warn
 from ..base.files import as_path, sha256_of
 from ..base.limits import LackOfMemoryError, explaining_lack_of_memory, require_memory
 from ..base.process_group import ProcessGroup
@@ -35,8 +34,6 @@ from .task import read_task
 from .update import Updater
 
 _MIN_UPDATES_BETWEEN_SCORES = 100
-
-_log = logging.getLogger("darknet_py")
 
 
 @dataclass(frozen=True)
@@ -104,11 +101,11 @@ class Trainer:
             require_workers_to_start()
         numbers = self.mini_batches.numbers_from(self.first, self.group)
         with ExitStack() as stack:
-            log = self._open_outputs(stack) if self.group.is_main else None
+            training_log = self._open_outputs(stack) if self.group.is_main else None
             loaded = stack.enter_context(closing(load(self.mini_batches, numbers, workers, self.device)))
             signals = stack.enter_context(_deferring_signals())
-            if log:
-                stack.callback(log.draw)
+            if training_log:
+                stack.callback(training_log.draw)
             is_finished = self._train(map(self.task.add_pseudo_labels, loaded), signals)
 
         network = self._network_to_detect_with() if is_finished else self.network
@@ -137,7 +134,7 @@ class Trainer:
         checkpoints.prepare(self.start.weights, self.first, self.state)
         checkpoints.save_cfg(self.network.graph)
 
-        log = TrainingLog(
+        training_log = TrainingLog(
             checkpoints.log,
             self.chart,
             self.first,
@@ -145,18 +142,18 @@ class Trainer:
             classes=self.task.scored_classes if self.network.graph.box_heads else None,
             charts_cs_average=options.reports_like_c,
         )
-        self._loggers.append(log.add)
+        self._loggers.append(training_log.add)
         if options.tensorboard:
             board = writing_tensorboard(checkpoints.tensorboard, self.first, self.task.scored_classes)
             self._loggers.append(stack.enter_context(board))
 
         message = "training from iteration %d to %d on %s, with seed %d"
-        _log.info(message, self.first, self.net.max_batches, self.device, self.state.seed)
+        log.info(message, self.first, self.net.max_batches, self.device, self.state.seed)
         if options.show_images is not None:
             numbers = range(self.first * self.net.subdivisions, (self.first + 1) * self.net.subdivisions)
             shown = (self.task.add_pseudo_labels(self.mini_batches.at(number)) for number in numbers)
             self.mini_batches.draw(shown, self.task.names, as_path(options.show_images))
-        return log
+        return training_log
 
     def _train(self, mini_batches: Iterator[MiniBatch], signals: list[float]) -> bool:
         """Do the updates, and say whether the run has finished or has only been stopped.
@@ -256,7 +253,7 @@ class Trainer:
         is_better = state.best_score is None or score > state.best_score
         state.scorings_since_best = 0 if is_better else state.scorings_since_best + 1
         if self.options.patience and state.scorings_since_best >= self.options.patience:
-            _log.info("%d scorings have brought no new best, so the run ends here", state.scorings_since_best)
+            log.info("%d scorings have brought no new best, so the run ends here", state.scorings_since_best)
             self._should_stop_early = True
         if is_better or score == state.best_score:
             state.best_score = score
@@ -304,10 +301,10 @@ class Trainer:
         try:
             self._save_last()
             if self.iteration >= self.net.max_batches:  # only the last scoring was left
-                _log.info("all updates are done, and saved as %s", self._save_final())
+                log.info("all updates are done, and saved as %s", self._save_final())
             else:
                 message = "stopped at iteration %d; to continue, add %s, or train from %s"
-                _log.info(message, self.iteration, option("resume", True), self.checkpoints.path("last"))
+                log.info(message, self.iteration, option("resume", True), self.checkpoints.path("last"))
         except DarknetError as error:
             warn(f"the updates since the last checkpoint are lost: {error}")
 

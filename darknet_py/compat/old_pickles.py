@@ -87,7 +87,7 @@ def _as_version_1(old: dict[str, Any]) -> dict[str, Any]:
     """Turn the attributes of an old network into version 1 of what `Network.__getstate__` gives."""
     from torch import nn
 
-    from ..network.pickling import TRAINING_OVERRIDES, added_attributes
+    from ..network.pickling import added_attributes
 
     network = nn.Module()
     vars(network).update(old)
@@ -102,7 +102,7 @@ def _as_version_1(old: dict[str, Any]) -> dict[str, Any]:
         "cfg": "\n".join(source.text.lines),
         "files": {name: "\n".join(text.lines) for name, text in source.linked.items()},
         "size": (width, height),
-        "net": {key: getattr(graph.net, key) for key in TRAINING_OVERRIDES},
+        "net": {key: getattr(graph.net, key) for key in ("batch", "subdivisions", "max_batches")},
         "header": {key: getattr(old["_header"], key) for key in ("major", "minor", "revision", "seen")},
         "origin": old["_origin"],
         "tensors": [_tensors(layer) for layer in layers],

@@ -82,22 +82,26 @@ def edited(sections: Sequence[Section], edits: Edits) -> str:
     by_line = {section.line: section for section in sections}
     lines: list[str] = []
     section = sections[0]
-    changes: Mapping[str, object] = {}
+    changes: dict[str, str] = {}  # each key's new line, which is empty if it is deleted
     for number, line in enumerate(section.source.text.lines, start=1):
         key = "".join(line.split()).partition("=")[0].lower()
         if number in by_line:
             section = by_line[number]
-            changes = edits.get(number, {})
-            lines += [line, *_assignments({key: new for key, new in changes.items() if key not in section.entries})]
+            values = edits.get(number, {})
+            changes = {key.lower(): "" if value is None else f"{key}={value}" for key, value in values.items()}
+            lines += [line, *(new for key, new in changes.items() if new and key not in section.entries)]
         elif key not in changes:
             lines.append(line)
-        elif number == section.line_of(key):
-            lines += _assignments({key: changes[key]})
+        elif changes[key] and number == section.line_of(key):
+            lines.append(changes[key])
     return "\n".join(lines)
 
 
-def _assignments(values: Mapping[str, object]) -> list[str]:
-    return [f"{key}={value}" for key, value in values.items() if value is not None]
+def as_cfg_value(value: object) -> str:
+    """A value as a cfg writes it."""
+    if isinstance(value, tuple | list):
+        return ",".join(map(as_cfg_value, value))
+    return "".join(str(int(value) if isinstance(value, bool) else value).split())
 
 
 def read_sections(source: CfgSource, report: Report) -> list[Section]:

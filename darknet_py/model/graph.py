@@ -14,12 +14,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import ceil, floor
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from ..base import limits
 from ..base.errors import DarknetError, Problem, Report, Stops
 from ..base.types import Fit, Size
-from ..formats.cfg import CfgSource, Edits, Section, edited, read_sections
+from ..formats.cfg import CfgSource, Edits, Section, as_cfg_value, edited, read_sections
 from ..formats.keys import read_keys
 from ..formats.tree import Tree
 from ..sections.heads import Head, NmsRule
@@ -223,13 +223,20 @@ class Graph:
         """Raise if the cfg has problems that rule out any of these uses, such as "training"."""
         Report(self.problems).raise_if_stopping(*what)
 
+    @property
+    def overrides(self) -> dict[str, Any]:
+        """The keys of [net] that options have changed. `source` stays the user's text, so messages name its lines."""
+        written = read_keys(NetOptions, self.net_section, Report())
+        return {key: value for key, value in vars(self.net).items() if value != getattr(written, key)}
+
     def cfg_text(self, edits: Edits | None = None) -> str:
-        """The cfg's text, with this graph's input size and any other `edits` written in."""
-        edits = dict(edits or {})
+        """The text of a cfg for this very graph, with its `overrides` and its input size, and any other `edits`."""
+        edits = edits or {}
+        net: dict[str, object] = {key: as_cfg_value(value) for key, value in self.overrides.items()}
         if self.input_shape != self.net.input_shape:
-            line = self.net_section.line
-            edits[line] = {"width": self.size[0], "height": self.size[1], **edits.get(line, {})}
-        return edited(self.sections, edits)
+            net["width"], net["height"] = self.size
+        line = self.net_section.line
+        return edited(self.sections, {**edits, line: {**net, **edits.get(line, {})}})
 
     def write_cfg(self, path: Path, **net_keys: object) -> Path:
         """Write the cfg with these keys of [net] changed, and copy the tree and map files that it names beside it."""

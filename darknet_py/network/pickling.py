@@ -24,9 +24,6 @@ if TYPE_CHECKING:
 
 PICKLE_VERSION = 1
 
-# `train` takes these keys of [net] as options, so a trained network may hold other values than its cfg's text.
-TRAINING_OVERRIDES = ("batch", "subdivisions", "max_batches")
-
 _OWN_ATTRIBUTES = {"graph", "header", "origin", "mini_batch_index", "layers", "_steps", "_outputs"}
 
 
@@ -46,7 +43,7 @@ def as_plain_data(network: "Network") -> dict[str, Any]:
         "cfg": str(graph.source.text),
         "files": {name: str(text) for name, text in graph.source.linked.items()},
         "size": graph.size,
-        "net": {key: getattr(graph.net, key) for key in TRAINING_OVERRIDES},
+        "net": graph.overrides,
         "header": asdict(network.header),
         "origin": path and str(path),
         "tensors": layer_tensors(graph, network.layers),

@@ -17,6 +17,7 @@ from ..base.extras import require
 from ..base.files import StrPath
 from ..base.limits import checked_fraction, checked_size, is_as_darknet
 from ..base.types import Device, Size
+from ..formats.cfg import as_cfg_value
 from ..model.classes import Names
 from ..network.resolve import ModelArgument
 
@@ -229,10 +230,3 @@ def _as_texts(given: NetKeys | None) -> dict[str, str]:
             raise DarknetError(f"{option('set')} takes KEY=VALUE, such as momentum=0.9, not {key!r}")
         texts[key.strip().lower()] = as_cfg_value(value)
     return texts
-
-
-def as_cfg_value(value: object) -> str:
-    """A value as a cfg writes it."""
-    if isinstance(value, tuple | list):
-        return ",".join(map(as_cfg_value, value))
-    return "".join(str(int(value) if isinstance(value, bool) else value).split())

@@ -22,7 +22,7 @@ from ..network.in_memory import NetworkWeights, unwrapped
 from ..network.load import build_partly
 from ..network.network import Network
 from ..sections.net import NetOptions
-from .options import TrainingOptions, as_cfg_value
+from .options import TrainingOptions
 
 _SHAPE_KEYS = {"channels", "inputs"}
 
@@ -59,10 +59,8 @@ def with_shared_batch(graph: Graph, processes: int) -> Graph:
 
 
 def write_used_cfg(graph: Graph, path: Path) -> None:
-    """Write the cfg with every key of [net] as the run has it. No key freezes exactly, so that is a comment."""
-    written = read_keys(NetOptions, graph.net_section, Report())
-    keys = [key for key in keys_of(NetOptions).values() if getattr(graph.net, key.field) != getattr(written, key.field)]
-    graph.write_cfg(path, **{key.name: as_cfg_value(getattr(graph.net, key.field)) for key in keys})
+    """Write the cfg as the run has it. No key freezes exactly, so that is a comment."""
+    graph.write_cfg(path)
     if graph.frozen:
         path.write_bytes(f"# Trained with --freeze {graph.frozen}\n".encode() + path.read_bytes())
 

@@ -37,6 +37,23 @@ def test_the_used_cfg_has_the_options_and_gives_the_same_run(data, recipe, cli):
     assert again.weights.read_bytes() == Path("backup/toy_final.weights").read_bytes()
 
 
+def test_a_trained_network_keeps_its_overrides_however_it_is_saved(data, recipe):
+    overrides = {"letter_box": 1, "B1": 0.5, "scales": (0.5, 0.25)}  # B1 is in the cfg, and has a capital
+    network = dn.train(data, recipe("B1=0.8"), set=overrides, lr=0.002, size=64, seed=0, device="cpu").network
+    torch.save(network, "pickled.pt")
+    dn.convert(network, out="whole.safetensors")
+    dn.convert(network, out="pair.weights")
+    reopened = [
+        torch.load("pickled.pt", weights_only=False),
+        dn.load("whole.safetensors", device="cpu"),
+        dn.load("pair.cfg", "pair.weights", device="cpu"),
+    ]
+    for each in reopened:
+        net = each.graph.net
+        assert each.graph.fit(None) == "letterbox"
+        assert (net.B1, net.scales, net.learning_rate, each.size) == (0.5, (0.5, 0.25), 0.002, (64, 64))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -4,7 +4,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from .base.errors import DarknetError, DarknetWarning, StopTraining
-from .base.extras import explaining_a_slim_install as _explaining_a_slim_install
+from .base.machine import explaining_a_slim_install as _explaining_a_slim_install
 from .compat import old_pickles as _old_pickles
 
 _old_pickles.install()

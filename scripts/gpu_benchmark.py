@@ -22,7 +22,7 @@ from darknet_py.base.limits import LackOfMemoryError, explaining_lack_of_memory
 from darknet_py.base.process_group import ProcessGroup
 from darknet_py.model.model import open_model
 from darknet_py.predict.bench import BenchOptions, bench, table
-from darknet_py.training.device_check import prove_training
+from darknet_py.training.device_check import check_training
 from darknet_py.training.loader import MiniBatch
 from darknet_py.training.update import Updater
 
@@ -98,7 +98,7 @@ class Benchmark:
     def _our_update_ms(self, mini_batch: MiniBatch, precision: str) -> float:
         """The rate is 0, so that random weights cannot diverge. fp16 warms up until its loss scale has settled."""
         network = self._network()
-        prove_training(network.graph, self.device, precision)
+        check_training(network.graph, self.device, precision)
         batch = {"batch": SUBDIVISIONS * len(mini_batch.pixels), "subdivisions": SUBDIVISIONS}
         network.graph = replace(network.graph, net=replace(network.graph.net, learning_rate=0, **batch))  # type: ignore[arg-type]
         updater = Updater(network, self.device, ProcessGroup(), 0, precision)

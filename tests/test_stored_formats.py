@@ -10,8 +10,8 @@ import torch
 from support import RECORDINGS, ROOT, STORED, python, recording
 
 import darknet_py as dn
-from darknet_py.base.extras import quietly_import
 from darknet_py.base.files import sha256_of
+from darknet_py.base.machine import quietly_import
 from darknet_py.training.checkpoints import TrainerState, read_state
 
 YOLOV4_LIKE = RECORDINGS / "steps" / "yolov4-like.cfg", RECORDINGS / "steps" / "yolov4-like.after5.weights"

@@ -1,6 +1,7 @@
-"""This process and its machine: how many CPUs it may use, whether there is a GPU, and process-wide settings."""
+"""This process and its machine: the CPUs and GPU that it may use, the optional libraries, and process-wide settings."""
 
 import ctypes
+import logging
 import mmap
 import os
 import platform
@@ -15,11 +16,11 @@ from importlib import import_module
 from importlib.util import find_spec
 from math import ceil
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import proclimits
 
-from .errors import UnfitDeviceError, log, warn
+from .errors import DarknetError, UnfitDeviceError, command_line, log, warn
 
 TORCH_WHEELS = "https://pytorch.org/get-started/locally/"
 
@@ -27,6 +28,23 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # malloc.h
 _LINUX_GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/nvgpu", "/dev/nvhost-ctrl")
 
 T = TypeVar("T")
+
+EXTRAS = {
+    "onnx": ("onnx", "onnxscript", "onnxruntime"),
+    "safetensors": ("safetensors",),
+    "onnxruntime": ("onnx", "onnxruntime"),
+    "openvino": ("onnx", "openvino"),
+    "int8": ("onnx", "openvino", "nncf"),
+    "track": ("supervision", "trackers"),
+    "coco": ("pycocotools",),
+    "tensorboard": ("tensorboard",),
+}
+# The requirements that a slim install may leave out, by the name of their module.
+_LEFT_OUT_WHEN_SLIM = {
+    **{name: name for name in ("torch", "av", "defusedxml", "filelock", "jinja2", "matplotlib", "requests")},
+    "pillow_heif": "pillow-heif",
+    "yaml": "pyyaml",
+}
 
 
 def allowed_cpus() -> int:
@@ -156,3 +174,47 @@ class SharedSetting(Generic[T]):
                 if not self._users:
                     self._restoring.close()
                     self._is_free.notify_all()
+
+
+def install_command(*arguments: str) -> str:
+    """The command that installs packages for the Python that is running."""
+    return command_line(sys.executable, "-m", "pip", "install", *arguments)
+
+
+def require(extra: str, purpose: str) -> None:
+    """Raise an error with the command that installs whatever is missing of an extra."""
+    missing = [package for package in EXTRAS[extra] if not find_spec(package)]
+    if not missing:
+        return
+    command = install_command(*missing)
+    if "trackers" in missing:  # it requires opencv-python, which pip would write over another build of OpenCV
+        command = f"{install_command('supervision', 'scipy', 'rich')} && {install_command('--no-deps', 'trackers')}"
+    raise DarknetError(f"{purpose} needs the extra [{extra}]. Install it with: {command}")
+
+
+@contextmanager
+def explaining_a_slim_install() -> Iterator[None]:
+    """Turn the failed import of a requirement that a `--no-deps` install may leave out into a DarknetError."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in _LEFT_OUT_WHEN_SLIM:
+            raise
+        package = _LEFT_OUT_WHEN_SLIM[error.name]
+        raise DarknetError(f"this needs {package}. Install it with: {install_command(package)}") from None
+
+
+def quietly_import(module: str) -> Any:
+    """Import an optional library with its telemetry off, and leave the program its class of loggers.
+
+    Both runtimes would report home. OpenVINO does so on import, unless its telemetry package seems absent.
+    """
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    if module.startswith(("openvino", "nncf")):
+        sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    logger_class = logging.getLoggerClass()
+    try:
+        return import_module(module)
+    finally:
+        if logging.getLoggerClass().__module__.startswith("nncf."):  # it installs its own for the whole process
+            logging.setLoggerClass(logger_class)

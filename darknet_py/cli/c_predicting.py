@@ -25,8 +25,7 @@ from ..engines.spec import InferenceOptions
 from ..formats.data import as_url
 from ..formats.labels import c_label_path
 from ..media.drawing import Window
-from ..media.pictures import Frame, as_frame, resized_by_opencv, write_picture
-from ..media.playback import USUAL_RATE
+from ..media.pictures import USUAL_RATE, Frame, as_frame, resized_by_opencv, write_picture
 from ..media.sources import frames_of
 from ..model.classes import VOC_NAMES, Names
 from ..model.model import Model, open_trained_model

@@ -10,10 +10,9 @@ import click
 
 from .. import __version__
 from ..base.errors import DarknetError, on_the_command_line
-from ..base.extras import explaining_a_slim_install
 from ..base.files import recording_inputs
 from ..base.limits import explaining_lack_of_memory
-from ..base.machine import allowed_cpus
+from ..base.machine import allowed_cpus, explaining_a_slim_install
 from . import console, detect, models, training
 from .c_commands import COMMANDS, with_command_first
 

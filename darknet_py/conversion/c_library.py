@@ -20,7 +20,7 @@ from ..native.c_library.linking import c_name, header_text, write_object
 from ..native.c_library.results import Failure
 from ..native.self_test import self_tested
 from ..native.targets import TARGETS, Target, host_target, host_targets, target_machine
-from ..network.in_memory import NetworkWeights
+from ..network.load import NetworkWeights
 from ..network.network import Network, decode, head_layers
 from .export import Check, Export, errors, require_finite
 

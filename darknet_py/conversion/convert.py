@@ -22,9 +22,9 @@ from ..base.types import Floats, Size
 from ..formats.weights import Header
 from ..media.sources import Source, calibration_inputs
 from ..model.classes import Names
+from ..model.converted import write_safetensors
 from ..model.model import Model, open_model
-from ..model.safetensors import write_safetensors
-from ..model.weights_file import WeightsFile, write_weights
+from ..model.weights import WeightsFile, write_weights
 from ..network.load import build, load
 from ..network.network import Network, layer_arrays
 from ..network.resolve import ModelArgument, resolve_model

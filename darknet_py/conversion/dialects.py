@@ -16,7 +16,7 @@ from ..formats.weights import BATCH_NORM_EPSILON
 from ..model.catalogue import find_cfg, find_weights
 from ..model.graph import Graph
 from ..model.model import Model
-from ..model.weights_file import WeightsFile, expected_size
+from ..model.weights import WeightsFile, expected_size
 from ..sections.spec import Node, Spec
 from .checkpoints import OwnCheckpoint, is_checkpoint, read_checkpoint, why_unfit
 from .translation import Dialect, Draft, DraftLayer, Layers

@@ -13,9 +13,9 @@ import torch
 
 from ..base.errors import DarknetError
 from ..base.types import Fit, Floats, Size
+from ..model.converted import ONNX_VERSION
 from ..model.graph import Graph
 from ..model.model import Model
-from ..model.onnx_file import METADATA_VERSION
 from ..network.network import Network
 from .program import blank_state, expected_outputs, output_names, trial_input
 
@@ -62,7 +62,7 @@ class Export:
     def metadata(self) -> str:
         """The JSON that is stored with the model, which its user needs to fit pictures, run NMS and name classes."""
         facts = {
-            "version": METADATA_VERSION,
+            "version": ONNX_VERSION,
             "names": self.class_names(),
             "letterbox": self.fit == "letterbox",
             "nms_kind": self.graph.nms_rule.kind,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..base.boxes import non_max_suppression
-from ..base.extras import quietly_import
+from ..base.machine import quietly_import
 from ..base.types import Floats, Size
 from ..layers.head import HeadLayer
 from ..network.network import Network

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from ..base.errors import DarknetError, option, warn
-from ..base.extras import quietly_import, require
 from ..base.limits import checked_fraction
+from ..base.machine import quietly_import, require
 from ..base.types import Floats
 from ..sections.heads import cut_off
 from . import quantise

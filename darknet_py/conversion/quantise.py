@@ -17,7 +17,7 @@ import numpy as np
 
 from ..base.boxes import iou, non_max_suppression
 from ..base.errors import muting
-from ..base.extras import quietly_import
+from ..base.machine import quietly_import
 from ..base.types import Floats, Indices
 from ..model.graph import Graph
 

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ..base.errors import DarknetError, muting, option
-from ..base.extras import install_command, quietly_import
-from ..base.machine import allowed_threads
+from ..base.machine import allowed_threads, install_command, quietly_import
 from .export import Check, Export, Runner
 from .program import Program, blank_state, input_names
 

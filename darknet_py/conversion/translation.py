@@ -10,9 +10,8 @@ from ..base.types import Floats, Size
 from ..formats.cfg import CfgSource, read_sections
 from ..model.graph import Graph, open_graph
 from ..model.model import Model
-from ..model.weights_file import WeightsFile
-from ..network.in_memory import NetworkWeights
-from ..network.load import build_partly
+from ..model.weights import WeightsFile
+from ..network.load import NetworkWeights, build_partly
 from .checkpoints import is_checkpoint
 
 Layers = list[dict[str, Floats]]  # each layer's arrays, by the names of its params

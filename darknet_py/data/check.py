@@ -12,10 +12,9 @@ from ..formats.keys import untrained_keys
 from ..formats.names import YAML_SUFFIXES, names_key
 from ..model.catalogue import bundled_cfgs, find_cfg, find_weights
 from ..model.classes import check_names, read_given_names
+from ..model.converted import SafetensorsFile
 from ..model.graph import Graph, read_graph
-from ..model.safetensors import SafetensorsFile
-from ..model.weights import Arrays, require_valid_values
-from ..model.weights_file import WeightsFile
+from ..model.weights import Arrays, WeightsFile, require_valid_values
 from .dataset import LabelledPictures, Split, open_dataset, read_training, read_validation
 from .file_index import indexes_around
 from .warnings import warn_of_the_data, warn_of_the_schedule

@@ -23,7 +23,7 @@ from ..media.pictures import encoded, read_pixels
 from ..model import transfer
 from ..model.catalogue import find_cfg
 from ..model.graph import Graph, open_graph, prediction_layers
-from ..model.weights_file import expected_size
+from ..model.weights import expected_size
 from ..sections.heads import AnchorHead, MaskedHead
 from .anchors import Anchors, anchors_in_pixels, average_iou, cluster, covering_masks
 from .check import check_trainable

@@ -9,12 +9,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..base.errors import BrokenEngineError, DarknetError, UnfitDeviceError, UnsuitedError, log, option, warn
-from ..base.extras import explaining_a_slim_install, require
 from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory
-from ..base.machine import fall_back_to_cpu, log_unused_gpu, may_have_gpu
+from ..base.machine import explaining_a_slim_install, fall_back_to_cpu, log_unused_gpu, may_have_gpu, require
 from ..base.types import Device
+from ..model.converted import OnnxFile
 from ..model.model import Model
-from ..model.onnx_file import OnnxFile
 from .spec import AUTO, EngineSpec, InferenceOptions
 
 if TYPE_CHECKING:

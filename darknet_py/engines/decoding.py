@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..base.boxes import Candidates
 from ..base.types import Floats, Size
-from ..formats.tree import Tree
+from ..formats.cfg import Tree
 from ..sections import heads as specs
 from ..sections.heads import Head
 from ..sections.spec import Node, Spec

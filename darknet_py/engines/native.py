@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..base.errors import BrokenEngineError, DarknetError, UnsuitedError
-from ..base.extras import install_command
 from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory, require_memory
-from ..base.machine import allowed_threads
+from ..base.machine import allowed_threads, install_command
 from ..base.types import Floats, RecurrentState, StageTime
 from ..model.graph import Graph
 from ..model.model import Model

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..base.boxes import Candidates
 from ..base.errors import DarknetError, option
-from ..base.extras import quietly_import
+from ..base.machine import quietly_import
 from ..base.types import Floats, RecurrentState
-from ..model.onnx_file import OnnxFile
+from ..model.converted import OnnxFile
 from .engine import Engine
 from .runtime import Runtime, Session, open_session
 from .spec import AUTO, InferenceOptions

@@ -9,8 +9,7 @@ from contextlib import ExitStack, nullcontext
 from typing import Any
 
 from ..base.errors import UnsuitedError
-from ..base.extras import quietly_import
-from ..base.machine import SharedSetting, allowed_threads
+from ..base.machine import SharedSetting, allowed_threads, quietly_import
 from ..base.types import Floats
 from .runtime import Runtime, Session
 

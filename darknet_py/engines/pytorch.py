@@ -21,8 +21,15 @@ from ..layers.convolutional import FusedConv
 from ..media.pictures import CHANNEL_COUNTS, seeded_picture
 from ..media.resize import fitted
 from ..model.model import Model
-from ..network.device_check import Comparison, compare_outputs, prove, seeded_input
-from ..network.devices import first_line, pick_device, taking_turns
+from ..network.devices import (
+    Comparison,
+    check_against_cpu,
+    compare_outputs,
+    first_line,
+    pick_device,
+    seeded_input,
+    taking_turns,
+)
 from ..network.load import build
 from ..network.network import Network, decode, head_layers, run
 from .cuda import CudaGraphs, Forward, fitted_on
@@ -47,7 +54,9 @@ def start(model: Model, options: InferenceOptions, compiled: bool) -> Engine:
     with taking_turns(device):
         engine = kind(network, device, options, compiled)
     job = "compiled inference" if compiled else "inference"
-    prove(job, model, device, options.precision, lambda: _compare_with_cpu(engine, on_cpu, options.precision))
+    check_against_cpu(
+        job, model, device, options.precision, lambda: _compare_with_cpu(engine, on_cpu, options.precision)
+    )
     return engine
 
 

@@ -17,9 +17,8 @@ import numpy as np
 
 from ..base import cache
 from ..base.errors import DarknetError, UnsuitedError
-from ..base.extras import quietly_import
 from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory
-from ..base.machine import allowed_threads
+from ..base.machine import allowed_threads, quietly_import
 from ..base.types import Floats, RecurrentState
 from ..media.sources import calibration_inputs
 from ..model.graph import Graph

@@ -46,6 +46,6 @@ class EngineSpec:
     start: Callable[[Model, InferenceOptions], "Engine"]  # raises UnsuitedError if it cannot run this model after all
     devices: tuple[str, ...] = ("cpu",)  # torch's names for the types of device
     precisions: tuple[str, ...] = ("fp32",)
-    extras: Mapping[str, str] = field(default_factory=dict)  # by precision, what it needs of base/extras.py
+    extras: Mapping[str, str] = field(default_factory=dict)  # by precision, what it needs of base/machine.py
     supports_state: bool = False  # whether it runs recurrent layers
     is_automatic: bool = True  # if false, `auto` and `bench` take it only when it is named

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..base.errors import DarknetError, Report, option
-from ..base.extras import require
 from ..base.files import StrPath, as_path, recording_inputs
 from ..base.limits import checked_fraction
+from ..base.machine import require
 from ..base.outputs import report_path
 from ..base.types import Device, Size
 from ..data.coco import CocoFile, read_coco

@@ -15,7 +15,7 @@ from ..base.process_group import current_group
 from ..base.types import Device, Floats, Indices
 from ..data.dataset import DarknetDataset, LabelledPictures, read_validation
 from ..engines.spec import InferenceOptions
-from ..formats.tree import Tree
+from ..formats.cfg import Tree
 from ..model.classes import Names
 from ..model.graph import Graph
 from ..model.model import Model

@@ -9,8 +9,7 @@ from ..base import limits
 from ..base.errors import DarknetError, Report
 from ..base.file_kinds import FileKind
 from ..base.files import as_path, locate, note_input, read_text
-from .cfg import Entry
-from .tree import ClassMap
+from .cfg import ClassMap, Entry
 
 URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://")
 _COMMENT = re.compile(r"(^|\s)[#;].*")  # only after a blank, since a path may hold either mark

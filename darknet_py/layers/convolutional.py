@@ -18,8 +18,8 @@ from torch import Tensor, nn
 
 from ..sections import convolutional as specs
 from ..sections.spec import Node, Spec
-from .activations import make_activation
 from .batch_norm import BATCH_NORM_PATHS, CrossBatchMoments, CrossBatchNorm2d, fold_batch_norm, make_batch_norm
+from .elementwise import make_activation
 from .layer import Layer, as_parameter
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..sections import merging as specs
 from ..sections.spec import Node
-from .activations import make_activation
+from .elementwise import make_activation
 from .layer import Layer
 
 

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from ..sections import recurrent as specs
 from ..sections.spec import Node
-from .activations import make_activation
 from .convolutional import Connected, Convolutional
+from .elementwise import make_activation
 from .layer import Layer
 
 _PARTS: dict[str, Any] = {"connected": Connected, "convolutional": Convolutional}

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..base.types import Size
-from ..formats.tree import Tree
+from ..formats.cfg import Tree
 from ..sections import heads as specs
 from ..sections.spec import Node
 from .layer import Layer

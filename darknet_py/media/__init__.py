@@ -1,7 +1,7 @@
-"""Pictures and video. Only this package imports OpenCV."""
+"""Pictures and video. If OpenCV cannot start, importing this package says how to mend that."""
 
 from ..base.errors import DarknetError
-from ..base.extras import install_command
+from ..base.machine import install_command
 
 try:
     import cv2

@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 
 from ..base import limits
 from ..base.errors import DarknetError
-from ..base.extras import explaining_a_slim_install
 from ..base.file_kinds import CONVERT_THEM, SNIFF_BYTES, UNREAD_SUFFIXES, FileKind, require_kind
 from ..base.files import translating_os_errors
+from ..base.machine import explaining_a_slim_install
 from ..base.types import Pixels
 from . import blank
 

@@ -16,8 +16,7 @@ import cv2
 from ..base.errors import DarknetError, log, option
 from ..base.types import Pixels
 from .decoding import from_array
-from .pictures import Frame, Reading, with_channels
-from .playback import Live, Playback, plausible_rate
+from .pictures import Frame, Live, Playback, Reading, plausible_rate, with_channels
 from .video import Decoder, open_container
 
 LAG_SECONDS = 2.0

@@ -1,8 +1,11 @@
-"""Single pictures: takes them from a file, a PIL image or an array, converts them and writes them."""
+"""A picture or a frame of video: where it comes from, how it is to be read, and converting and writing its pixels."""
 
+import hmac
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -11,6 +14,8 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
+from ..base.addresses import HIDDEN, shown_address
+from ..base.cache import fetch, store
 from ..base.errors import DarknetError, warn
 from ..base.files import StrPath, as_path
 from ..base.limits import explaining_lack_of_memory
@@ -22,6 +27,8 @@ from .decoding import with_channels as with_channels
 Picture = StrPath | bytes | bytearray | PIL.Image.Image | Pixels
 
 CHANNEL_COUNTS = (1, 3, 4)
+
+USUAL_RATE = 30.0  # frames a second, for sources that state none
 
 
 @dataclass(frozen=True)
@@ -144,3 +151,54 @@ def planes(pixels: Pixels) -> Pixels:
 def interleave(planar: NDArray[np.float32]) -> NDArray[np.float32]:
     """Rearrange (C, H, W) to (H, W, C), the reverse of `planes`."""
     return cast(NDArray[np.float32], np.atleast_3d(cv2.merge(list(planar))))
+
+
+@dataclass(frozen=True, repr=False)
+class Live:
+    """A camera's index or a stream's URL. As text it is its `name`, so only `address` has any secret."""
+
+    address: int | str
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @cached_property
+    def name(self) -> str:
+        """For messages and rows. Where a part is hidden, a tag tells this camera from others that differ only there."""
+        if isinstance(self.address, int):
+            return f"camera {self.address}"
+        shown = shown_address(self.address)
+        if HIDDEN not in shown:
+            return shown
+        tag = hmac.digest(_tag_key(), self.address.encode(errors="backslashreplace"), "sha256")
+        return f"{shown} #{tag[:4].hex()}"
+
+
+@cache
+def _tag_key() -> bytes:
+    """Random bytes that stay in the user's cache. Against a plain hash, anyone could try out passwords."""
+    entry = b"the key for the tags of cameras.".hex()
+    if not (parts := fetch(entry)):
+        parts = [os.urandom(32)]
+        store(entry, parts)
+    return parts[0]
+
+
+@dataclass(frozen=True)
+class Playback:
+    """The arguments of `Detector.stream` with the same names."""
+
+    every: int = 1
+    latest: bool = False
+    reconnect: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.every, Integral) or self.every < 1:
+            raise DarknetError(f"every must be a whole number from 1 up, not {self.every!r}")
+
+
+EVERY_FRAME: Playback = Playback()
+
+
+def plausible_rate(stated: float | None) -> float:
+    return stated if stated and 0 < stated <= 1000 else USUAL_RATE

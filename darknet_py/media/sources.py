@@ -22,7 +22,6 @@ import PIL.Image
 
 from ..base.addresses import shown_path
 from ..base.errors import DarknetError, Report, warn
-from ..base.extras import explaining_a_slim_install
 from ..base.file_kinds import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from ..base.files import (
     StrPath,
@@ -34,13 +33,12 @@ from ..base.files import (
     suffix_of,
     with_suffixes,
 )
-from ..base.machine import allowed_cpus
+from ..base.machine import allowed_cpus, explaining_a_slim_install
 from ..base.types import Fit, Floats
 from ..formats.data import URL, as_url, read_list
 from ..sections.spec import Shape
 from .decoding import PictureFile, count_frames
-from .pictures import Frame, Picture, Reading, as_frame, frame_of_file
-from .playback import EVERY_FRAME, Live, Playback
+from .pictures import EVERY_FRAME, Frame, Live, Picture, Playback, Reading, as_frame, frame_of_file
 from .resize import fitted
 
 T = TypeVar("T")

@@ -16,8 +16,7 @@ from ..base.errors import DarknetError
 from ..base.files import translating_os_errors
 from ..base.types import Pixels
 from . import blank
-from .pictures import Frame, Reading, with_channels
-from .playback import plausible_rate
+from .pictures import Frame, Reading, plausible_rate, with_channels
 
 _STATE_THEIR_LENGTH = {"mov", "avi", "matroska", "flv"}  # for other containers FFmpeg may only estimate it
 _SKIP_DAMAGE_QUIETLY = {"matroska", "flv"}

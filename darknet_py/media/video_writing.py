@@ -19,8 +19,7 @@ from ..base.file_kinds import PICTURE_SUFFIXES
 from ..base.files import suffix_of
 from ..base.outputs import atomic
 from ..base.types import Pixels
-from .pictures import Frame
-from .playback import USUAL_RATE
+from .pictures import USUAL_RATE, Frame
 from .video import SLACK_SECONDS, Decoder, opened
 
 AddFrame = Callable[[Pixels, float], None]  # a BGR picture and its time in seconds

@@ -11,7 +11,7 @@ from ..base.errors import DarknetError, log, warn
 from ..base.files import translating_os_errors
 from ..formats.keys import suggest
 from .catalogue import PUBLISHED, Published, hashes_of
-from .weights_file import WeightsFile
+from .weights import WeightsFile
 
 # It is called with the bytes on disk so far, and with the total if the server gave one.
 Progress = Callable[[int, int | None], None]

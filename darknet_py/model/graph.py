@@ -19,9 +19,8 @@ from typing import Any, NamedTuple, cast
 from ..base import limits
 from ..base.errors import DarknetError, Problem, Report, Stops
 from ..base.types import Fit, Size
-from ..formats.cfg import CfgSource, Edits, Section, as_cfg_value, edited, read_sections
+from ..formats.cfg import CfgSource, Edits, Section, Tree, as_cfg_value, edited, read_sections
 from ..formats.keys import read_keys
-from ..formats.tree import Tree
 from ..sections.heads import Head, NmsRule
 from ..sections.net import NetOptions
 from ..sections.registry import read_spec, warn_of_capitals

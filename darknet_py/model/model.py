@@ -16,11 +16,9 @@ from ..formats.weights import Header
 from ..sections.spec import Node, Spec
 from .catalogue import find_cfg, find_weights
 from .classes import Names, class_names
+from .converted import OnnxFile, SafetensorsFile, only_for_running
 from .graph import Graph, open_graph
-from .onnx_file import OnnxFile, only_for_running
-from .safetensors import SafetensorsFile
-from .weights import RandomWeights, Weights
-from .weights_file import WeightsFile, expected_size
+from .weights import RandomWeights, Weights, WeightsFile, expected_size
 
 # The headings of the layer table, each with its alignment.
 _COLUMNS = {"layer": ">", "line": ">", "section": "<", "settings": "<", "output": ">", "parameters": ">", "BFLOPs": ">"}

@@ -1,18 +1,30 @@
-"""Choosing the device to compute on, and making sure that torch can use it in this process."""
+"""Choosing the device to compute on, and making sure that torch can use it and that it computes what the CPU does.
+
+A driver or a kernel that is wrong gives believable numbers, and only a comparison shows it. So `load`, the torch engine
+and training each bring their own comparisons to `check_against_cpu`. A successful check is cached.
+"""
 
 import functools
+import math
 import os
 import platform
 import subprocess
 import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
-from ..base.errors import DarknetError, UnfitDeviceError, option
+from ..base import cache
+from ..base.errors import DarknetError, UnfitDeviceError, log, option
+from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory
 from ..base.machine import TORCH_WHEELS, advice_on_cuda, is_executable_memory_denied, log_unused_gpu
 from ..base.process_group import local_rank
-from ..base.types import Device
+from ..base.types import PRECISIONS, Device
+from ..model.graph import Graph
+from ..model.model import Model
 
 # The last release that has a wheel for CUDA 12.6 is 2.14 (pytorch#190385).
 _OLDER_WHEEL = "install torch's wheel for CUDA 12.6 (cu126, up to torch 2.14), as pytorch.org shows"
@@ -20,6 +32,11 @@ _OLDEST_IN_THE_OLDER_WHEEL = (5, 0)  # the compute capability of Maxwell
 _OLDEST_IN_THE_USUAL_WHEEL = (7, 5)  # and that of Turing
 
 _mps_turn = threading.RLock()
+
+_TRUST = "DARKNET_PY_TRUST_DEVICE"
+_NEGLIGIBLE = 1e-5  # so that values which are all but 0 may differ. fp16 holds nothing between 0 and 6e-8
+
+_passed: set[str] = set()  # for a process that cannot write to the cache
 
 
 def adapt_torch_to_process() -> None:
@@ -132,3 +149,84 @@ def _advice(device: torch.device, failure: str) -> str:
     if capability < _OLDEST_IN_THE_USUAL_WHEEL:
         return f". The {name} is older than this wheel: {_OLDER_WHEEL}"
     return f". This wheel has no code for the {name}: install the one for the newest CUDA from {TORCH_WHEELS}"
+
+
+class Comparison(NamedTuple):
+    """`tolerance` bounds the root mean square (rms) of the differences, as a share of that of the CPU's values."""
+
+    what: str
+    on_device: Tensor
+    on_cpu: Tensor
+    tolerance: float
+    least: float = 0  # the rms that the CPU's values must reach for a fault to show
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether a wrong device would have failed. Random weights, for one, let a deep network's values die away."""
+        return self.least <= float(self.on_cpu.detach().double().square().mean().sqrt()) < math.inf
+
+    def fault(self) -> str | None:
+        ours, expected = (values.detach().cpu().double() for values in (self.on_device, self.on_cpu))
+        if not expected.isfinite().all():  # the model is to blame, and its results will say so
+            return None
+        if not ours.isfinite().all():
+            return f"{self.what} is not finite"
+        error = float((ours - expected).norm() / (expected.norm() + _NEGLIGIBLE * math.sqrt(expected.numel())))
+        if error > self.tolerance:
+            return f"{self.what} differs from the CPU's by {error:.2%}, where rounding explains {self.tolerance:.2%}"
+        return None
+
+
+def check_against_cpu(
+    job: str, model: Model, device: torch.device, precision: str, compare: Callable[[], Iterable[Comparison]]
+) -> None:
+    """Raise an UnfitDeviceError unless all of `compare` passes, or once did with the same job, model and software."""
+    if device.type == "cpu" or os.environ.get(_TRUST) == "1":
+        return
+    graph = model.graph
+    content = model.weights.content
+    try:  # even `describe` fails, where another cuDNN than torch's own is on the path
+        key = cache.cache_key(job, str(graph.source.text), content and content.sha256, precision, describe(device))
+        if key in _passed or cache.fetch(key) is not None:
+            return
+        log.info("checking %s on %s against the CPU, which is done once", job, device)
+        with (
+            explaining_lack_of_memory(f"checking {graph.at_its_size} on {device}", f"{SMALLER_SIZE}, or the CPU"),
+            taking_turns(device),
+            torch.autocast("cpu", enabled=False),
+            torch.autocast(device.type, enabled=False),
+        ):
+            comparisons = [each._replace(on_device=each.on_device.cpu()) for each in compare()]
+    except (RuntimeError, TypeError) as error:  # MPS raises the second for a type that it lacks
+        raise UnfitDeviceError(
+            f"{job} of {graph.file} fails on {device} in {precision}: {first_line(error)}"
+        ) from error
+    if fault := next(filter(None, map(Comparison.fault, comparisons)), None):
+        others = "another release of torch" if precision == "fp32" else "fp32"
+        raise UnfitDeviceError(
+            f"{job} of {graph.file} is wrong on {device} in {precision}: {fault}. "
+            f"Try {others}, or set {_TRUST}=1 to skip this check"
+        )
+    if all(comparison.is_telling for comparison in comparisons):
+        _passed.add(key)
+        cache.store(key, [])
+
+
+def compare_outputs(
+    graph: Graph, on_device: Sequence[Tensor], on_cpu: Sequence[Tensor], precision: str
+) -> Iterator[Comparison]:
+    """Compare what the heads receive.
+
+    An xnor layer keeps only signs, so one rounding can change all that follows. Then the values need only be finite.
+    """
+    has_signs = any(getattr(node.spec, "xnor", False) for node in graph.nodes)
+    tolerance = math.inf if has_signs else PRECISIONS[precision].on_a_gpu
+    assert tolerance
+    for index, ours, expected in zip(graph.outputs, on_device, on_cpu, strict=True):
+        yield Comparison(f"the output of {graph.nodes[index]}", ours, expected, tolerance, least=100 * _NEGLIGIBLE)
+
+
+def seeded_input(graph: Graph, pictures: int) -> Tensor:
+    """Noise on the CPU, with another brightness for each picture. It leaves torch's random state alone."""
+    noise = torch.rand(pictures, *graph.input_shape, generator=torch.Generator().manual_seed(0), device="cpu")
+    return noise * torch.linspace(1, 0.3, pictures, device="cpu")[:, None, None, None]

@@ -1,26 +1,32 @@
-"""From a model's files to a network on a device."""
+"""From a model to a network on a device, and back: a network that the user holds can be the weights of a model."""
 
+import copy
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
 from itertools import chain, repeat
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..base.errors import UnfitDeviceError, warn
+from ..base.errors import DarknetError, UnfitDeviceError, warn
 from ..base.files import StrPath
 from ..base.machine import fall_back_to_cpu
 from ..base.types import Device, Size
 from ..formats.weights import Header, Param
+from ..layers.layer import copy_with_hooks
+from ..model.catalogue import Published
 from ..model.graph import Graph
 from ..model.model import Model, open_model
-from ..model.weights import Arrays, Weights, require_valid_values
+from ..model.weights import Arrays, Weights, WeightsFile, require_valid_values
 from ..sections.spec import Node, Spec
-from .device_check import prove_network
-from .devices import pick_device
-from .in_memory import NetworkWeights
+from .alterations import find_alteration, layer_tensors
+from .devices import Comparison, check_against_cpu, compare_outputs, pick_device, seeded_input
 from .network import Network
 from .pickling import Origin
+
+_PARALLEL_FORWARDS = nn.DataParallel.forward, nn.parallel.DistributedDataParallel.forward
 
 
 def load(
@@ -48,11 +54,19 @@ def load(
         network.origin = Origin(opened.weights.path, opened.weights.class_names)
     try:
         chosen = pick_device(device)
-        prove_network(opened, network, chosen)
+        check_against_cpu("the forward pass", opened, chosen, "fp32", lambda: _compare_with_cpu(network, chosen))
     except UnfitDeviceError as error:
         fall_back_to_cpu(error, is_named=device is not None)
         return network
     return network.to(chosen)
+
+
+@torch.no_grad()
+def _compare_with_cpu(network: Network, device: torch.device) -> Iterable[Comparison]:
+    """Run a copy of the network on the device. The network itself is on the CPU, and stays there."""
+    x = seeded_input(network.graph, 1)
+    on_device = copy.deepcopy(network).to(device)(x.to(device))
+    return compare_outputs(network.graph, on_device, network(x), "fp32")
 
 
 def build(model: Model) -> Network:
@@ -101,3 +115,68 @@ def tensors_of(node: Node[Spec], arrays: Arrays) -> dict[str, Tensor]:
 def _initial(param: Param) -> Tensor:
     values = torch.empty(param.shape, dtype=torch.float32)
     return values.uniform_(param.initial - param.spread, param.initial + param.spread)
+
+
+class NetworkWeights(Weights):
+    """The weights of a live Network, so that one can be given wherever a model's files can."""
+
+    brings_its_cfg = True
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self.header = network.header
+        self.path = network.origin.path
+        self.class_names = network.origin.class_names
+        tensors = (*network.parameters(), *network.buffers())
+        self.device = next((tensor.device for tensor in tensors), None)
+
+    @property
+    def published(self) -> Published | None:
+        """Going by the file that the network was loaded from, if that is still there."""
+        with suppress(DarknetError):
+            return WeightsFile(self.path).published if self.path else None
+        return None
+
+    @cached_property
+    def alteration(self) -> str | None:
+        return find_alteration(self._network)
+
+    def frozen(self) -> "NetworkWeights":
+        """The copy is on the CPU, where memory is cheaper, and still names the device that the network was on."""
+        frozen = copy.copy(self)
+        frozen._network = copy_with_hooks(self._network).cpu()
+        return frozen
+
+    def checked_layers(self, graph: Graph) -> Iterator[Arrays]:
+        """The values are not tested, since no file is to blame. Any NaN among them is reported with the results."""
+        for tensors in layer_tensors(graph, self._network.layers):
+            yield {name: tensor.detach().float().cpu().numpy() for name, tensor in tensors.items()}
+
+    def copy_for(self, graph: Graph) -> Network:
+        """A float32 copy of the network, so that the user's own is never changed.
+
+        `graph` may differ from the network's in its input size and in how its heads choose among a tree's classes.
+        """
+        network = copy_with_hooks(self._network).float()
+        network.graph = graph
+        network.origin = network.origin._replace(class_names=None)  # it may be trained on other classes
+        for head in graph.heads:
+            network.layers[head.index].spec = head.spec
+        return network
+
+
+def unwrapped(model: object) -> Network:
+    """The Network inside torch.compile, DataParallel and DistributedDataParallel, which change none of its results."""
+    while not isinstance(model, Network):
+        from torch._dynamo import OptimizedModule  # slow to import, unless something was compiled already
+
+        if isinstance(model, OptimizedModule):
+            model = model._orig_mod
+        elif getattr(type(model), "forward", None) in _PARALLEL_FORWARDS:  # a subclass's own may do anything
+            model = model.module  # type: ignore[attr-defined]
+        else:
+            raise DarknetError(
+                "a model must be a cfg's path, a bundled cfg's name, a .safetensors file or a network from load(), "
+                f"not {type(model).__name__}"
+            )
+    return model

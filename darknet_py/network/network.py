@@ -31,8 +31,7 @@ from ..layers.registry import build_layers
 from ..layers.softmax import Softmax
 from ..layers.truth import Truth, class_targets
 from ..model.graph import Graph, Step
-from ..model.weights import Arrays, require_valid_values
-from ..model.weights_file import write_weights
+from ..model.weights import Arrays, require_valid_values, write_weights
 from ..sections.heads import Head
 from ..sections.spec import Spec, TrainingProgress
 from .alterations import find_alteration, tensors_to_save

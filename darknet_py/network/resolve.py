@@ -20,7 +20,7 @@ def resolve_model(model: ModelArgument, weights: StrPath | None, size: Size | No
     if isinstance(model, str | os.PathLike):
         return open_trained_model(model, weights, size)
     from ..layers.layer import Layer
-    from .in_memory import NetworkWeights, unwrapped
+    from .load import NetworkWeights, unwrapped
 
     network = unwrapped(model)
     if weights is not None:

@@ -25,7 +25,7 @@ from ..media.resize import fitted
 from ..media.sources import Source
 from ..model.graph import prediction_layers
 from ..model.model import Model
-from ..model.weights_file import WeightsFile
+from ..model.weights import WeightsFile
 from ..network.devices import pick_device
 from ..network.load import build
 from ..network.network import decode, head_layers

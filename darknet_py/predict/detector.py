@@ -12,8 +12,7 @@ from ..base.files import StrPath
 from ..base.limits import checked_fraction
 from ..base.types import Device, Size
 from ..engines.spec import InferenceOptions
-from ..media.pictures import Picture
-from ..media.playback import Playback
+from ..media.pictures import Picture, Playback
 from ..media.sources import OnError, Source
 from ..model.classes import ClassKey, Names
 from ..network.resolve import ModelArgument, resolve_model

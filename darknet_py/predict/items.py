@@ -15,7 +15,7 @@ from pathlib import Path
 from ..base.errors import DarknetError, log, option
 from ..base.files import as_path, natural_order, suffix_of
 from ..base.outputs import free_path, report_path
-from ..media.playback import Live
+from ..media.pictures import Live
 from ..media.sources import Named, is_video, named_by
 from .options import JobOptions
 

@@ -20,12 +20,11 @@ from typing import Any, Generic
 import numpy as np
 
 from ..base.errors import DarknetError, counted, log, muting, option
-from ..base.extras import require
 from ..base.files import StrPath, as_path, is_special
+from ..base.machine import require
 from ..base.process_group import current_group
 from ..base.types import Floats
-from ..media.pictures import Frame
-from ..media.playback import Playback
+from ..media.pictures import Frame, Playback
 from ..media.sources import Named, OnError, as_item, frames_of_items, is_video
 from ..model.classes import typed_class_numbers
 from ..model.model import open_trained_model

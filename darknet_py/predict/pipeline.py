@@ -13,8 +13,7 @@ from ..base.types import RecurrentState
 from ..engines.choice import start_engine
 from ..engines.engine import Engine, NmsOptions
 from ..engines.spec import InferenceOptions
-from ..media.pictures import CHANNEL_COUNTS, Frame, Picture, Reading, as_frame
-from ..media.playback import EVERY_FRAME, Playback
+from ..media.pictures import CHANNEL_COUNTS, EVERY_FRAME, Frame, Picture, Playback, Reading, as_frame
 from ..media.sources import OnError, Source, frames_of, frames_of_pictures, is_at_hand
 from ..model.classes import ClassKey, Names, class_numbers
 from ..model.model import Model

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from ..base import limits
 from ..base.boxes import Candidates, Survivors
 from ..base.errors import DarknetError, Report, warn
-from ..base.extras import require
 from ..base.files import StrPath, as_path
+from ..base.machine import require
 from ..base.outputs import require_not_input
 from ..base.types import Floats, Pixels
 from ..media.drawing import draw_boxes, regions

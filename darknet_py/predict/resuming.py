@@ -20,7 +20,7 @@ from ..base.file_kinds import FileKind
 from ..base.files import as_path, read_text, translating_os_errors
 from ..base.outputs import atomic, free_path, locked
 from ..formats.data import as_url
-from ..media.playback import Live
+from ..media.pictures import Live
 from ..media.sources import Named, frame_count
 from ..model.model import Model
 from .items import Items

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..base.errors import option, warn
-from ..base.extras import require
-from ..media.pictures import Frame
-from ..media.playback import USUAL_RATE
+from ..base.machine import require
+from ..media.pictures import USUAL_RATE, Frame
 from .results import Detections, frame_of, with_track_ids
 
 # A lost object keeps its id for the longer of these.

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..base.types import Indices
 from ..model.graph import Graph
-from ..network.device_check import seeded_input
+from ..network.devices import seeded_input
 from ..network.network import Network, summed_loss
 from ..sections.spec import Channels, Shape
 from ..training.batch_norm import measure_statistics

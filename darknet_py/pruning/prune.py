@@ -25,9 +25,8 @@ from ..model.classes import ClassKey, Names, are_numbers, class_numbers, typed_c
 from ..model.graph import prediction_layers
 from ..model.model import Model
 from ..model.transfer import old_rows
-from ..network.device_check import seeded_input
-from ..network.in_memory import NetworkWeights
-from ..network.load import build
+from ..network.devices import seeded_input
+from ..network.load import NetworkWeights, build
 from ..network.network import Network, decode, head_layers
 from ..network.resolve import ModelArgument, resolve_model
 from ..training.task import can_teach

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from ..base import limits
+from ..formats.cfg import ClassMap, Tree
 from ..formats.keys import NOT_A_KEY, Between, Count, Inert, Lenient, TrainingOnly, leading_float
-from ..formats.tree import ClassMap, Tree
 from .convolutional import Convolutional
 from .spec import GPU_ONLY, Fault, Node, Shape, Spec
 

@@ -15,9 +15,8 @@ from numpy.typing import NDArray
 
 from ..base.errors import Stops
 from ..base.types import Floats, Indices
-from ..formats.cfg import Section
+from ..formats.cfg import Section, Tree
 from ..formats.keys import Refused, Synonym, TrainingOnly
-from ..formats.tree import Tree
 from ..formats.weights import Param
 
 # C computes the other activations in some sections only, and gives zeros elsewhere (activate).

@@ -26,7 +26,7 @@ from ..base.files import StrPath, as_path, sha256_of, translating_os_errors
 from ..base.outputs import atomic, free_path, locked, reading_archive, remove_abandoned, scratch_folder
 from ..data.dataset import DarknetDataset
 from ..model.graph import Graph
-from ..model.weights_file import write_weights
+from ..model.weights import write_weights
 from ..network.network import Network, layer_arrays
 from .recipe import write_used_cfg
 

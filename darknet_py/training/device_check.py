@@ -21,7 +21,7 @@ from ..layers.backends import DTYPES, computing_in, layout_for
 from ..model.graph import Graph
 from ..model.model import Model
 from ..model.weights import RandomWeights
-from ..network.device_check import Comparison, prove, seeded_input
+from ..network.devices import Comparison, check_against_cpu, seeded_input
 from ..network.load import build
 from ..network.network import Network
 
@@ -34,9 +34,11 @@ _GRADIENTS_IN_FP32 = 0.1
 _GRADIENTS_IN_OTHERS = 0.4
 
 
-def prove_training(graph: Graph, device: torch.device, precision: str) -> None:
+def check_training(graph: Graph, device: torch.device, precision: str) -> None:
     """Raise an UnfitDeviceError unless the device trains this cfg rightly. It uses a network of its own."""
-    prove("training", Model(graph, RandomWeights()), device, precision, partial(_comparisons, graph, device, precision))
+    check_against_cpu(
+        "training", Model(graph, RandomWeights()), device, precision, partial(_comparisons, graph, device, precision)
+    )
 
 
 @dataclass

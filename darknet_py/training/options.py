@@ -13,9 +13,9 @@ from numbers import Real
 from typing import Any, Literal, Self
 
 from ..base.errors import DarknetError, option
-from ..base.extras import require
 from ..base.files import StrPath
 from ..base.limits import checked_fraction, checked_size, is_as_darknet
+from ..base.machine import require
 from ..base.types import Device, Size
 from ..formats.cfg import as_cfg_value
 from ..model.classes import Names

@@ -16,10 +16,8 @@ from ..model.classes import Names, class_names, read_given_names
 from ..model.graph import Graph
 from ..model.model import Model
 from ..model.transfer import backbone_length, with_classes
-from ..model.weights import Arrays, RandomWeights
-from ..model.weights_file import WeightsFile
-from ..network.in_memory import NetworkWeights, unwrapped
-from ..network.load import build_partly
+from ..model.weights import Arrays, RandomWeights, WeightsFile
+from ..network.load import NetworkWeights, build_partly, unwrapped
 from ..network.network import Network
 from ..sections.net import NetOptions
 from .options import TrainingOptions

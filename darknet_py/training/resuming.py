@@ -20,8 +20,7 @@ from ..base.process_group import ProcessGroup
 from ..formats.cfg import Section
 from ..model.graph import Graph
 from ..model.model import Model
-from ..model.weights import RandomWeights
-from ..model.weights_file import WeightsFile
+from ..model.weights import RandomWeights, WeightsFile
 from ..network.network import Network
 from .checkpoints import Checkpoints, SavedState, TrainerState, read_state
 from .options import TrainingOptions

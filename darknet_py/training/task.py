@@ -27,7 +27,7 @@ from ..media.pictures import as_frame, as_rgb
 from ..model.classes import Names, are_numbers, class_names
 from ..model.graph import Graph
 from ..model.model import Model, open_model
-from ..network.in_memory import unwrapped
+from ..network.load import unwrapped
 from ..network.resolve import ModelArgument, resolve_model
 from ..predict.options import DetectionOptions
 from ..predict.pipeline import ClassificationPipeline, DetectionPipeline

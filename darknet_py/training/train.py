@@ -22,11 +22,11 @@ from ..layers.backends import require_precision
 from ..model.graph import Graph
 from ..model.model import Model, open_model
 from ..network.devices import device_of_this_rank, pick_device
-from ..network.in_memory import unwrapped
+from ..network.load import unwrapped
 from ..network.network import Network
 from ..network.resolve import resolve_model
 from .checkpoints import Checkpoints
-from .device_check import prove_training
+from .device_check import check_training
 from .loader import refuse_to_train_while_starting
 from .options import TrainingOptions
 from .recipe import with_options
@@ -134,7 +134,7 @@ def _proven_device(graph: Graph, named: Device | None, precision: str) -> tuple[
     try:
         device = pick_device(named)
         require_precision(precision, device)
-        prove_training(graph, device, precision)
+        check_training(graph, device, precision)
     except UnfitDeviceError as error:
         fall_back_to_cpu(error, named is not None, precision)
         return torch.device("cpu"), "fp32"

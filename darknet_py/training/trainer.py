@@ -18,8 +18,8 @@ from ..data.dataset import DarknetDataset
 from ..data.warnings import warn_of_the_schedule
 from ..model.graph import Graph
 from ..model.model import Model
-from ..model.weights_file import WeightsFile
-from ..network.in_memory import NetworkWeights
+from ..model.weights import WeightsFile
+from ..network.load import NetworkWeights
 from ..network.network import Network
 from ..predict.results import NetworkOverflowError
 from .batch_norm import refreshed

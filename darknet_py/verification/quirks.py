@@ -12,8 +12,8 @@ from torch import Tensor
 from ..base.types import Fit
 from ..formats.cfg import Section
 from ..formats.weights import BATCH_NORM_EPSILON
-from ..layers.activations import make_activation
 from ..layers.convolutional import Convolutional
+from ..layers.elementwise import make_activation
 from ..layers.layer import Layer
 from ..layers.merging import Shortcut
 from ..layers.region import Region

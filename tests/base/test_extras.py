@@ -6,7 +6,7 @@ from importlib.metadata import requires
 import pytest
 
 import darknet_py as dn
-from darknet_py.base import extras
+from darknet_py.base import machine
 
 
 def needs(package):
@@ -14,9 +14,9 @@ def needs(package):
 
 
 def test_the_advice_for_tracking_installs_all_that_it_needs_but_no_opencv(monkeypatch):
-    monkeypatch.setattr(extras, "find_spec", lambda name: None)
+    monkeypatch.setattr(machine, "find_spec", lambda name: None)
     with pytest.raises(dn.DarknetError) as caught:
-        extras.require("track", "tracking")
+        machine.require("track", "tracking")
     first, second = (command.partition("pip install ")[2].split() for command in str(caught.value).split("&&"))
     assert second == ["--no-deps", "trackers"]
     installed = set(first).union(*map(needs, first))

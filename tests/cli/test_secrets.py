@@ -14,7 +14,7 @@ from videos import network_camera
 import darknet_py as dn
 from darknet_py.base.addresses import shown_address, without_secrets
 from darknet_py.base.errors import Problem, warn
-from darknet_py.media import playback
+from darknet_py.media import pictures
 from darknet_py.media.pictures import Reading
 from darknet_py.media.sources import frames_of
 
@@ -135,8 +135,8 @@ def test_two_cameras_stay_apart_and_no_output_has_their_secrets(model, cli):
 def test_a_tag_lasts_from_run_to_run_and_cannot_be_worked_out_elsewhere(monkeypatch):
     def name_with_cache(folder):
         monkeypatch.setenv("DARKNET_PY_CACHE", folder)
-        playback._tag_key.cache_clear()
-        return playback.Live(URL).name
+        pictures._tag_key.cache_clear()
+        return pictures.Live(URL).name
 
     assert name_with_cache("mine") == name_with_cache("mine") != name_with_cache("theirs")
 

@@ -32,7 +32,7 @@ from torch.export.passes import move_to_device_pass
 from torch.nn.utils import prune
 
 import darknet_py as dn
-from darknet_py.base.extras import quietly_import
+from darknet_py.base.machine import quietly_import
 from darknet_py.conversion import tracing as traced
 from darknet_py.media.resize import fitted
 
@@ -348,7 +348,7 @@ def test_a_wrong_result_leaves_no_file(model, monkeypatch, tmp_path):
     ],
 )
 def test_what_cannot_be_done_is_said(arguments, message, model, cli, monkeypatch):
-    monkeypatch.setattr("darknet_py.base.extras.find_spec", lambda name: name != "onnxscript")
+    monkeypatch.setattr("darknet_py.base.machine.find_spec", lambda name: name != "onnxscript")
     assert message in cli("convert", *model, *arguments, status=1).stderr
 
 

@@ -16,7 +16,7 @@ PROGRAM = """
 import logging, sys, threading, warnings
 import torch
 import darknet_py as dn
-from darknet_py.base.extras import quietly_import
+from darknet_py.base.machine import quietly_import
 from darknet_py.base.errors import muting
 
 def speak(name):

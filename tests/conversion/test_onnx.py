@@ -23,7 +23,7 @@ from support import (
 )
 
 import darknet_py as dn
-from darknet_py.base.extras import quietly_import
+from darknet_py.base.machine import quietly_import
 from darknet_py.media.resize import fitted
 
 pytestmark = tolerates_warnings

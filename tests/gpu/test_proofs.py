@@ -1,4 +1,4 @@
-"""A device proves itself against the CPU."""
+"""A device is checked against the CPU."""
 
 import os
 from functools import partial
@@ -10,7 +10,6 @@ import torch
 from support import DEMO, assert_same, write
 
 import darknet_py as dn
-from darknet_py.network import device_check as proof
 from darknet_py.network import devices
 
 
@@ -61,7 +60,7 @@ def test_load_draws_the_same_values_as_on_a_cpu(gpu):
 
 def test_a_pass_is_remembered_for_the_model_the_device_the_driver_and_torch(gpu, model, caplog, monkeypatch):
     def load():
-        proof._passed.clear()  # as in a new process
+        devices._passed.clear()  # as in a new process
         dn.load(*model)
 
     driver = write(Path("bin/nvidia-smi"), "#!/bin/sh\necho 999.1")
@@ -150,7 +149,7 @@ def test_training_gives_way_or_says_what_differed(operation, precision, message,
     assert run.weights.read_bytes() == dn.train(data, recipe(), device="cpu", **options).weights.read_bytes()
 
 
-def test_the_proof_changes_nothing_in_the_run(gpu, data, recipe, caplog):
+def test_the_check_changes_nothing_in_the_run(gpu, data, recipe, caplog):
     def train():
         runs.append(dn.train(data, cfg, seed=0, workers=0, backup=f"run{len(runs)}").weights.read_bytes())
 
@@ -176,7 +175,7 @@ def test_lack_of_memory_is_not_taken_for_a_wrong_device(gpu):
 
 
 @pytest.mark.parametrize("value", [0, float("nan")])
-def test_a_proof_that_could_show_nothing_is_not_remembered(value, gpu):
+def test_a_check_that_could_show_nothing_is_not_remembered(value, gpu):
     gpu.kernel, blank = wrong("conv2d"), dn.load(*DEMO[:2], device="cpu").requires_grad_(False)
     for tensor in blank.parameters():
         tensor.fill_(value)

@@ -12,7 +12,7 @@ from support import noise, shared, weights_bytes, write
 import darknet_py as dn
 from darknet_py.base.files import Text
 from darknet_py.data.dataset import LabelledPictures
-from darknet_py.formats.tree import Tree
+from darknet_py.formats.cfg import Tree
 from darknet_py.layers.softmax import WordTree
 from darknet_py.model.graph import open_graph
 from darknet_py.training.augmentation import DetectionSamples

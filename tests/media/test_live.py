@@ -13,8 +13,7 @@ from videos import network_camera, serving, write_video
 import darknet_py as dn
 from darknet_py.media import live
 from darknet_py.media import live as backlog
-from darknet_py.media.pictures import Reading
-from darknet_py.media.playback import Playback
+from darknet_py.media.pictures import Playback, Reading
 from darknet_py.media.sources import frames_of
 
 

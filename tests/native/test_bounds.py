@@ -20,7 +20,7 @@ from darknet_py.native.kernels.winograd import Winograd
 from darknet_py.native.plan import Buffer, OutOfBoundsError, make_plan, write_module
 from darknet_py.native.program import Program
 from darknet_py.native.targets import TARGETS
-from darknet_py.network.in_memory import NetworkWeights
+from darknet_py.network.load import NetworkWeights
 
 
 def guarded(at_the_end):

@@ -8,7 +8,7 @@ from native_support import LACKING, SUPPORTED, assert_matches_c, on_every_target
 from support import ROOT, recording, shared, tolerates_warnings, write
 
 from darknet_py.base.errors import UnsuitedError
-from darknet_py.layers.activations import make_activation
+from darknet_py.layers.elementwise import make_activation
 from darknet_py.media.resize import fitted
 from darknet_py.model.graph import open_graph
 from darknet_py.native import lowering, self_test

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...base.errors import DarknetError
 from ...base.types import Size
-from ...formats.tree import Tree
+from ...formats.cfg import Tree
 from ...sections.heads import AnchorHead, Detection, GaussianYolo, Head, Region, Softmax, Yolo
 from ...sections.spec import Shape, Spec
 from ..ir import Array, Code, Int, Scalar

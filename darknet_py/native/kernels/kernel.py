@@ -110,7 +110,7 @@ def round_up(number: int, unit: int) -> int:
     return ceil_div(number, unit) * unit
 
 
-# Darknet's activations on vectors, with the constants of layers/activations.py. Each gives NaN for NaN.
+# Darknet's activations on vectors, with the constants of layers/elementwise.py. Each gives NaN for NaN.
 
 # Adding this rounds a float to a whole number n, and leaves n + 127 in its lowest bits.
 _ROUNDER = 1.5 * 2**23 + 127

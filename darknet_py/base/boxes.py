@@ -2,7 +2,7 @@
 
 A box is its centre x, centre y, width and height along the last dimension. The other dimensions broadcast, so
 `iou(a[:, None], b)` compares every pair. Losses, NMS, scoring and anchors all use these measures of overlap, which
-take NumPy arrays or torch tensors. NMS takes NumPy arrays.
+take NumPy arrays or torch tensors. NMS and the conversions take NumPy arrays.
 """
 
 import sys
@@ -36,6 +36,19 @@ class Survivors(NamedTuple):
     candidates: Candidates
     rows: Indices
     classes: Indices
+
+
+def as_xyxy(boxes: NDArray[Any]) -> NDArray[Any]:
+    """Turn centres and sizes into left, top, right and bottom."""
+    centres = boxes[..., :2]
+    halves = boxes[..., 2:] / 2
+    return np.concatenate([centres - halves, centres + halves], axis=-1)
+
+
+def from_xyxy(xyxy: NDArray[Any]) -> NDArray[Any]:
+    """Turn left, top, right and bottom into centres and sizes."""
+    low, high = xyxy[..., :2], xyxy[..., 2:]
+    return np.concatenate([(low + high) / 2, high - low], axis=-1)
 
 
 def iou(a: Array, b: Array) -> Array:

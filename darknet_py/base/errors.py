@@ -64,6 +64,12 @@ class StopTraining(Exception):  # noqa: N818  (like StopIteration, it is no erro
     """Raise it from `on_update` to stop a run. The last checkpoint is saved, and `train` returns."""
 
 
+def require_known_version(what: object, version: int, latest: int) -> None:
+    """Raise if something that darknet-py stored has a newer format than this release can read."""
+    if version > latest:
+        raise DarknetError(f"{what} is of version {version}, from a later darknet-py; upgrade")
+
+
 def warn(message: str) -> None:
     """Issue a DarknetWarning through Python's `warnings`."""
     warnings.warn(without_secrets(message), DarknetWarning, stacklevel=2)

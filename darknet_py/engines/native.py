@@ -48,7 +48,7 @@ def _compile(model: Model) -> "Program":
     plan = make_plan(model.graph, target, min(allowed_threads(), MOST_THREADS))
     require_memory(4 * plan.floats, model.graph.at_its_size, SMALLER_SIZE)
     with self_tested(target):
-        program = Program(plan, model.weights.checked_layers(model.graph))
+        program = Program(plan, model.weights.complete_layers(model.graph))
         native_resize(target)  # compiled now, while the self-test is still at work
     return program
 

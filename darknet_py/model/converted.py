@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..base import limits
-from ..base.errors import DarknetError, option
+from ..base.errors import DarknetError, option, require_known_version
 from ..base.file_kinds import FileKind
 from ..base.files import Snapshot, Text
 from ..base.machine import quietly_import, require
@@ -50,8 +50,7 @@ class SafetensorsFile(Weights):
             if "darknet_py" not in metadata:
                 raise DarknetError(f"{path}: it holds no cfg, so it was not written by `darknet-py convert`")
             about = json.loads(metadata["darknet_py"])
-            if about["version"] > SAFETENSORS_VERSION:
-                raise DarknetError(f"{path}: its format {about['version']} is from a later darknet-py; upgrade")
+            require_known_version(path, about["version"], SAFETENSORS_VERSION)
             linked = {name: Text.of(text) for name, text in about["files"].items()}
             self.source = CfgSource(str(path), Text.of(about["cfg"]), None, linked)
             self.class_names = about["names"]
@@ -142,8 +141,7 @@ class OnnxFile(Weights):
 
     def _stand_in(self, onnx: Any, about: dict[str, Any], size: Size | None) -> Graph:
         """The graph of a made-up cfg of three layers, with the same input, classes and NMS as the file."""
-        if about["version"] > ONNX_VERSION:
-            raise DarknetError(f"{self.path} is of version {about['version']}, from a later darknet-py; upgrade")
+        require_known_version(self.path, about["version"], ONNX_VERSION)
         outputs = [each.name for each in onnx.output]
         if outputs not in (["boxes", "scores"], ["probabilities"]):
             raise DarknetError(

@@ -53,11 +53,16 @@ class Weights:
         raise NotImplementedError
 
     def checked_layers(self, graph: Graph) -> Iterator[Arrays]:
-        """An array for every param of every layer, for an engine that builds no Network. Bad values are refused."""
-        for node, stored in zip(graph.nodes, self.layers(graph), strict=True):
-            require_valid_values(self.path, node, stored)
-            if node.stored_params != node.params:
+        """As `layers`, but it raises at the first that holds NaN or another impossible value."""
+        for node, arrays in zip(graph.nodes, self.layers(graph), strict=True):
+            require_valid_values(self.path, node, arrays)
+            if self.content and node.stored_params != node.params:
                 warn(f"{node} has dontload or dontloadscales, so it keeps initial values, as in C")
+            yield arrays
+
+    def complete_layers(self, graph: Graph) -> Iterator[Arrays]:
+        """A checked array for every param of every layer, for an engine that builds no Network."""
+        for node, stored in zip(graph.nodes, self.checked_layers(graph), strict=True):
             left_out = (param for param in node.params if param.name not in stored)
             initial = {param.name: np.full(param.shape, param.initial, np.float32) for param in left_out}
             yield {**initial, **stored}

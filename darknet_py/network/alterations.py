@@ -2,12 +2,14 @@
 
 Hooks, pruning masks, quantised modules and SyncBatchNorm are such alterations. An altered network is run by calling it.
 It is saved as Darknet's files only if those would compute the same, which is found out by trying.
+
+Each `network` here is a `Network`, whose methods call this module.
 """
 
 from collections.abc import Sequence
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,14 +20,11 @@ from ..layers.registry import build_layers
 from ..model.graph import Graph
 from ..sections.spec import Node, Spec
 
-if TYPE_CHECKING:
-    from .network import Network
-
 _HOOKS = [name for name in vars(nn.Module()) if name.endswith("_hooks")]
 _ROUNDING = 1e-5  # as a share of a layer's largest value
 
 
-def find_alteration(network: "Network") -> str | None:
+def find_alteration(network: Any) -> str | None:
     """The first difference from a network that is built afresh on the same tensors, in words, or None."""
     graph = network.graph
     layers = nn.ModuleList(network.layers)
@@ -58,7 +57,7 @@ def layer_tensors(graph: Graph, layers: Sequence[nn.Module]) -> list[dict[str, T
 
 
 @torch.no_grad()
-def tensors_to_save(network: "Network", path: Path) -> list[dict[str, Tensor]]:
+def tensors_to_save(network: Any, path: Path) -> list[dict[str, Tensor]]:
     """Each layer's tensors, such that the cfg with them computes what the network does. If none would, this raises.
 
     A copy of an altered network is run once on noise. That also makes a pruned module apply its mask to its latest

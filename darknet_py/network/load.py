@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from ..base.errors import DarknetError, UnfitDeviceError, warn
+from ..base.errors import DarknetError, UnfitDeviceError
 from ..base.files import StrPath
 from ..base.machine import fall_back_to_cpu
 from ..base.types import Device, Size
@@ -77,7 +77,8 @@ def build(model: Model) -> Network:
         network = weights.copy_for(graph)
     else:
         weights.require_match(graph)
-        network = Network(graph, _checked_tensors(weights, graph), weights.header, Origin(weights.path))
+        tensors = map(_tensors_of, graph.nodes, weights.checked_layers(graph))
+        network = Network(graph, tensors, weights.header, Origin(weights.path))
     return network.cpu().eval()
 
 
@@ -86,7 +87,7 @@ def build_partly(graph: Graph, path: Path | None, layers: Iterable[Arrays], seen
 
     def tensors(node: Node[Spec], arrays: Arrays) -> dict[str, Tensor]:
         require_valid_values(path, node, arrays)
-        values = tensors_of(node, arrays)
+        values = _tensors_of(node, arrays)
         for param in node.params:
             if param.is_variance and param.name not in arrays:
                 values[param.name].fill_(variance)
@@ -95,16 +96,7 @@ def build_partly(graph: Graph, path: Path | None, layers: Iterable[Arrays], seen
     return Network(graph, map(tensors, graph.nodes, chain(layers, repeat({}))), Header(seen=seen), Origin())
 
 
-def _checked_tensors(weights: Weights, graph: Graph) -> Iterator[dict[str, Tensor]]:
-    """Yield each layer's tensors in turn, and raise at the first that holds NaN or another impossible value."""
-    for node, arrays in zip(graph.nodes, weights.layers(graph), strict=True):
-        require_valid_values(weights.path, node, arrays)
-        if weights.content and node.stored_params != node.params:
-            warn(f"{node} has dontload or dontloadscales, so it keeps initial values, as in C")
-        yield tensors_of(node, arrays)
-
-
-def tensors_of(node: Node[Spec], arrays: Arrays) -> dict[str, Tensor]:
+def _tensors_of(node: Node[Spec], arrays: Arrays) -> dict[str, Tensor]:
     """A tensor for each of the layer's params: its array, or else Darknet's initial values."""
     return {
         param.name: torch.from_numpy(arrays[param.name]) if param.name in arrays else _initial(param)
@@ -147,7 +139,7 @@ class NetworkWeights(Weights):
         frozen._network = copy_with_hooks(self._network).cpu()
         return frozen
 
-    def checked_layers(self, graph: Graph) -> Iterator[Arrays]:
+    def complete_layers(self, graph: Graph) -> Iterator[Arrays]:
         """The values are not tested, since no file is to blame. Any NaN among them is reported with the results."""
         for tensors in layer_tensors(graph, self._network.layers):
             yield {name: tensor.detach().float().cpu().numpy() for name, tensor in tensors.items()}

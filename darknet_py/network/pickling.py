@@ -1,26 +1,24 @@
 """A network as plain data: its cfg and its tensors. A pickle holds this, so that it names none of our private modules.
 
 The data is a dict of strings, numbers and tensors, which is all that `torch.load(weights_only=True)` accepts.
+Each `network` here is a `Network`, whose methods call this module.
 """
 
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from torch import nn
 
-from ..base.errors import DarknetError, Report
+from ..base.errors import Report, require_known_version
 from ..base.files import Text
 from ..formats.cfg import CfgSource
 from ..formats.weights import Header
 from ..layers.layer import constants_of
 from ..model.graph import Graph, read_graph
 from .alterations import layer_tensors
-
-if TYPE_CHECKING:
-    from .network import Network
 
 PICKLE_VERSION = 1
 
@@ -34,7 +32,7 @@ class Origin(NamedTuple):
     class_names: list[str] | None = None
 
 
-def as_plain_data(network: "Network") -> dict[str, Any]:
+def as_plain_data(network: Any) -> dict[str, Any]:
     graph = network.graph
     path, class_names = network.origin
     return {
@@ -68,8 +66,7 @@ def added_attributes(module: nn.Module, own: set[str]) -> dict[str, Any]:
 
 def constructor_arguments(data: Mapping[str, Any]) -> tuple[Graph, Any, Header, Origin]:
     """What `Network` takes, from plain data. The cfg's warnings are not repeated."""
-    if data["version"] > PICKLE_VERSION:
-        raise DarknetError(f"this network was pickled in format {data['version']} by a later darknet-py; upgrade")
+    require_known_version("this pickled network", data["version"], PICKLE_VERSION)
     linked = {name: Text.of(text) for name, text in data["files"].items()}
     report = Report()
     graph = read_graph(CfgSource(data["cfg_name"], Text.of(data["cfg"]), None, linked), report)
@@ -80,7 +77,7 @@ def constructor_arguments(data: Mapping[str, Any]) -> tuple[Graph, Any, Header, 
     return graph, data["tensors"], Header(**data["header"]), origin
 
 
-def restore_settings(network: "Network", data: Mapping[str, Any]) -> None:
+def restore_settings(network: Any, data: Mapping[str, Any]) -> None:
     """Give a network that was just built from `data` its device and dtype, its modes and its added attributes."""
     _move_constants(network)
     for module, is_training in zip((network, *network.layers), data["training"], strict=True):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..base import limits
-from ..base.boxes import Candidates, Survivors
+from ..base.boxes import Candidates, Survivors, as_xyxy
 from ..base.errors import DarknetError, Report, warn
 from ..base.files import StrPath, as_path
 from ..base.machine import require
@@ -217,10 +217,8 @@ def detections_from(survivors: Survivors, frame: Frame, names: Sequence[str]) ->
     """What NMS kept, with the boxes turned into corners in the frame's pixels."""
     candidates, rows, classes = survivors
     require_finite(candidates.scores, frame)
-    centres = candidates.boxes[rows, :2]
-    halves = candidates.boxes[rows, 2:] / 2
     with np.errstate(all="ignore"):
-        xyxy = (np.hstack([centres - halves, centres + halves]) * (frame.size * 2)).astype(np.float32)
+        xyxy = (as_xyxy(candidates.boxes[rows]) * (frame.size * 2)).astype(np.float32)
     require_finite(xyxy, frame)
     return Detections(
         xyxy=xyxy,

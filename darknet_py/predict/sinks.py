@@ -13,8 +13,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Generic, TextIO, TypeVar
 
-import numpy as np
-
+from ..base.boxes import from_xyxy
 from ..base.files import closing_quietly, translating_os_errors
 from ..base.outputs import atomic
 from .results import Classifications, Detections, frame_of
@@ -146,7 +145,7 @@ class JsonSink(Sink[Detections | Classifications]):
 def _with_boxes(objects: list[Row], found: Detections) -> list[Row]:
     """Add each object's box, as its centre and size relative to the picture, and any track id."""
     corners = found.xyxy.astype(float) / (frame_of(found).size * 2)
-    boxes = np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]]).round(6)
+    boxes = from_xyxy(corners).round(6)
     for index, (x, y, width, height) in enumerate(boxes.tolist()):
         objects[index]["relative_coordinates"] = {"center_x": x, "center_y": y, "width": width, "height": height}
         if found.track_id is not None:

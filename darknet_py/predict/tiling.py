@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..base import limits
-from ..base.boxes import overlapping_pairs
+from ..base.boxes import from_xyxy, overlapping_pairs
 from ..base.errors import DarknetError
 from ..base.types import Floats, Indices, Size
 from ..media.pictures import Frame
@@ -189,8 +189,7 @@ def _sides(views: Floats | Indices) -> Floats:
 
 def _likely_pairs(boxes: Floats, classes: Indices, views: Floats) -> tuple[Indices, Indices]:
     """The pairs of one class that agree within what both of their `views` show, the surest first."""
-    centred = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])
-    first, second = overlapping_pairs(centred, np.float32(0), None)
+    first, second = overlapping_pairs(from_xyxy(boxes), np.float32(0), None)
     a, b = _clipped(boxes[first], views[second]), _clipped(boxes[second], views[first])
     shared = _area(_clipped(a, b))
     agreement = np.where(classes[first] == classes[second], shared / (_area(a) + _area(b) - shared), 0)

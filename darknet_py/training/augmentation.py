@@ -22,6 +22,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ..base.boxes import from_xyxy
 from ..base.types import Floats, Pixels, Size
 from ..data.dataset import LabelledPictures
 from ..media.pictures import as_rgb, read_pixels, resized_by_opencv
@@ -101,8 +102,8 @@ class DetectionSamples:
             crops = [self._random_crop(next(indices), size, random)]
             pixels = crops[0].pixels
             labels = crops[0].labels
-        classes, low, high = np.hsplit(labels[: self.graph.box_heads[-1].spec.max], [1, 3])
-        truth = np.hstack([classes, (low + high) / 2, high - low]).astype(np.float32)
+        classes, xyxy = np.hsplit(labels[: self.graph.box_heads[-1].spec.max], [1])
+        truth = np.hstack([classes, from_xyxy(xyxy)]).astype(np.float32)
         return Sample(np.atleast_3d(pixels), truth, [crop.picture for crop in crops])
 
     @cached_property

@@ -21,6 +21,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
+from ..base.boxes import as_xyxy
 from ..base.errors import DarknetError, option
 from ..base.machine import allowed_cpus
 from ..base.outputs import require_not_input
@@ -118,8 +119,8 @@ class MiniBatches(Dataset[MiniBatch | DarknetError]):
             image = as_rgb(with_channels(pixels, 3))
             if rows.ndim == 1:  # a classifier's classes are drawn as empty boxes, which show only the name
                 rows = np.array([(label, 0, 0, 0, 0) for label in np.flatnonzero(rows)], np.float32)
-            classes, centres, sizes = np.hsplit(rows, [1, 3])
-            xyxy = np.hstack([centres - sizes / 2, centres + sizes / 2]) * (image.shape[1::-1] * 2)
+            classes, _, sizes = np.hsplit(rows, [1, 3])
+            xyxy = as_xyxy(rows[:, 1:]) * (image.shape[1::-1] * 2)
             ids = [
                 class_map.classes[int(label)] if class_map and size.any() else int(label)
                 for [label], size in zip(classes, sizes, strict=True)

@@ -167,6 +167,6 @@ def _by_name(model: Model, old_names: Names, names: list[str]) -> Iterable[Array
         say = warn if len(new) == len(names) else log.info
         say(f"{len(new)} of the {len(names)} classes are not in {origin}, and start afresh: {', '.join(new[:10])}")
     layers = (
-        weights.layers(graph, count) if isinstance(weights, WeightsFile) else weights.frozen().checked_layers(graph)
+        weights.layers(graph, count) if isinstance(weights, WeightsFile) else weights.frozen().complete_layers(graph)
     )
     return with_classes(graph, layers, count, sources)

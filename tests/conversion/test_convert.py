@@ -7,6 +7,7 @@ import runpy
 import subprocess
 import sys
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
@@ -348,7 +349,7 @@ def test_a_wrong_result_leaves_no_file(model, monkeypatch, tmp_path):
     ],
 )
 def test_what_cannot_be_done_is_said(arguments, message, model, cli, monkeypatch):
-    monkeypatch.setattr("darknet_py.base.machine.find_spec", lambda name: name != "onnxscript")
+    monkeypatch.setattr("darknet_py.base.machine.find_spec", lambda name: name != "onnxscript" and find_spec(name))
     assert message in cli("convert", *model, *arguments, status=1).stderr
 
 

@@ -3,6 +3,7 @@ import json
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -99,7 +100,7 @@ os._exit(0)
     ],
 )
 def test_what_is_not_available_says_why(options, message, model, monkeypatch):
-    monkeypatch.setattr("darknet_py.base.machine.find_spec", lambda name: name != "openvino")
+    monkeypatch.setattr("darknet_py.base.machine.find_spec", lambda name: name != "openvino" and find_spec(name))
     with pytest.raises(dn.DarknetError, match=message):
         dn.Detector(*model, **options)
 
@@ -109,7 +110,9 @@ def test_without_native_auto_takes_what_is_installed(model, monkeypatch):
     assert dn.Detector(*model, device="cpu").engine == "native"
     monkeypatch.setitem(sys.modules, "llvmlite.binding", None)
     for missing, expected in [((), "openvino"), (("openvino",), "onnxruntime"), (("onnx",), "torch")]:
-        monkeypatch.setattr("darknet_py.base.machine.find_spec", lambda name, missing=missing: name not in missing)
+        monkeypatch.setattr(
+            "darknet_py.base.machine.find_spec", lambda name, missing=missing: name not in missing and find_spec(name)
+        )
         detector = dn.Detector(*model, device="cpu")
         assert detector.engine == expected
         assert len(detector(noise()))

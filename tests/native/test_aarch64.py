@@ -101,7 +101,7 @@ def emulated_pass(program, graph, layers, x):
 @pytest.mark.parametrize("name", SUPPORTED)
 def test_layers_match_c(name, program):
     assert_matches_c(
-        name, lambda model, x: emulated_pass(program, model.graph, model.weights.checked_layers(model.graph), x)
+        name, lambda model, x: emulated_pass(program, model.graph, model.weights.complete_layers(model.graph), x)
     )
 
 

@@ -104,7 +104,7 @@ def test_a_random_graph_stays_in_its_buffers_and_gives_the_same_bits_on_any_thre
     outputs = []
     for threads, at_the_end in [(1, False), (2, True), (5, False)]:
         program = Program(
-            make_plan(net.graph, target, threads), NetworkWeights(net).checked_layers(net.graph), guarded(at_the_end)
+            make_plan(net.graph, target, threads), NetworkWeights(net).complete_layers(net.graph), guarded(at_the_end)
         )
         program(picture * np.nan)  # which must leave no trace
         [given] = guarded(at_the_end)([picture.size])

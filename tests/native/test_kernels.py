@@ -26,7 +26,7 @@ pytestmark = tolerates_warnings
 @pytest.mark.parametrize("name", SUPPORTED)
 def test_layers_match_c(name, target):
     def run(model, x):
-        return Program(make_plan(model.graph, target), model.weights.checked_layers(model.graph))(x)
+        return Program(make_plan(model.graph, target), model.weights.complete_layers(model.graph))(x)
 
     assert_matches_c(name, run)
 

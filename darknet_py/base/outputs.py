@@ -78,28 +78,63 @@ def atomic(path: Path, *, durable: bool = False) -> Iterator[Path]:
             scratch.unlink(missing_ok=True)
 
 
-@contextmanager
-def scratch_folder(parent: Path) -> Iterator[Path]:
-    """Yield a new hidden folder in `parent`, and delete it afterwards."""
-    scratch = _scratch_in(parent)
-    scratch.mkdir()
-    try:
-        yield scratch
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+def write_text(path: Path, text: str) -> None:
+    """Write a whole file in UTF-8, with the text's own line ends."""
+    with atomic(path) as scratch:
+        scratch.write_text(text, "utf-8", "replace", newline="")
+
+
+def copy_file(source: Path, path: Path) -> None:
+    with atomic(path) as scratch:
+        shutil.copyfile(source, scratch)
+
+
+def set_aside(
+    path: Path, companions: Callable[[Path], Iterable[Path]] = lambda _: (), *, as_bak: bool = False, move: bool = False
+) -> Path:
+    """Copy or `move` a file that is about to be replaced to a free name, and return that.
+
+    The name is a.old1.csv, a.old2.csv and so on, or `as_bak` a.csv.bak, a.csv.bak2. `companions` gives the files that
+    go with a name, and those that exist are kept with it.
+    """
+    if as_bak:
+        kept = free_path(Path(f"{path}.bak"), "{stem}{suffix}{n}")
+    else:
+        kept = free_path(path, "{stem}.old{n}{suffix}", start=1)
+    keep = os.replace if move else copy_file
+    with translating_os_errors(kept, "write"):
+        for old, new in zip([path, *companions(path)], [kept, *companions(kept)], strict=True):
+            if old.exists():
+                keep(old, new)
+    return kept
+
+
+def _refuse(_: Path, place: Path) -> None:
+    raise DarknetError(
+        f"{place.parent} already has {place.name}; nothing was written, so choose another {option('out')}"
+    )
 
 
 @contextmanager
-def atomic_folder(folder: Path) -> Iterator[Path]:
-    """Yield a scratch folder, whose entries move into `folder` if the block succeeds and none is there already."""
-    with translating_os_errors(folder, "write"), scratch_folder(folder) as scratch:
-        yield scratch
-        entries = sorted(scratch.iterdir())
-        if taken := [entry.name for entry in entries if os.path.lexists(folder / entry.name)]:
-            advice = f"choose another {option('out')}"
-            raise DarknetError(f"{folder} already has {', '.join(taken)}; nothing was written, so {advice}")
-        for entry in entries:
-            entry.rename(folder / entry.name)
+def atomic_folder(folder: Path, if_taken: Callable[[Path, Path], object] = _refuse) -> Iterator[Path]:
+    """Yield a scratch folder, whose entries move into `folder` only if the block succeeds.
+
+    Before any moves, `if_taken` gets each entry whose place is taken, and that place. Unless it raises, what is there
+    is replaced.
+    """
+    with translating_os_errors(folder, "write"):
+        scratch = _scratch_in(folder)
+        scratch.mkdir()
+        try:
+            yield scratch
+            places = {entry: folder / entry.name for entry in sorted(scratch.iterdir())}
+            for entry, place in places.items():
+                if os.path.lexists(place):
+                    if_taken(entry, place)
+            for entry, place in places.items():
+                entry.replace(place)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def remove_abandoned(folder: Path) -> None:

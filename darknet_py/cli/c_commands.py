@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -112,10 +112,27 @@ def parse(words: Sequence[str], used: Iterable[str], *, others_are_positions: bo
     return Arguments(positions, flags)
 
 
+class _ImportedOnCall:
+    """Stands for a module of this package that imports OpenCV, until one of its functions is called."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, function: str) -> Callable[..., None]:
+        return lambda *arguments: getattr(import_module(self._name, __package__), function)(*arguments)
+
+
+if TYPE_CHECKING:
+    from . import c_predicting, c_training
+else:
+    c_predicting = _ImportedOnCall(".c_predicting")
+    c_training = _ImportedOnCall(".c_training")
+
+
 class _Verb(NamedTuple):
     """One of C's subcommands, such as `test` in `darknet detector test`."""
 
-    function: str  # in a module of this package, which is imported only when it runs
+    function: Callable[..., None]  # it takes the `Arguments`, and then each positional one
     positions: str  # the positional arguments as the help shows them, with optional ones in brackets
     flags: str = ""  # those that have an effect on it
 
@@ -123,25 +140,25 @@ class _Verb(NamedTuple):
 _DETECTING = "thresh letter_box ext_output hier"
 _VERBS = {
     "detector": {
-        "test": _Verb("c_predicting.test", "DATA CFG WEIGHTS [PICTURE]", f"{_DETECTING} out save_labels"),
+        "test": _Verb(c_predicting.test, "DATA CFG WEIGHTS [PICTURE]", f"{_DETECTING} out save_labels"),
         "demo": _Verb(
-            "c_predicting.demo",
+            c_predicting.demo,
             "DATA CFG WEIGHTS [VIDEO]",
             f"{_DETECTING} c prefix out_filename json_file_output time_limit_sec dontdraw_bbox",
         ),
-        "train": _Verb("c_training.train", "DATA CFG [WEIGHTS]", "clear map iou_thresh mAP_epochs show_imgs"),
-        "map": _Verb("c_training.map_", "DATA CFG WEIGHTS", "thresh iou_thresh points"),
-        "valid": _Verb("c_training.valid", "DATA CFG WEIGHTS", "out"),
-        "recall": _Verb("c_training.recall", "DATA CFG WEIGHTS"),
-        "calc_anchors": _Verb("c_training.calc_anchors", "DATA [CFG]", "num_of_clusters width height"),
+        "train": _Verb(c_training.train, "DATA CFG [WEIGHTS]", "clear map iou_thresh mAP_epochs show_imgs"),
+        "map": _Verb(c_training.map_, "DATA CFG WEIGHTS", "thresh iou_thresh points"),
+        "valid": _Verb(c_training.valid, "DATA CFG WEIGHTS", "out"),
+        "recall": _Verb(c_training.recall, "DATA CFG WEIGHTS"),
+        "calc_anchors": _Verb(c_training.calc_anchors, "DATA [CFG]", "num_of_clusters width height"),
     },
     "classifier": {
-        "predict": _Verb("c_predicting.predict", "DATA CFG WEIGHTS [PICTURE]", "t"),
-        "train": _Verb("c_training.train_classifier", "DATA CFG [WEIGHTS]", "clear topk show_imgs"),
-        "valid": _Verb("c_training.accuracy", "DATA CFG WEIGHTS"),
+        "predict": _Verb(c_predicting.predict, "DATA CFG WEIGHTS [PICTURE]", "t"),
+        "train": _Verb(c_training.train_classifier, "DATA CFG [WEIGHTS]", "clear topk show_imgs"),
+        "valid": _Verb(c_training.accuracy, "DATA CFG WEIGHTS"),
     },
-    "yolo": {"test": _Verb("c_predicting.yolo_test", "CFG WEIGHTS [PICTURE]", "thresh")},
-    "partial": {"": _Verb("c_training.partial", "CFG WEIGHTS OUT LAYERS")},
+    "yolo": {"test": _Verb(c_predicting.yolo_test, "CFG WEIGHTS [PICTURE]", "thresh")},
+    "partial": {"": _Verb(c_training.partial, "CFG WEIGHTS OUT LAYERS")},
 }
 
 
@@ -173,8 +190,7 @@ class _CCommand(click.Command):
         least = most - verb.positions.count("[")
         if not least <= len(arguments.positions) <= most:
             raise click.UsageError(f"expected {self.name} {name} {verb.positions}", ctx)
-        module, function = verb.function.split(".")
-        getattr(import_module(f".{module}", __package__), function)(arguments, *arguments.positions)
+        verb.function(arguments, *arguments.positions)
 
 
 class WithCFlags(click.Command):

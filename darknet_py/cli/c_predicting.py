@@ -5,7 +5,6 @@ They give their results in the exact words of C, which scripts parse.
 
 import json
 import math
-import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -19,7 +18,7 @@ import numpy as np
 
 from ..base.errors import DarknetError, Report, counted
 from ..base.files import as_path, translating_os_errors
-from ..base.outputs import atomic, free_path, report_path, require_not_input
+from ..base.outputs import report_path, require_not_input, set_aside, write_text
 from ..data.dataset import open_dataset
 from ..engines.spec import InferenceOptions
 from ..formats.data import as_url
@@ -186,13 +185,11 @@ def _save_and_show(found: Detections, source: str, arguments: Arguments) -> None
 def _save_labels(picture: Path, found: Detections) -> None:
     """Write the detections as the picture's label file. A different file that is there is first copied to a .bak."""
     path = c_label_path(picture)
-    content = "".join(_label_lines(found)).encode()
-    with translating_os_errors(path), atomic(path) as scratch:
-        if path.exists() and path.read_bytes() != content:
-            copy = free_path(Path(f"{path}.bak"), "{stem}{suffix}{n}")
-            shutil.copyfile(path, copy)
-            console.note(f"{path} is replaced; what it held is kept as {copy}")
-        scratch.write_bytes(content)
+    text = "".join(_label_lines(found))
+    with translating_os_errors(path):
+        if path.exists() and path.read_bytes() != text.encode():
+            console.note(f"{path} is replaced; what it held is kept as {set_aside(path, as_bak=True)}")
+    write_text(path, text)
 
 
 @contextmanager

@@ -5,7 +5,6 @@ They are `train` and `valid` of both `detector` and `classifier`, `detector map`
 """
 
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -16,7 +15,7 @@ import click
 from ..base.errors import DarknetError, Report, warn
 from ..base.limits import COUNT
 from ..base.machine import keep_freed_memory
-from ..base.outputs import atomic, report_path
+from ..base.outputs import copy_file, report_path, write_text
 from ..base.process_group import rank
 from ..data.anchors import find_anchors
 from ..data.dataset import open_dataset
@@ -88,8 +87,7 @@ def _train(
     train_with(options)
     if not rank():
         try:
-            with atomic(Path(f"chart_{Path(cfg).name.partition('.')[0]}.png")) as scratch:
-                shutil.copyfile(_CHART, scratch)
+            copy_file(_CHART, Path(f"chart_{Path(cfg).name.partition('.')[0]}.png"))
         except DarknetError as error:  # the weights are saved, and that is what counts
             warn(str(error))
 
@@ -179,7 +177,6 @@ def calc_anchors(arguments: Arguments, data: str, *_: str) -> None:
     anchors = found.pairs("3.0f")
     counters = list(found.cfg_lines())[-1]
     for name, content in (("anchors.txt", anchors), ("counters_per_class.txt", counters)):
-        with atomic(report_path(name, [], "name for that input")) as scratch:
-            scratch.write_text(content)
+        write_text(report_path(name, [], "name for that input"), content)
     console.say(f"\n{counters}\n\n avg IoU = {100 * found.average_iou:.2f} % \n")
     console.say(f"Saving anchors to the file: anchors.txt \nanchors = {anchors}")

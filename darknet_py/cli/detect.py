@@ -1,19 +1,18 @@
 """The commands `detect`, `classify` and `demo`. They parse and print, and the work is in predict/job.py."""
 
 import math
-import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..base.errors import DarknetError, counted
 from ..base.files import natural_order
 from ..base.process_group import sharing_pictures
-from ..predict.options import STDOUT, JobOptions, LabelFormat, OptionError, Tile
+from ..predict.options import STDOUT, JobOptions, OptionError
 from . import console, options
 from .c_commands import WithCFlags
 
@@ -30,66 +29,14 @@ _FITS = {  # a model that was trained the other way finds less, and nothing else
 }
 
 
-def _read_class_thresh(text: str) -> tuple[str, float]:
-    if re.search(r"=[\s0-9.]+,", text):
-        raise ValueError(f"{text!r} has several classes; repeat the option for each")
-    if not (match := re.fullmatch(r"(.+)=\s*([0-9]*\.?[0-9]+)\s*", text)):
-        raise ValueError(f"{text!r} is not a class and its threshold, such as person=0.6")
-    return match[1].strip(), float(match[2])
-
-
-def _read_tile(text: str) -> Tile:
-    return "auto" if text == "auto" else options.read_size(text)
-
-
-def _read_shard(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
-    if not match or int(match[1]) >= int(match[2]):
-        raise ValueError(f"{text!r} is not a shard such as 0/4; they count from 0, so the last of 4 is 3/4")
-    return int(match[1]), int(match[2])
-
-
-def _fraction(keyword: str, text: str) -> Callable[[options.Command], options.Command]:
-    default = getattr(JobOptions, keyword)
-    return click.option(
-        f"--{keyword}", type=options.FRACTION, metavar="F", default=default, show_default=True, help=text
-    )
-
-
 @click.command(cls=WithCFlags)
 @options.model_and_sources
 @options.names
-@_fraction("thresh", "The score to exceed.")
-@_fraction("nms", "The overlap that suppresses; 0 is off.")
-@_fraction("hier", "Descend a WordTree while the path stays above this.")
-@click.option("--classes", multiple=True, metavar="A,B", help="Keep only these, by name or number.")
-@click.option(
-    "--class-thresh", multiple=True, type=_read_class_thresh, metavar="NAME=T", help="A class's own threshold."
-)
-@click.option("--agnostic-nms", is_flag=True, help="Let boxes of different classes suppress each other.")
-@click.option("--tile", type=_read_tile, metavar="WxH|auto", help="Also look at a large picture in tiles.")
-@_fraction("overlap", "The share of their sides that tiles have in common.")
-@click.option("--track", is_flag=True, help="Give each object a lasting id.")
-@click.option("--every", type=click.IntRange(min=1), default=1, metavar="N", help="Take one in N frames of video.")
-@click.option("--latest", is_flag=True, help="Skip to the newest frame of a camera or a stream.")
-@click.option("--reconnect", is_flag=True, help="Wait for a camera or a stream that has dropped.")
-@click.option("--out", metavar="DIR", help="Where annotated pictures and video go.  [default: predictions]")
-@click.option("--no-save", is_flag=True, help="Write no annotated pictures or video.")
+@options.declared_by(JobOptions)
 @click.option("--quiet", is_flag=True, help="Print no lines for each picture.")
-@options.json
-@click.option("--jsonl", metavar="FILE", help="Write a line of JSON for each picture; - is stdout.")
-@click.option("--csv", metavar="FILE", help="Write a row for each object; - is stdout.")
-@click.option("--save-labels", metavar="DIR", help="Write labels to correct. None is ever replaced.")
-@click.option("--label-format", type=click.Choice(get_args(LabelFormat)), help="Their format.  [default: yolo]")
-@click.option("--save-crops", metavar="DIR", help="Write each object's picture, in a folder for its class.")
-@click.option("--blur", multiple=True, metavar="A,B", help="Blur these classes in all that is saved.")
-@click.option("--resume", is_flag=True, help="Skip what the --jsonl file holds already.")
-@click.option("--shard", type=_read_shard, metavar="I/N", help="Do part I, from 0, of N parts of the sources.")
 @options.inference
 @options.pixels
-def detect(
-    cfg: str, weights: str | None, sources: Sequence[str], quiet: bool, json_file: str | None, **given: Any
-) -> None:
+def detect(cfg: str, weights: str | None, sources: Sequence[str], quiet: bool, **given: Any) -> None:
     """Find objects in pictures, folders, globs, .txt lists, videos, cameras (0, 1, ...) and stream URLs."""
     from ..predict.job import DetectJob
 
@@ -100,7 +47,7 @@ def detect(
     with sharing_pictures() as group:
         given["device"] = options.device_of_this_process(group, given["device"], given["engine"])
         try:
-            job = DetectJob(cfg, weights, sources, JobOptions(json=json_file, **given))
+            job = DetectJob(cfg, weights, sources, JobOptions(**given))
         except OptionError as error:
             raise click.UsageError(str(error)) from None
         if group.is_main:

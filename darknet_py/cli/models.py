@@ -10,7 +10,7 @@ import click
 
 from ..base.errors import DarknetError, counted
 from ..base.files import as_path
-from ..base.outputs import atomic, report_path
+from ..base.outputs import report_path, write_text
 from ..base.types import Size
 from ..data.check import check_files
 from ..engines.choice import ENGINES
@@ -156,5 +156,4 @@ def bench(
     as_json = json.dumps([asdict(timing) for timing in timings], indent=1)
     console.say(as_json if json_file == "-" else "\n".join(as_lines(timings)))
     if path:
-        with atomic(path) as scratch:
-            scratch.write_text(as_json + "\n")
+        write_text(path, as_json + "\n")

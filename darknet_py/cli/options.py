@@ -1,12 +1,12 @@
 """Options that several commands share."""
 
 import functools
-import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
+from ..base.flags import Flag, flags_of, read_size
 from ..base.process_group import ProcessGroup
 from ..base.types import PRECISIONS
 from ..engines.choice import ENGINES
@@ -14,13 +14,6 @@ from ..engines.spec import AUTO
 from ..model.model import is_onnx, is_safetensors
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-
-
-def read_size(text: str) -> tuple[int, int]:
-    """Read a width and a height from "608x352", or from "416" for a square."""
-    if not (match := re.fullmatch(r"([0-9]{1,9})(?:[xX]([0-9]{1,9}))?", text)):
-        raise ValueError(f"{text!r} is not a size such as 608x352")
-    return int(match[1]), int(match[2] or match[1])
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -32,6 +25,26 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
         return command
 
     return decorate
+
+
+def declared_by(options: type[Any]) -> Callable[[Command], Command]:
+    """The flags that the fields of this dataclass declare, in their order."""
+    return together(*(_option(name, flag, getattr(options, name)) for name, flag in flags_of(options).items()))
+
+
+def _option(name: str, flag: Flag, default: object) -> Callable[[Any], Any]:
+    spelling = "--" + name.replace("_", "-")
+    if default is False:
+        return click.option(spelling, is_flag=True, help=flag.help)
+    parse: Any = flag.parse
+    if flag.least is not None:
+        parse = click.IntRange(min=flag.least)
+    elif flag.is_fraction:
+        parse = FRACTION
+    elif flag.choices:
+        parse = click.Choice(flag.choices)
+    shown: dict[str, Any] = {} if default is None or flag.repeats else {"default": parse(default), "show_default": True}
+    return click.option(spelling, type=parse, multiple=flag.repeats, metavar=flag.metavar, help=flag.help, **shown)
 
 
 def _one_of(words: list[str]) -> str:

@@ -9,26 +9,15 @@ from typing import Any
 import click
 
 from ..base.errors import command_line, muting
+from ..base.flags import read_size
 from ..base.machine import keep_freed_memory
 from ..base.process_group import rank, sharing_pictures
 from ..base.types import Size
-from ..training.options import FLAGS, MOST_AVERAGED, TrainingOptions, Update, updates_to_average
+from ..training.options import MOST_AVERAGED, TrainingOptions, Update, updates_to_average
 from . import console, options
 
 _COUNT = click.IntRange(min=1)
 _MAX_UPDATES_BETWEEN_LINES = 100
-
-
-def _training_flag(name: str) -> Callable[[Any], Any]:
-    """The flag for one of the `TrainingOptions`, as that declares it."""
-    flag = FLAGS[name]
-    default = getattr(TrainingOptions, name)
-    spelling = "--" + name.replace("_", "-")
-    if default is False:
-        return click.option(spelling, is_flag=True, help=flag.help)
-    parse: Any = flag.parse if flag.least is None else click.IntRange(min=flag.least)
-    shown: dict[str, Any] = {} if default is None else {"default": parse(default), "show_default": True}
-    return click.option(spelling, type=parse, multiple=flag.repeats, metavar=flag.metavar, help=flag.help, **shown)
 
 
 def _is_given(option: str) -> bool:
@@ -72,7 +61,7 @@ def init(base_cfg: str, dataset: str, out: str, valid: float, **settings: Any) -
 @click.argument("data")
 @click.argument("cfg")
 @click.argument("weights", required=False)
-@options.together(*map(_training_flag, FLAGS))
+@options.declared_by(TrainingOptions)
 @options.device
 @options.size
 @options.pixels
@@ -121,7 +110,7 @@ def map_(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
 @click.command()
 @click.argument("data")
 @click.option("--clusters", type=_COUNT, required=True, metavar="K", help="How many anchors.")
-@click.option("--size", type=options.read_size, required=True, metavar="WxH", help="The input, or a [region]'s grid.")
+@click.option("--size", type=read_size, required=True, metavar="WxH", help="The input, or a [region]'s grid.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 def anchors(data: str, clusters: int, size: Size, seed: int) -> None:
     """Find anchors that suit the training labels."""

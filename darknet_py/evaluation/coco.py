@@ -21,6 +21,7 @@ from ..base.errors import DarknetError, option, warn
 from ..base.outputs import atomic, report_path
 from ..data.coco import CocoFile, Id
 from ..predict.results import Detections, frame_of
+from ..predict.sinks import json_list
 from .scorers import Scored
 
 _COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})  # of its 80 classes
@@ -196,23 +197,23 @@ def _entry(image: int, category: int, box: list[float], **more: float) -> Entry:
 def writing_coco(path: Path, ids: CocoIds) -> Iterator[AddPicture]:
     """Yield a function that adds a picture to a JSON list of COCO results (print_cocos).
 
-    A `bbox` is left, top, width and height in pixels, clipped to the picture.
+    A `bbox` is left, top, width and height in pixels, clipped to the picture. COCO's own test set gives millions of
+    them, so none is kept in memory.
     """
-    results = []
 
     def add_picture(found: Detections) -> None:
         found = found[np.isin(found.class_id, list(ids.categories))].clipped()
         image = ids.images[str(found.source)]
         boxes = _as_bboxes(found.xyxy).round(6).tolist()
-        for box, label, score in zip(boxes, found.class_id.tolist(), found.score.tolist(), strict=True):
-            results.append(
-                {"image_id": image, "category_id": ids.categories[label], "bbox": box, "score": round(score, 6)}
-            )
+        results = [
+            {"image_id": image, "category_id": ids.categories[label], "bbox": box, "score": round(score, 6)}
+            for box, label, score in zip(boxes, found.class_id.tolist(), found.score.tolist(), strict=True)
+        ]
+        if results:
+            add(",\n".join(map(json.dumps, results)))  # in one write
 
-    with atomic(path) as scratch:
-        scratch.touch()  # so that a place that cannot be written shows before the first picture
+    with json_list(path) as add:
         yield add_picture
-        scratch.write_text(json.dumps(results))
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 A scorer reads the pictures' labels once, and then scores any number of networks of one cfg, as training does.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ from ..model.model import Model
 from ..predict.options import DetectionOptions
 from ..predict.pipeline import ClassificationPipeline, DetectionPipeline, Pipeline
 from ..predict.results import Detections, in_c_order, relative_boxes, survivors_of, without_pixels
-from .average_precision import AveragePrecision, Evaluation
+from .average_precision import AveragePrecision
 
 OnPicture = Callable[[Any, int], object]  # called with each picture's result and the total number of pictures
 
@@ -55,17 +56,6 @@ class DetectionScorer:
         """A pipeline that detects as C does for scoring: with a low threshold, so that the whole curve is seen."""
         detection = DetectionOptions(thresh=_MAP_THRESH, scored_classes=tuple(self.class_map or ()))
         return DetectionPipeline(model, names, inference, detection)
-
-    def __call__(
-        self,
-        detector: DetectionPipeline,
-        thresholds: Sequence[float],
-        points: int = 0,
-        thresh: float = 0.25,
-        watch: OnPicture | None = None,
-    ) -> Evaluation:
-        """Detect in every picture, and score at these IoU `thresholds`. The other options are `evaluate`'s."""
-        return self.accumulate(detector, watch).result(thresholds, points, thresh)
 
     def accumulate(
         self, detector: DetectionPipeline, watch: OnPicture | None, others: Sequence[Callable[[Scored], object]] = ()
@@ -136,6 +126,31 @@ class ClassificationScorer:
     def __call__(self, classifier: ClassificationPipeline, watch: OnPicture | None = None) -> Accuracy:
         rankings = (ranked.class_id for ranked in _results(classifier, self._valid.pictures, watch))
         return Accuracy.of(rankings, self._valid.rows[:, 0], self._k, self._tree)
+
+
+class Scorer:
+    """Gives the one figure that training and pruning go by: a detector's mAP, or a classifier's top-k accuracy."""
+
+    def __init__(self, dataset: DarknetDataset, graph: Graph, names: list[str], device: Device | None = None) -> None:
+        kind = DetectionScorer if graph.box_heads else ClassificationScorer
+        self._scorer = kind(dataset, graph, check_pictures=True)
+        self._names = names
+        self._inference = InferenceOptions(device=device, pixels=dataset.pixels)
+        numbers = self._scorer.classes if isinstance(self._scorer, DetectionScorer) else []
+        self.classes = [names[number] for number in numbers]  # those that have an AP
+
+    def score(
+        self, model: Model, iou_thresh: float = 0.5, like_c: bool = False
+    ) -> tuple[float, tuple[float, ...] | None]:
+        """The figure, and a detector's AP for each class, which is NaN for one that has no label."""
+        if isinstance(self._scorer, ClassificationScorer):
+            return self._scorer(ClassificationPipeline(model, self._names, self._inference)).top_k, None
+        detector = self._scorer.pipeline(model, self._names, self._inference)
+        result = self._scorer.accumulate(detector, None).result([iou_thresh], points=0, thresh=0.25)
+        if like_c and result.darknet:
+            result = result.darknet
+        ap = [math.nan if number in result.unlabelled else ap for number, ap in enumerate(result.ap.tolist())]
+        return result.map, tuple(ap)
 
 
 @dataclass(frozen=True)

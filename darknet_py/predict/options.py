@@ -1,14 +1,19 @@
 """What a user can choose: about the detections themselves, and about a whole job with its outputs.
 
-This module imports no OpenCV, since `--help` needs it.
+Each option is declared once, as a field. The flags of `detect` and the settings that `resume` compares follow from
+that. This module imports no OpenCV, since `--help` needs it.
 """
 
+# ruff: noqa: RUF009  (`flag` gives a dataclass field)
+
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from ..base.errors import DarknetError, option
+from ..base.flags import flag, read_size
 from ..base.limits import checked_fraction
 from ..base.types import Size
 from ..engines.spec import InferenceOptions
@@ -25,18 +30,39 @@ class OptionError(DarknetError):
     """Some options cannot go together. The command line reports it as bad usage."""
 
 
+def _read_class_thresh(text: str) -> tuple[str, float]:
+    if re.search(r"=[\s0-9.]+,", text):
+        raise ValueError(f"{text!r} has several classes; repeat the option for each")
+    if not (match := re.fullmatch(r"(.+)=\s*([0-9]*\.?[0-9]+)\s*", text)):
+        raise ValueError(f"{text!r} is not a class and its threshold, such as person=0.6")
+    return match[1].strip(), float(match[2])
+
+
+def _read_tile(text: str) -> Tile:
+    return "auto" if text == "auto" else read_size(text)
+
+
+def _read_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise ValueError(f"{text!r} is not a shard such as 0/4; they count from 0, so the last of 4 is 3/4")
+    return int(match[1]), int(match[2])
+
+
 @dataclass(frozen=True, kw_only=True)
 class DetectionOptions:
     """The fields are the arguments of `Detector` with the same names, down to `overlap`."""
 
-    thresh: float = 0.25
-    nms: float = 0.45
-    hier: float | None = None
-    classes: Iterable[ClassKey] | None = None
-    class_thresh: Mapping[Any, float] | None = None
-    agnostic_nms: bool = False
-    tile: Tile | None = None
-    overlap: float = 0.2
+    thresh: float = flag(0.25, "The score to exceed.", "F", is_fraction=True)
+    nms: float = flag(0.45, "The overlap that suppresses; 0 is off.", "F", is_fraction=True)
+    hier: float | None = flag(None, "Descend a WordTree while the path stays above this.", "F", is_fraction=True)
+    classes: Iterable[ClassKey] | None = flag(None, "Keep only these, by name or number.", "A,B", repeats=True)
+    class_thresh: Mapping[Any, float] | None = flag(
+        None, "A class's own threshold.", "NAME=T", parse=_read_class_thresh, repeats=True
+    )
+    agnostic_nms: bool = flag(False, "Let boxes of different classes suppress each other.")
+    tile: Tile | None = flag(None, "Also look at a large picture in tiles.", "WxH|auto", parse=_read_tile)
+    overlap: float = flag(0.2, "The share of their sides that tiles have in common.", "F", is_fraction=True)
     hints_at_tiles: bool = False  # whether to say, once, that a picture is shrunk too far
     scored_classes: tuple[int, ...] = ()  # with a WordTree, score each of these classes instead of choosing one
     nms_in_pixels: bool = False  # whether DIoU-NMS measures distance in pixels, as C's `detector valid` does
@@ -63,26 +89,29 @@ class DetectionOptions:
 class JobOptions(InferenceOptions, DetectionOptions):
     """Every option of the command `detect`, by its keyword. Those that cannot go together are refused."""
 
+    # These two, like those of `InferenceOptions`, have the flags that other commands have.
     names: Names | None = None
     size: Size | None = None
 
-    track: bool = False
-    every: int = 1
-    latest: bool = False
-    reconnect: bool = False
+    track: bool = flag(False, "Give each object a lasting id.")
+    every: int = flag(1, "Take one in N frames of video.", "N", least=1)
+    latest: bool = flag(False, "Skip to the newest frame of a camera or a stream.")
+    reconnect: bool = flag(False, "Wait for a camera or a stream that has dropped.")
 
-    out: str | None = None
-    no_save: bool = False
-    json: str | None = None
-    jsonl: str | None = None
-    csv: str | None = None
-    save_labels: str | None = None
-    label_format: LabelFormat | None = None
-    save_crops: str | None = None
-    blur: Sequence[str] = ()
+    out: str | None = flag(None, "Where annotated pictures and video go.  [default: predictions]", "DIR")
+    no_save: bool = flag(False, "Write no annotated pictures or video.")
+    json: str | None = flag(None, "Write the results as JSON; - is stdout.", "FILE")
+    jsonl: str | None = flag(None, "Write a line of JSON for each picture; - is stdout.", "FILE")
+    csv: str | None = flag(None, "Write a row for each object; - is stdout.", "FILE")
+    save_labels: str | None = flag(None, "Write labels to correct. None is ever replaced.", "DIR")
+    label_format: LabelFormat | None = flag(None, "Their format.  [default: yolo]", choices=get_args(LabelFormat))
+    save_crops: str | None = flag(None, "Write each object's picture, in a folder for its class.", "DIR")
+    blur: Sequence[str] = flag((), "Blur these classes in all that is saved.", "A,B", repeats=True)
 
-    resume: bool = False
-    shard: tuple[int, int] | None = None  # which part to do, from 0, and of how many
+    resume: bool = flag(False, "Skip what the --jsonl file holds already.")
+    shard: tuple[int, int] | None = flag(
+        None, "Do part I, from 0, of N parts of the sources.", "I/N", parse=_read_shard
+    )
 
     def __post_init__(self) -> None:
         self._require_compatible_outputs()

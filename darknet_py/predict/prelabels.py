@@ -3,18 +3,16 @@
 import json
 import os
 import re
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 from xml.etree import ElementTree
 
 from ..base import limits
 from ..base.errors import DarknetError, Report, counted, log, option
 from ..base.file_kinds import FileKind
-from ..base.files import read_text, translating_os_errors
-from ..base.outputs import atomic
+from ..base.files import read_text
+from ..base.outputs import write_text
 from ..formats.names import read_names
 from .items import Items
 from .options import LabelFormat
@@ -43,7 +41,7 @@ class LabelSink(Sink[Row]):
     def __enter__(self) -> Self:
         path = self._folder / "obj.names"
         if not path.exists():
-            _write(path, "".join(f"{name}\n" for name in self._names))
+            write_text(path, "".join(f"{name}\n" for name in self._names))
         elif read_names(path, Report()) != self._names:
             raise DarknetError(f"{path} has other classes than this model; choose another {option('save_labels')}")
         return self
@@ -59,7 +57,7 @@ class LabelSink(Sink[Row]):
         path = self._folder / picture.with_suffix(self.suffix)
         if os.path.lexists(path):
             return False
-        _write(path, self._text(picture, row))
+        write_text(path, self._text(picture, row))
         return True
 
     def _text(self, picture: Path, row: Row) -> str:
@@ -111,19 +109,19 @@ class CocoSink(LabelSink):
         super().__enter__()
         part = "-{}-of-{}".format(*self._shard) if self._shard else ""
         self._path = self._folder / f"annotations{part}.json"
-        empty: dict[str, Any] = {"info": {}, "licenses": [], "categories": [], "images": [], "annotations": []}
+        self._content: dict[str, Any] = {"info": {}, "licenses": [], "categories": [], "images": [], "annotations": []}
         try:
-            self._old = empty | (self._read() if self._path.exists() else {})
-            self._known = {image["file_name"] for image in self._old["images"]}
-            self._last_id = {key: max((int(each["id"]) for each in self._old[key]), default=0) for key in _LISTS}
+            if self._path.exists():
+                text = read_text(self._path, FileKind.LABELS, limits.LIST_BYTES)
+                self._content = self._content | json.loads(str(text))
+            self._entries = {key: list(self._content[key]) for key in _LISTS}
+            self._known = {image["file_name"] for image in self._entries["images"]}
+            self._last_id = {key: max((int(each["id"]) for each in self._entries[key]), default=0) for key in _LISTS}
             self._category_ids = self._categories()
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
             cause = f"an entry has no {error}" if isinstance(error, KeyError) else error
             advice = f"choose another {option('save_labels')}"
             raise DarknetError(f"{self._path} is not a COCO file ({cause}); {advice}") from None
-        # The new entries wait on the disk, so that memory does not grow with the run.
-        with translating_os_errors(self._folder, "write"):
-            self._new = {key: self.enter_context(tempfile.TemporaryFile("w+", dir=self._folder)) for key in _LISTS}  # noqa: SIM115
         for row in self._earlier_rows:
             self.add(row)
         return self
@@ -141,12 +139,9 @@ class CocoSink(LabelSink):
             self._add("annotations", image_id=image, category_id=category, bbox=box, area=area, iscrowd=0, **track)
         return True
 
-    def _read(self) -> Any:
-        return json.loads(str(read_text(self._path, FileKind.LABELS, limits.LIST_BYTES)))
-
     def _categories(self) -> list[int]:
         """The id of each class: its number plus 1, or else what the file that is there calls it."""
-        categories = self._old["categories"]
+        categories = self._content["categories"]
         ids = {category["name"]: int(category["id"]) for category in categories}
         missing = [name for name in self._names if name not in ids]
         for number, name in enumerate(missing, start=max(ids.values(), default=0) + 1):
@@ -156,17 +151,12 @@ class CocoSink(LabelSink):
 
     def _add(self, key: str, **entry: object) -> int:
         self._last_id[key] += 1
-        with translating_os_errors(self._path, "write"):
-            self._new[key].write(f",\n{json.dumps({'id': self._last_id[key]} | entry)}")
+        self._entries[key].append({"id": self._last_id[key]} | entry)
         return self._last_id[key]
 
     def finish(self) -> None:
         if self._written or not self._path.exists():
-            with atomic(self._path) as scratch, scratch.open("w") as file:
-                file.write(json.dumps({key: value for key, value in self._old.items() if key not in _LISTS})[:-1])
-                for key in _LISTS:
-                    _write_list(file, key, self._old[key], self._new[key])
-                file.write("}\n")
+            write_text(self._path, json.dumps(self._content | self._entries) + "\n")
         super().finish()
 
 
@@ -187,16 +177,3 @@ def _element(parent: ElementTree.Element | None, tag: str, **children: object) -
     for name, value in children.items():
         ElementTree.SubElement(element, name).text = _NOT_IN_XML.sub("\ufffd", str(value))
     return element
-
-
-def _write_list(file: IO[str], key: str, old: list[Any], new: IO[str]) -> None:
-    """Each of the `new` entries starts with a comma, which the first of a list must not have."""
-    file.write(f',\n"{key}": [' + ",".join(f"\n{json.dumps(entry)}" for entry in old))
-    new.seek(0 if old else 1)
-    shutil.copyfileobj(new, file)
-    file.write("\n]")
-
-
-def _write(path: Path, text: str) -> None:
-    with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", newline="\n")

@@ -10,7 +10,7 @@ import os
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -18,7 +18,7 @@ from ..base.addresses import without_secrets
 from ..base.errors import DarknetError, option, warn
 from ..base.file_kinds import FileKind
 from ..base.files import as_path, read_text, translating_os_errors
-from ..base.outputs import atomic, free_path, locked
+from ..base.outputs import locked, set_aside, write_text
 from ..formats.data import as_url
 from ..media.pictures import Live
 from ..media.sources import Named, frame_count
@@ -32,6 +32,13 @@ VERSION = 2
 
 # An option is stored under its keyword, and None means that it was not given.
 Settings = dict[str, Any]
+
+# A resumed run may differ in these options, and in no others. They say where it runs, which files get the rows or how
+# a camera is read, or else no user can set them. `names` and `no_save` count through `names_digest` and `out`.
+_NOT_COMPARED = {
+    "engine", "device", "resume", "json", "jsonl", "csv", "latest", "reconnect", "names", "no_save",
+    "is_size_fixed", "hints_at_tiles", "scored_classes", "nms_in_pixels",
+}  # fmt: skip
 
 # The settings that are no options, with what a message calls them.
 _DESCRIPTIONS = {
@@ -75,7 +82,7 @@ class Journal(Sink[Row]):
     def __init__(self, path: Path, settings: Settings, *, resume: bool) -> None:
         super().__init__()
         self._path = path
-        self._run_path = path.with_name(f"{path.name}.run.json")
+        self._run_path = _run_path_of(path)
         self._run = _Run(json.loads(json.dumps(settings)))  # as they would be read back, with lists for tuples
         self.is_resumed = resume
 
@@ -173,15 +180,11 @@ class Journal(Sink[Row]):
                 return
         except DarknetError:
             return
-        kept = free_path(Path(f"{self._path}.bak"), "{stem}{suffix}{n}")
-        with translating_os_errors(kept, "write"):
-            self._path.replace(kept)
-            self._run_path.replace(f"{kept}.run.json")
+        kept = set_aside(self._path, lambda path: [_run_path_of(path)], as_bak=True, move=True)
         warn(f"{self._path} was of an unfinished run, and is not resumed; it is kept as {kept}")
 
     def _write_run(self) -> None:
-        with atomic(self._run_path) as scratch:
-            scratch.write_text(json.dumps({"version": VERSION, **asdict(self._run)}, indent=1) + "\n")
+        write_text(self._run_path, json.dumps({"version": VERSION, **asdict(self._run)}, indent=1) + "\n")
 
     def _read_run(self) -> _Run:
         if not self._run_path.exists():
@@ -208,29 +211,33 @@ class Journal(Sink[Row]):
 
 
 def settings_of(model: Model, pipeline: DetectionPipeline, options: JobOptions, items: Items) -> Settings:
-    """All that changes a row or a saved file. The engine and the device do not, so a run may go on elsewhere."""
+    """All that changes a row or a saved file. The engine and the device do not, so a run may go on elsewhere.
+
+    An option at its default is stored as None, so that a run from before it was added goes on. The keys that are named
+    here are stored as they took effect instead, however they were spelt.
+    """
+    given = {
+        each.name: None if getattr(options, each.name) == each.default else getattr(options, each.name)
+        for each in fields(options)
+        if each.name not in _NOT_COMPARED
+    }
     source = model.graph.source
     nms = pipeline.nms_options
     assert model.weights.content
-    return {
+    return given | {
         "cfg_digest": _digest([str(text).split() for text in (source.text, *source.linked.values())]),
         "weights_sha256": model.weights.content.sha256,
         "names_digest": _digest(pipeline.names),
         "size": "{}x{}".format(*pipeline.graph.size),
         "letterbox": nms.letterbox,
-        "pixels": options.pixels if options.as_darknet else None,
         "precision": options.precision,
         "calibrate": _hiding_secrets(options.calibrate),
         "thresh": nms.thresh,
         "nms": nms.nms,
-        "hier": options.hier,
         "classes": nms.classes and sorted(nms.classes),
         "class_thresh": nms.class_thresh or None,
-        "agnostic_nms": nms.is_agnostic or None,
-        "tile": options.tile,
         "overlap": options.tile and options.overlap,
         "every": options.every,
-        "track": options.track or None,
         "out": options.folder and os.path.normpath(options.folder),
         "save_crops": options.save_crops and os.path.normpath(options.save_crops),
         "save_labels": options.save_labels and os.path.normpath(options.save_labels),
@@ -241,6 +248,10 @@ def settings_of(model: Model, pipeline: DetectionPipeline, options: JobOptions, 
         # One more file would move all that follow it to another shard. A sum is the same in whatever order.
         "sources_checksum": options.shard and sum(zlib.crc32(bytes(items.name(file))) for file in items.files),
     }
+
+
+def _run_path_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.run.json")
 
 
 def _from_version_1(stored: Settings, current: Settings) -> Settings:

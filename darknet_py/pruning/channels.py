@@ -16,8 +16,8 @@ from ..model.graph import Graph
 from ..network.devices import seeded_input
 from ..network.network import Network, summed_loss
 from ..sections.spec import Channels, Shape
-from ..training.batch_norm import measure_statistics
 from ..training.loader import MiniBatch
+from ..training.update import measure_statistics
 from .examples import Examples
 from .groups import WHOLE, Groups, PerLayer, find_groups, without_groups
 

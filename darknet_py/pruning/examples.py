@@ -12,12 +12,10 @@ import numpy as np
 from ..base.errors import DarknetError, log, option
 from ..base.types import Floats
 from ..data.dataset import DarknetDataset, LabelledPictures, PictureFolder, Split, read_training
-from ..engines.spec import InferenceOptions
-from ..evaluation.scorers import ClassificationScorer, DetectionScorer
+from ..evaluation.scorers import Scorer
 from ..formats.labels import find_labels
 from ..model.graph import Graph
 from ..model.model import Model
-from ..predict.pipeline import ClassificationPipeline
 from ..training.loader import MiniBatch, MiniBatches
 from ..training.schedule import SizeSchedule
 from ..training.task import Teacher, can_teach, samples_of
@@ -36,14 +34,11 @@ class Examples:
 
     def __init__(self, dataset: DarknetDataset, model: Model, names: list[str]) -> None:
         graph = replace(model.graph, net=replace(model.graph.net, batch=MINI_BATCH, subdivisions=1))
-        self._names = names
-        self._pixels = dataset.pixels
         self._teacher: Teacher | None = None
-        self._scorer: DetectionScorer | ClassificationScorer | None = None
+        self.scorer: Scorer | None = None
         if has_labels(dataset, graph):
             train = read_training(dataset, graph)
-            scorer = DetectionScorer if graph.box_heads else ClassificationScorer
-            self._scorer = scorer(dataset, graph, check_pictures=True)
+            self.scorer = Scorer(dataset, graph, names, "cpu")
         elif not can_teach(graph):
             raise DarknetError(
                 f"{dataset.path}: {graph.file} cannot label pictures itself; give a .data file with labels"
@@ -62,13 +57,6 @@ class Examples:
 
     def take_labelled(self, pictures: int) -> list[MiniBatch]:
         return [self._teacher.add_pseudo_labels(each) if self._teacher else each for each in self.take(pictures)]
-
-    def score(self, model: Model) -> float | None:
-        """A detector's mAP at an IoU of 0.5, or a classifier's top-k accuracy, on the validation pictures."""
-        inference = InferenceOptions(device="cpu", pixels=self._pixels)
-        if isinstance(self._scorer, DetectionScorer):
-            return self._scorer(self._scorer.pipeline(model, self._names, inference), [0.5]).map
-        return self._scorer(ClassificationPipeline(model, self._names, inference)).top_k if self._scorer else None
 
 
 def for_classes(dataset: DarknetDataset, names: Sequence[str], kept: Sequence[int]) -> DarknetDataset:

@@ -18,7 +18,7 @@ import numpy as np
 from .. import __version__
 from ..base.errors import DarknetError, muting, option
 from ..base.files import StrPath, as_path
-from ..base.outputs import atomic, report_path
+from ..base.outputs import report_path, write_text
 from ..base.types import Floats, Pixels
 
 if TYPE_CHECKING:
@@ -50,9 +50,7 @@ def write_page(path: Path, template: str, **values: object) -> None:
     )
     environment.filters["percent"] = lambda share: f"{100 * share:.1f}"
     environment.filters["count"] = lambda number: f"{number:,}"
-    page = environment.get_template(template).render(version=__version__, **values)
-    with atomic(path) as scratch:
-        scratch.write_text(page, "utf-8", "replace")
+    write_text(path, environment.get_template(template).render(version=__version__, **values))
 
 
 def chart(draw: Callable[["Axes"], object]) -> str:

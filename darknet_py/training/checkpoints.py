@@ -9,7 +9,6 @@ import json
 import math
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -23,7 +22,7 @@ from torch import Tensor
 
 from ..base.errors import DarknetError, muting, option, warn
 from ..base.files import StrPath, as_path, sha256_of, translating_os_errors
-from ..base.outputs import atomic, free_path, locked, reading_archive, remove_abandoned, scratch_folder
+from ..base.outputs import atomic, atomic_folder, locked, reading_archive, remove_abandoned, set_aside
 from ..data.dataset import DarknetDataset
 from ..model.graph import Graph
 from ..model.weights import write_weights
@@ -168,27 +167,17 @@ class Checkpoints:
     def save_cfg(self, graph: Graph) -> None:
         """Write the cfg that the run uses. Another that is there goes with earlier weights, and so is kept."""
         used = self.folder / f"{self.name}_used.cfg"
-        with translating_os_errors(used, "write"), scratch_folder(self.folder) as scratch:
-            write_used_cfg(graph, scratch / used.name)
-            if used.exists() and not filecmp.cmp(scratch / used.name, used, shallow=False):
-                used.rename(old_name(used))
-            for file in scratch.iterdir():  # with the tree and the map that it names
-                file.replace(self.folder / file.name)
+
+        def keep_if_different(new: Path, place: Path) -> None:
+            if place == used and used.exists() and not filecmp.cmp(new, used, shallow=False):
+                set_aside(used)
+
+        with atomic_folder(self.folder, keep_if_different) as scratch:
+            write_used_cfg(graph, scratch / used.name)  # with the tree and the map that it names
 
     def _set_aside(self, label: str | int) -> None:
-        """Copy a checkpoint and its state to a free name."""
         earlier = self.path(label)
-        kept = old_name(earlier)
-        for old, new in zip((earlier, *state_paths(earlier)), (kept, *state_paths(kept)), strict=True):
-            if old.exists():
-                with atomic(new) as scratch:
-                    shutil.copyfile(old, scratch)
-        warn(f"the earlier {earlier.name} is kept as {kept}")
-
-
-def old_name(path: Path) -> Path:
-    """The free name under which a file is set aside, such as net_final.old1.weights."""
-    return free_path(path, "{stem}.old{n}{suffix}", start=1)
+        warn(f"the earlier {earlier.name} is kept as {set_aside(earlier, state_paths)}")
 
 
 def _was_made_from(final: Path, last: Path) -> bool:

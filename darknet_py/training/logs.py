@@ -2,7 +2,6 @@
 
 import math
 import re
-import shutil
 import time
 from array import array
 from collections.abc import Callable, Iterator, Sequence
@@ -17,12 +16,11 @@ from numpy.typing import NDArray
 
 from ..base import limits
 from ..base.errors import DarknetError, log, muting, option, warn
-from ..base.file_kinds import MODEL_SUFFIXES, FileKind
+from ..base.file_kinds import MODEL_SUFFIXES, PICTURE_SUFFIXES, FileKind
 from ..base.files import read_text, translating_os_errors
-from ..base.outputs import atomic, require_not_input
+from ..base.outputs import atomic, report_path, require_not_input, set_aside, write_text
 from ..data.dataset import DarknetDataset
 from ..reports.page import as_label
-from .checkpoints import old_name
 from .options import LOSS_PARTS, Update, updates_to_average
 
 _COLUMNS = ("iteration", "max_batches", "loss", "average_loss", "rate", "seconds", "seen", "score")
@@ -105,9 +103,7 @@ class TrainingLog:
             with log_file.open("a", newline="") as file:
                 file.writelines(self._unwritten)
         else:
-            text = ",".join(self._columns) + "\r\n" + "".join(self._unwritten)
-            with atomic(log_file) as scratch:
-                scratch.write_text(text, "utf-8", "replace", newline="")
+            write_text(log_file, ",".join(self._columns) + "\r\n" + "".join(self._unwritten))
             self._has_header = True
         self._unwritten.clear()
 
@@ -116,10 +112,7 @@ class TrainingLog:
         try:
             with translating_os_errors(path, "write"):
                 if path in self._to_set_aside and path.is_file():
-                    kept = old_name(path)
-                    with atomic(kept) as scratch:
-                        shutil.copyfile(path, scratch)
-                    log.info("the earlier %s is kept as %s", path.name, kept)
+                    log.info("the earlier %s is kept as %s", path.name, set_aside(path))
                 self._to_set_aside.discard(path)
                 write(path)
         except DarknetError as error:
@@ -160,9 +153,9 @@ def checked_chart(path: Path, dataset: DarknetDataset) -> Path:
         scored = dataset.pictures("valid") if path.exists() and dataset.has("valid") else []
     require_not_input(path, scored, option("chart"))
     suffix = path.suffix.lower()
-    if suffix in {*MODEL_SUFFIXES, ".state", ".csv", ".txt"} or (suffix[1:].isdigit() and path.exists()):
+    if suffix in {*MODEL_SUFFIXES, ".state", ".csv", ".txt"}:
         raise DarknetError(f"{option('chart')} takes the name of a picture to write, such as chart.png, not {path}")
-    return path
+    return path if suffix in PICTURE_SUFFIXES else report_path(path, [], option("chart"))
 
 
 class _Curves:

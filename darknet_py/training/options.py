@@ -4,16 +4,17 @@ Each option is declared once, as a field of `TrainingOptions`. The keywords of `
 `resume` recalls all follow from that. `--help` imports this module, so it imports no torch.
 """
 
-# ruff: noqa: RUF009  (`_flag` gives a dataclass field)
+# ruff: noqa: RUF009  (`flag` gives a dataclass field)
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Real
 from typing import Any, Literal, Self
 
 from ..base.errors import DarknetError, option
 from ..base.files import StrPath
+from ..base.flags import flag, flags_of
 from ..base.limits import checked_fraction, checked_size, is_as_darknet
 from ..base.machine import require
 from ..base.types import Device, Size
@@ -68,21 +69,6 @@ def updates_to_average(done: int) -> int:
     return min(max(done // 10, 1), MOST_AVERAGED)
 
 
-@dataclass(frozen=True)
-class Flag:
-    """How an option is given on the command line."""
-
-    help: str
-    metavar: str | None = None
-    parse: Callable[[Any], object] = str
-    least: int | None = None  # makes it a whole number from this one up, in Python too
-    repeats: bool = False
-
-
-def _flag(default: Any, help: str, metavar: str | None = None, **how: Any) -> Any:
-    return field(default=default, metadata={"flag": Flag(help, metavar, **how)})
-
-
 def _parse_freeze(text: str) -> int | str:
     if text != "backbone" and not text.isdecimal():
         raise ValueError(f"{text!r} is neither a number of layers nor backbone")
@@ -99,41 +85,41 @@ class TrainingOptions:
     _: KW_ONLY
 
     # Where the run starts.
-    clear: bool = _flag(False, "Start at iteration 0, whatever the weights have seen.")
-    resume: bool = _flag(False, "Go on from the run's last checkpoint, with the options that it had.")
-    old_names: Names | None = _flag(None, "The classes of WEIGHTS, so that those that stay are kept.", "FILE")
-    seed: int | None = _flag(None, "[default: that of the run continued, or a new one]", "N", least=0)
+    clear: bool = flag(False, "Start at iteration 0, whatever the weights have seen.")
+    resume: bool = flag(False, "Go on from the run's last checkpoint, with the options that it had.")
+    old_names: Names | None = flag(None, "The classes of WEIGHTS, so that those that stay are kept.", "FILE")
+    seed: int | None = flag(None, "[default: that of the run continued, or a new one]", "N", least=0)
 
     # The recipe, which is otherwise the cfg's.
-    epochs: int | None = _flag(None, "The run's length. The warm-up and the steps scale with it.", "N", least=1)
-    max_batches: int | None = _flag(None, "In place of the cfg's; its steps stay as they are.", "N", least=1)
-    batch: int | None = _flag(None, "In place of the cfg's.", "N", least=1)
-    subdivisions: int | None = _flag(None, "In place of the cfg's. More take less memory.", "N", least=1)
-    lr: float | None = _flag(None, "The learning rate, in place of the cfg's.", "X", parse=float)
-    set: NetKeys | None = _flag(None, "A key of [net], in place of the cfg's.", "KEY=VALUE", repeats=True)
-    freeze: int | Literal["backbone"] | None = _flag(
+    epochs: int | None = flag(None, "The run's length. The warm-up and the steps scale with it.", "N", least=1)
+    max_batches: int | None = flag(None, "In place of the cfg's; its steps stay as they are.", "N", least=1)
+    batch: int | None = flag(None, "In place of the cfg's.", "N", least=1)
+    subdivisions: int | None = flag(None, "In place of the cfg's. More take less memory.", "N", least=1)
+    lr: float | None = flag(None, "The learning rate, in place of the cfg's.", "X", parse=float)
+    set: NetKeys | None = flag(None, "A key of [net], in place of the cfg's.", "KEY=VALUE", repeats=True)
+    freeze: int | Literal["backbone"] | None = flag(
         None, "Leave the first layers as they are.", "N|backbone", parse=_parse_freeze
     )
-    sparsity: float = _flag(0, "An L1 penalty on batch norm's scales, for prune.", "S", parse=float)
-    teacher: ModelArgument | None = _flag(None, "A detector of the same classes, whose boxes are learned too.", "MODEL")
-    teacher_weights: StrPath | None = _flag(None, "The teacher's weights.", "FILE")
-    no_labels: bool = _flag(False, "Learn from the teacher alone. DATA may then be a folder of pictures.")
+    sparsity: float = flag(0, "An L1 penalty on batch norm's scales, for prune.", "S", parse=float)
+    teacher: ModelArgument | None = flag(None, "A detector of the same classes, whose boxes are learned too.", "MODEL")
+    teacher_weights: StrPath | None = flag(None, "The teacher's weights.", "FILE")
+    no_labels: bool = flag(False, "Learn from the teacher alone. DATA may then be a folder of pictures.")
 
     # Scoring.
-    map: bool = _flag(False, "Score the valid list now and then, and keep the best weights.")
-    iou_thresh: float = _flag(0.5, "For --map.", "T", parse=float)
-    map_epochs: int = _flag(4, "Between scores.", "N", least=0)
-    patience: int | None = _flag(None, "End after so many scorings with no new best.", "N", least=1)
+    map: bool = flag(False, "Score the valid list now and then, and keep the best weights.")
+    iou_thresh: float = flag(0.5, "For --map.", "T", parse=float)
+    map_epochs: int = flag(4, "Between scores.", "N", least=0)
+    patience: int | None = flag(None, "End after so many scorings with no new best.", "N", least=1)
 
     # What is written.
-    backup: StrPath | None = _flag(None, "Where checkpoints go, in place of the .data file's folder.", "DIR")
-    chart: StrPath | None = _flag(None, "A PNG, JPEG, SVG or PDF.  [default: chart.png in the backup folder]", "FILE")
-    tensorboard: bool = _flag(False, "Also log to tensorboard/ in the backup folder.")
-    show_images: StrPath | None = _flag(None, "Write the first update's augmented pictures, with their boxes.", "DIR")
+    backup: StrPath | None = flag(None, "Where checkpoints go, in place of the .data file's folder.", "DIR")
+    chart: StrPath | None = flag(None, "A PNG, JPEG, SVG or PDF.  [default: chart.png in the backup folder]", "FILE")
+    tensorboard: bool = flag(False, "Also log to tensorboard/ in the backup folder.")
+    show_images: StrPath | None = flag(None, "Write the first update's augmented pictures, with their boxes.", "DIR")
 
     # The machine.
-    precision: str = _flag("fp32", "fp32, tf32 on CUDA, or mixed bf16 or fp16.")
-    workers: int | None = _flag(None, "Processes that load pictures.", "N", least=0)
+    precision: str = flag("fp32", "fp32, tf32 on CUDA, or mixed bf16 or fp16.")
+    workers: int | None = flag(None, "Processes that load pictures.", "N", least=0)
 
     # These three have the flags that other commands have.
     device: Device | None = None
@@ -190,12 +176,12 @@ class TrainingOptions:
         return replace(self, **values)
 
     def _check_each(self) -> None:
-        for name, flag in FLAGS.items():
+        for name, declared in flags_of(TrainingOptions).items():
             value = getattr(self, name)
-            if flag.least is None or value is None:
+            if declared.least is None or value is None:
                 continue
-            if not (isinstance(value, int) and flag.least <= value < 2**63):
-                raise DarknetError(f"{option(name)} must be a whole number from {flag.least} up, not {value!r}")
+            if not (isinstance(value, int) and declared.least <= value < 2**63):
+                raise DarknetError(f"{option(name)} must be a whole number from {declared.least} up, not {value!r}")
         if self.precision not in _PRECISIONS:
             raise DarknetError(f"training takes the precision {' or '.join(_PRECISIONS)}, not {self.precision!r}")
         if self.lr is not None and not (isinstance(self.lr, Real) and 0 < self.lr < 1000):
@@ -212,9 +198,6 @@ class TrainingOptions:
             raise DarknetError(f"{option('no_labels')} opens no label file, so it cannot score as {scoring} do")
         if self.epochs and (self.max_batches or "max_batches" in self.net_keys):
             raise DarknetError(f"{option('epochs')} and {option('max_batches')} both set the run's length; give one")
-
-
-FLAGS: dict[str, Flag] = {each.name: each.metadata["flag"] for each in fields(TrainingOptions) if each.metadata}
 
 
 def _as_texts(given: NetKeys | None) -> dict[str, str]:

@@ -3,11 +3,11 @@
 `Dataset` gives the same training samples to people who write their own loop.
 """
 
-import math
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from ..base.types import Device, Floats
 from ..data.dataset import DarknetDataset, LabelledPictures, open_dataset, read_training
 from ..data.warnings import warn_of_the_data
 from ..engines.spec import InferenceOptions
-from ..evaluation.scorers import ClassificationScorer, DetectionScorer
+from ..evaluation.scorers import Scorer
 from ..media.pictures import as_frame, as_rgb
 from ..model.classes import Names, are_numbers, class_names
 from ..model.graph import Graph
@@ -30,7 +30,7 @@ from ..model.model import Model, open_model
 from ..network.load import unwrapped
 from ..network.resolve import ModelArgument, resolve_model
 from ..predict.options import DetectionOptions
-from ..predict.pipeline import ClassificationPipeline, DetectionPipeline
+from ..predict.pipeline import DetectionPipeline
 from ..predict.results import Detections
 from .augmentation import ClassificationSamples, DetectionSamples
 from .loader import MiniBatch, Samples
@@ -71,18 +71,9 @@ def read_task(dataset: DarknetDataset, graph: Graph, options: TrainingOptions, d
     samples = samples_of(dataset, graph, train)
     if not options.map:
         return Task(samples, train, names, None, teacher=teacher)
-    if not graph.box_heads:
-        return Task(samples, train, names, _top_k(dataset, graph, names))
-    scorer = DetectionScorer(dataset, graph, check_pictures=True)
-
-    def score(model: Model) -> tuple[float, tuple[float, ...]]:
-        result = scorer(scorer.pipeline(model, names, InferenceOptions(pixels=dataset.pixels)), [options.iou_thresh])
-        if options.reports_like_c and result.darknet:
-            result = result.darknet
-        ap = [math.nan if number in result.unlabelled else ap for number, ap in enumerate(result.ap.tolist())]
-        return result.map, tuple(ap)
-
-    return Task(samples, train, names, score, [names[number] for number in scorer.classes], teacher)
+    scorer = Scorer(dataset, graph, names)
+    score = partial(scorer.score, iou_thresh=options.iou_thresh, like_c=options.reports_like_c)
+    return Task(samples, train, names, score, scorer.classes, teacher)
 
 
 def samples_of(dataset: DarknetDataset, graph: Graph, train: LabelledPictures) -> Samples:
@@ -94,12 +85,6 @@ def samples_of(dataset: DarknetDataset, graph: Graph, train: LabelledPictures) -
         message = "cutmix is for classifiers, so it is ignored, as in C"
         dataset.report.warn(message, graph.file, graph.net_section.line_of("cutmix"))
     return DetectionSamples(graph, train, dataset.settings.share("classification_share"), as_darknet)
-
-
-def _top_k(dataset: DarknetDataset, graph: Graph, names: list[str]) -> Score:
-    scorer = ClassificationScorer(dataset, graph, check_pictures=True)
-    inference = InferenceOptions(pixels=dataset.pixels)
-    return lambda model: (scorer(ClassificationPipeline(model, names, inference)).top_k, None)
 
 
 class Teacher:

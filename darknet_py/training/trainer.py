@@ -22,7 +22,6 @@ from ..model.weights import WeightsFile
 from ..network.load import NetworkWeights
 from ..network.network import Network
 from ..predict.results import NetworkOverflowError
-from .batch_norm import refreshed
 from .checkpoints import Checkpoints
 from .loader import STOP_SIGNALS, MiniBatch, MiniBatches, count_workers, load, require_workers_to_start
 from .logs import TrainingLog, checked_chart, writing_tensorboard
@@ -31,7 +30,7 @@ from .recipe import starting_network, with_shared_batch
 from .resuming import Start, setup_of
 from .schedule import RandomStream, SizeSchedule, learning_rate, random_for
 from .task import read_task
-from .update import Updater
+from .update import Updater, refreshed
 
 _MIN_UPDATES_BETWEEN_SCORES = 100
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..base.errors import DarknetError, option, warn
 from ..base.files import StrPath, as_path, recording_inputs, sha256_of
-from ..base.outputs import atomic, report_path
+from ..base.outputs import report_path, write_text
 from ..base.types import Device, Fit, Pixels, Size
 from ..engines.spec import InferenceOptions
 from ..media.pictures import Reading, seeded_picture
@@ -97,8 +97,7 @@ def verify(
     if save is not None:
         write_recording(as_path(save), {"hashes": hashes, "size": graph.size, "letterbox": letterbox}, kept)
     if json is not None:
-        with atomic(as_path(json)) as file:
-            file.write_text(jsonlib.dumps(as_json(result), indent=1) + "\n")
+        write_text(as_path(json), jsonlib.dumps(as_json(result), indent=1) + "\n")
     return result
 
 

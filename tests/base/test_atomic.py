@@ -9,8 +9,8 @@ from darknet_py.base.outputs import atomic, remove_abandoned
 
 KILLED_WHILE_WRITING = """
 import os, pathlib
-from darknet_py.base.outputs import atomic, scratch_folder
-with atomic(pathlib.Path("out/a.json")) as file, scratch_folder(pathlib.Path("out")) as folder:
+from darknet_py.base.outputs import atomic, atomic_folder
+with atomic(pathlib.Path("out/a.json")) as file, atomic_folder(pathlib.Path("out")) as folder:
     file.write_text("[")
     (folder / "a.onnx").touch()
     os.kill(os.getpid(), 9)

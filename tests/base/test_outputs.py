@@ -29,10 +29,11 @@ def test_a_chart_spares_the_training_data(data, recipe, cli):
     assert refused(cli, data.parent / "pictures" / "00000.jpg", "train", data, recipe(), "--chart")  # to validate on
 
 
-@pytest.mark.parametrize("name", ["yolov4.conv.137", "old.weights", "toy.csv"])
+@pytest.mark.parametrize("name", ["yolov4.conv.137", "old.weights", "toy.csv", "clip.mp4"])
 def test_a_chart_that_is_taken_for_a_switch_loses_nothing(name, data, recipe, cli, tmp_path):
     kept = write(tmp_path / name, "kept")
-    assert "takes the name of a picture" in cli("train", data, recipe(), "--chart", kept, status=1).stderr
+    said = cli("train", data, recipe(), "--chart", kept, status=1).stderr
+    assert "--chart takes the name of a picture" in said or "--chart would overwrite" in said
     assert kept.read_text() == "kept"
 
 

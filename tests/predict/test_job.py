@@ -1,10 +1,11 @@
 """The detect job without the command line. `fixed_boxes` finds one cat in every picture."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from support import fixed_boxes, json_lines, write, write_pictures
+from support import STORED, fixed_boxes, json_lines, write, write_pictures
 
 import darknet_py as dn
 from darknet_py.predict.job import DetectJob
@@ -33,6 +34,28 @@ def test_a_stopped_job_keeps_its_rows_and_counts_as_unfinished():
     job.run(len, lambda _: job.stop(), pytest.fail)
     assert len(json_lines("a.jsonl")) == len(json.loads(Path("a.json").read_text())) == 1
     assert not json.loads(Path("a.jsonl.run.json").read_text())["is_finished"]
+
+
+def test_the_settings_have_the_keys_of_their_version():
+    job_on(*write_pictures("a.png"), jsonl="a.jsonl").run(len, len, pytest.fail)
+    paths = Path("a.jsonl.run.json"), STORED / "run-v2.jsonl.run.json"
+    written, stored = (json.loads(path.read_text()) for path in paths)
+    assert (written["version"], written["settings"].keys()) == (stored["version"], stored["settings"].keys())
+
+
+def test_a_new_option_is_compared_on_resuming_and_its_default_suits_an_earlier_run():
+    @dataclass(frozen=True, kw_only=True)
+    class Later(JobOptions):
+        flip: bool = False
+
+    def run(options):
+        return DetectJob(*fixed_boxes((0.5, 0.9, 0.01, 0.01)), ["a.png"], options).run(len, len, pytest.fail)
+
+    write_pictures("a.png")
+    run(JobOptions(jsonl="a.jsonl"))
+    assert run(Later(jsonl="a.jsonl", resume=True)).pictures == 0
+    with pytest.raises(dn.DarknetError, match="flip was not given, and is now on"):
+        run(Later(jsonl="a.jsonl", resume=True, flip=True))
 
 
 def test_a_message_names_the_keywords():

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import darknet_py as dn
-from darknet_py.training import batch_norm as statistics
+from darknet_py.training import update
 
 
 def first_layer(cfg, weights):
@@ -37,6 +37,6 @@ def test_a_run_goes_on_from_final_as_if_it_had_never_stopped(data, recipe):
 
 
 def test_settled_statistics_are_left_alone(data, recipe, monkeypatch):
-    monkeypatch.setattr(statistics, "YOUNG_UNDER", 8)
+    monkeypatch.setattr(update, "YOUNG_UNDER", 8)
     final = dn.train(data, recipe(), device="cpu").weights
     assert final.read_bytes() == final.with_name("toy_last.weights").read_bytes()

@@ -37,7 +37,7 @@ def test_a_chart_that_is_taken_for_a_switch_loses_nothing(name, data, recipe, cl
     assert kept.read_text() == "kept"
 
 
-def test_a_chart_has_the_format_of_its_suffix(data, recipe, tmp_path):
+def test_a_chart_has_the_format_of_its_suffix(data, recipe, tmp_path, real_chart):
     dn.train(data, recipe(), max_batches=1, chart="loss.svg")
     assert "<svg" in (tmp_path / "loss.svg").read_text()
 

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import DarknetError, option
+from .errors import DarknetError, option, require_known_version
 from .file_kinds import MODEL_SUFFIXES, PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from .files import StrPath, as_path, recorded_inputs, translating_os_errors
 
@@ -189,8 +189,7 @@ def reading_archive(path: Path, latest: int, if_damaged: str) -> Iterator[tuple[
         try:
             with np.load(file, allow_pickle=False) as arrays:
                 about = json.loads(arrays["about"].item())
-                if about["version"] > latest:
-                    raise DarknetError(f"{path}: its format {about['version']} is from a later darknet-py; upgrade")
+                require_known_version(path, about["version"], latest)
                 yield about, arrays
         except DarknetError:
             raise

@@ -13,9 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
 from .. import __version__
+from ..base.boxes import as_xyxy
 from ..base.errors import DarknetError, muting, option
 from ..base.files import StrPath, as_path
 from ..base.outputs import report_path, write_text
@@ -112,8 +111,7 @@ def figure_of(picture: str | Pixels, caption: str, groups: Iterable[Boxes], pixe
     outlines = []
     labels = []
     for kind, boxes, texts in groups:
-        centres, sides = np.hsplit(boxes[:_MOST_BOXES], 2)
-        corners = (np.hstack([centres - sides / 2, centres + sides / 2]).clip(0, 1) * (size * 2)).round().astype(int)
+        corners = (as_xyxy(boxes[:_MOST_BOXES]).clip(0, 1) * (size * 2)).round().astype(int)
         outlines.append((kind, "".join(f"M{x1} {y1}H{x2}V{y2}H{x1}Z" for x1, y1, x2, y2 in corners)))
         for (left, top, _, bottom), text in zip(corners[:_MOST_BOX_LABELS].tolist(), texts, strict=False):
             text = text if len(text) <= _LONGEST_BOX_LABEL else f"{text[: _LONGEST_BOX_LABEL - 7]}…{text[-6:]}"

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.utils import data as torch_data
 
-from ..base.boxes import iou
+from ..base.boxes import from_xyxy, iou
 from ..base.errors import DarknetError, Report, option, warn
 from ..base.files import StrPath
 from ..base.limits import is_as_darknet
@@ -152,9 +152,9 @@ def _open_teacher(options: TrainingOptions, student: Graph, device: Device) -> T
 
 def _as_labels(found: Detections, size: Sequence[int]) -> Floats:
     """Rows of class, centre x, centre y, width and height. Like labels, the boxes end at the picture's edges."""
-    low, high = np.hsplit((found.xyxy / np.tile(size, 2)).clip(0, 1), 2)
-    rows = np.column_stack([found.class_id, (low + high) / 2, high - low]).astype(np.float32)
-    return rows[((high - low) * size >= 1).all(1)]
+    boxes = from_xyxy((found.xyxy / np.tile(size, 2)).clip(0, 1))
+    rows = np.column_stack([found.class_id, boxes]).astype(np.float32)
+    return rows[(boxes[:, 2:] * size >= 1).all(1)]
 
 
 class Dataset(torch_data.Dataset[tuple[Tensor, Tensor]]):

@@ -8,21 +8,20 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from ..base.errors import DarknetError, UnsuitedError
 from ..base.machine import allowed_threads
 from ..base.types import Fit, Floats, Pixels
 from ..media.pictures import CHANNEL_COUNTS, seeded_picture
-from ..media.resize import fitted, without_letterbox
+from ..media.resize import without_letterbox
 from ..native.c_library.linking import c_name, header_text, write_object
 from ..native.c_library.results import Failure
 from ..native.self_test import self_tested
 from ..native.targets import TARGETS, Target, host_target, host_targets, target_machine
 from ..network.load import NetworkWeights
-from ..network.network import Network, decode, head_layers
-from .export import Check, Export, errors, require_finite
+from ..network.network import Network
+from .export import Check, Export, errors, plain_decoding, require_finite
 
 DETECTION = np.dtype([("xyxy", "f4", 4), ("score", "f4"), ("class_id", "i4")])
 HOST = "host"
@@ -48,7 +47,7 @@ def write_library(export: Export) -> Check:
     try:
         with self_tested(own):
             for place, each in {path: target, trial: own}.items():
-                write_object(place, name, graph, weights.checked_layers(graph), names, export.fit, each, threads)
+                write_object(place, name, graph, weights.complete_layers(graph), names, export.fit, each, threads)
     except UnsuitedError as error:
         raise DarknetError(f"a C library is made of the native engine's code, and {error}") from None
     library = LoadedLibrary(trial, name, own, "detect" if graph.box_heads else "classify")
@@ -77,14 +76,12 @@ def _require_possible(network: Network) -> None:
     graph.require("decoding", "detection")
 
 
-@torch.no_grad()
 def _difference(library: "LoadedLibrary", network: Network, fit: Fit) -> float:
     """Compare the two on a picture of another size and shape than the input, so that the resize is checked too."""
     graph = network.graph
     size = graph.size[0] * 5 // 4 + 3, graph.size[1] + 5
     picture = seeded_picture(size, graph.input_shape.channels, 0)
-    x = torch.from_numpy(fitted(picture, graph.size, fit)).permute(2, 0, 1)[None]
-    expected = [part[0].numpy() for part in decode(head_layers(network), network(x), graph.size, as_c=True)]
+    expected = plain_decoding(network, picture, fit)
     require_finite(expected)
     if not graph.box_heads:
         return float(np.abs(library.classify(picture, graph.classes) - expected[0]).max())

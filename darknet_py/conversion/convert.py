@@ -5,7 +5,7 @@ To add a format, write a function that takes an `Export` and returns a `Check`, 
 
 import filecmp
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,8 +17,8 @@ import torch
 from ..base.errors import DarknetError, muting, option
 from ..base.files import StrPath, as_path, recording_inputs, translating_os_errors
 from ..base.limits import is_as_darknet
-from ..base.outputs import require_not_input, scratch_folder
-from ..base.types import Floats, Size
+from ..base.outputs import atomic_folder, require_not_input
+from ..base.types import PRECISIONS, Floats, Size
 from ..formats.weights import Header
 from ..media.sources import Source, calibration_inputs
 from ..model.classes import Names
@@ -30,11 +30,13 @@ from ..network.network import Network, layer_arrays
 from ..network.resolve import ModelArgument, resolve_model
 from .checkpoints import OwnCheckpoint, is_checkpoint
 from .dialects import translate
-from .export import Check, Export, other_size
+from .export import Check, Export, expected_outputs, other_size
 from .onnx_file import write_onnx
-from .program import TOLERANCES, expected_outputs
 from .source_code import write_module
 from .tracing import write_pt2
+
+# By precision, how far a converted model's outputs may be from the float32 network's.
+TOLERANCES = {name: tolerance.outputs for name, tolerance in PRECISIONS.items() if tolerance.outputs}
 
 
 @dataclass(frozen=True)
@@ -101,14 +103,20 @@ def convert(
     if calibrate is not None:
         calibration = calibration_inputs(calibrate, graph.input_shape, fit, is_as_darknet(pixels))
 
-    with translating_os_errors(path, "write"), scratch_folder(path.parent) as scratch:
+    def require_replaceable(new: Path, place: Path) -> None:
+        require_not_input(place, inputs, "name")
+        if place.exists() and not (force or _is_generated(place) or filecmp.cmp(new, place, shallow=False)):
+            raise DarknetError(f"{place} exists and is different; use {option('force', True)} to replace it")
+
+    with atomic_folder(path.parent, require_replaceable) as scratch, translating_os_errors(path, "write"):
         check = write(Export(opened, network, scratch / path.name, options, fit, calibration))
         if not check.difference <= TOLERANCES[precision]:  # NaN fails too
             raise DarknetError(
                 f"in {check.runtime} the converted model differs from the network by {check.difference:.3g}, "
                 f"where {precision} allows {TOLERANCES[precision]:g}, so nothing was written"
             )
-        return Conversion(_move_into_place(scratch / path.name, path, inputs, force), *check)
+        others = sorted(path.with_name(file.name) for file in scratch.iterdir() if file.name != path.name)
+    return Conversion((path, *others), *check)
 
 
 def _writer_for(path: Path, options: SimpleNamespace) -> Callable[[Export], Check]:
@@ -158,22 +166,6 @@ def _open(model: ModelArgument, weights: StrPath | None, size: Size | None, dial
     if isinstance(model, str | Path) and weights is not None and is_checkpoint(as_path(weights)):
         return Model(open_model(model, None, size).graph, OwnCheckpoint(as_path(weights)))
     return resolve_model(model, weights, size)
-
-
-def _move_into_place(written: Path, target: Path, inputs: Iterable[object], force: bool) -> tuple[Path, ...]:
-    """Move `written` to `target`, and the other files of its folder beside that. Returns the new paths.
-
-    Nothing is moved if that would replace one of the `inputs` or, without `force`, a file that could not be made again.
-    """
-    files = [written, *sorted(path for path in written.parent.rglob("*") if path.is_file() and path != written)]
-    moves = {file: target.parent / file.relative_to(written.parent) for file in files}
-    for file, place in moves.items():
-        require_not_input(place, inputs, "name")
-        if place.exists() and not (force or _is_generated(place) or filecmp.cmp(file, place, shallow=False)):
-            raise DarknetError(f"{place} exists and is different; use {option('force', True)} to replace it")
-    for file, place in moves.items():
-        file.replace(place)
-    return tuple(moves.values())
 
 
 def _is_generated(path: Path) -> bool:

@@ -1,4 +1,7 @@
-"""What the writer of a format is given, and how it checks its file: by running it beside the float32 network."""
+"""What the writer of a format is given, and how it checks its file: by running it beside the plain float32 network.
+
+`Program` is the network as torch's exporters take it, and so says what an exported model's inputs and outputs are.
+"""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -10,14 +13,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from ..base.errors import DarknetError
-from ..base.types import Fit, Floats, Size
+from ..base.types import Fit, Floats, Pixels, RecurrentState, Size
+from ..layers.layer import for_inference
+from ..media.pictures import seeded_picture
+from ..media.resize import fitted
 from ..model.converted import ONNX_VERSION
 from ..model.graph import Graph
 from ..model.model import Model
-from ..network.network import Network
-from .program import blank_state, expected_outputs, output_names, trial_input
+from ..network.network import Network, decode, head_layers, run
 
 Runner = Callable[..., Sequence[Any]]  # runs a converted model on NumPy arrays: the images, and then any state
 
@@ -85,6 +91,59 @@ class Export:
         return float(np.max([largest_difference(self.network, runner, x, raw) for x in self.trial_inputs()]))
 
 
+class Program(nn.Module):
+    """An independent copy of the network on the CPU, with batch norm folded in, that decodes its own heads.
+
+    It takes RGB in [0, 1] as (N, C, H, W). A detector returns boxes (N, K, 4) of relative centre x, centre y, width and
+    height, and scores (N, K, classes), before NMS. A classifier returns (N, classes). With `raw`, it returns what each
+    head receives instead. Inputs and outputs are float32, whatever `dtype` it computes in.
+    """
+
+    def __init__(self, network: Network, raw: bool = False, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        graph = network.graph
+        if not raw:
+            graph.require("decoding", "detection")
+        self.layers = nn.ModuleList(map(for_inference, network.layers)).to("cpu", torch.float32)
+        for step in graph.steps:
+            self.layers[step.layer].to(dtype)
+        self._steps = graph.steps
+        self._outputs = graph.outputs
+        self._dtype = dtype
+        self._heads = [] if raw else [head.index for head in graph.heads]
+        self._state_owners = _state_owners(graph)
+        self.eval().requires_grad_(False)
+
+    def forward(self, images: Tensor, *carried: Tensor) -> tuple[Tensor, ...]:
+        """A recurrent network also takes its state, and gives the next one after its other outputs."""
+        state = _state_by_layer(self._state_owners, [part.to(self._dtype) for part in carried])
+        received = run(list(self.layers), self._steps, self._outputs, images.to(self._dtype), state)
+        return *_final_outputs([self.layers[index] for index in self._heads], received, images), *_flat_state(state)
+
+
+def input_names(graph: Graph) -> list[str]:
+    """The names of an exported model's inputs: the images, and then each tensor of a recurrent state."""
+    return ["images", *(f"state{index}" for index in range(len(_state_owners(graph))))]
+
+
+def output_names(graph: Graph, raw: bool) -> list[str]:
+    """The names of an exported model's outputs, in the order that `Program` returns them."""
+    decoded = ["boxes", "scores"] if graph.box_heads else ["probabilities"]
+    names = [f"head{index}" for index in range(len(graph.outputs))] if raw or not graph.heads else decoded
+    return names + [f"next_{name}" for name in input_names(graph)[1:]]
+
+
+def blank_state(graph: Graph, batch: int) -> list[Tensor]:
+    """The recurrent state before the first frame: zeros, as a flat list. It is empty for most networks."""
+    return [torch.zeros(batch, *shape) for node in graph.recurrent for shape in node.state_shapes]
+
+
+def trial_input(graph: Graph, batch: int, size: Size) -> Floats:
+    """A batch of reproducible noise in [0, 1], as (N, C, H, W)."""
+    pictures = [seeded_picture(size, graph.input_shape.channels, seed) for seed in range(batch)]
+    return np.ascontiguousarray(np.stack(pictures).transpose(0, 3, 1, 2) / np.float32(255))
+
+
 def other_size(graph: Graph) -> Size:
     """A size that the network also runs at, with both sides and their ratio changed. Raises if it finds none."""
     width, height = graph.size
@@ -93,6 +152,25 @@ def other_size(graph: Graph) -> Size:
             new_height = height - step if height > 2 * step else height + 2 * step
             return graph.resized((width + step, new_height)).size
     raise DarknetError(f"{graph.file} runs at {width}x{height} alone, so its size cannot be dynamic")
+
+
+@torch.no_grad()
+def expected_outputs(network: Network, images: Tensor, raw: bool, carried: Sequence[Tensor] = ()) -> tuple[Tensor, ...]:
+    """What a Program should return, computed by the plain float32 network."""
+    heads = [] if raw else [network.layers[head.index] for head in network.graph.heads]
+    state = _state_by_layer(_state_owners(network.graph), carried)
+    return *_final_outputs(heads, network(images, state), images), *_flat_state(state)
+
+
+@torch.no_grad()
+def plain_decoding(network: Network, picture: Pixels, fit: Fit) -> list[Floats]:
+    """What the plain network, with no engine, decodes from one picture. Engines and libraries are held to this.
+
+    A detector gives boxes (K, 4) relative to the input, the scores that C reports (K, classes), and objectness (K, 1).
+    A classifier gives its probabilities alone.
+    """
+    x = torch.from_numpy(fitted(picture, network.size, fit)).permute(2, 0, 1)[None]
+    return [part[0].numpy() for part in decode(head_layers(network), network(x), network.size, as_c=True)]
 
 
 def largest_difference(network: Network, runner: Runner, x: Floats, raw: bool, with_boxes: bool = True) -> float:
@@ -129,3 +207,26 @@ def errors(actual: Floats, expected: Floats) -> Floats:
 def require_finite(outputs: Sequence[Floats]) -> None:
     if not all(np.isfinite(output).all() for output in outputs):
         raise DarknetError("the network overflows: its weights are damaged, barely trained, or for another cfg")
+
+
+def _state_owners(graph: Graph) -> list[int]:
+    """The index of the layer that each tensor of the flat state belongs to."""
+    return [node.index for node in graph.recurrent for _ in node.state_shapes]
+
+
+def _state_by_layer(owners: Sequence[int], carried: Sequence[Tensor]) -> RecurrentState:
+    state: RecurrentState = {}
+    for owner, part in zip(owners, carried, strict=False):
+        state.setdefault(owner, []).append(part)
+    return state
+
+
+def _flat_state(state: RecurrentState) -> list[Tensor]:
+    return [part.float().clone() for parts in state.values() for part in parts]
+
+
+def _final_outputs(heads: Sequence[nn.Module], received: Sequence[Tensor], images: Tensor) -> tuple[Tensor, ...]:
+    """Decode what the heads receive or, if no heads are given, return that as float32."""
+    if not heads:
+        return tuple(x.float() for x in received)
+    return decode(heads, received, (images.shape[3], images.shape[2]))

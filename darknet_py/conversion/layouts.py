@@ -13,8 +13,7 @@ from ..base.types import Floats, Size
 from ..layers.head import HeadLayer
 from ..network.network import Network
 from ..sections.heads import Head, cut_off
-from .export import errors
-from .program import Program
+from .export import Program, errors
 from .tracing import onnx_runner
 
 OUTPUT = "output"

@@ -12,11 +12,11 @@ from ..base.machine import quietly_import, require
 from ..base.types import Floats
 from ..sections.heads import cut_off
 from . import quantise
-from .export import Check, Export, Runner, errors, largest_difference
+from .export import Check, Export, Program, Runner, errors, expected_outputs, largest_difference, output_names
 from .layouts import LAYOUTS, OUTPUT, LaidOut, append_nms
-from .program import Program, expected_outputs, output_names
-from .tracing import EXPORTED_OPSET, onnx_runner, traced_onnx
+from .tracing import onnx_runner, traced_onnx
 
+_EXPORTED_OPSET = 18  # the oldest that torch's exporter writes
 _OLDEST_OPSET = 13
 
 # The exporter gives these attributes their defaults, which are what the older operators do.
@@ -57,7 +57,7 @@ def _onnx_model(export: Export) -> Any:
     options = export.options
     opset = options.opset
     if opset is None:  # TensorRT before 10 cannot read DeepStream's layout in the usual opset
-        opset = _OLDEST_OPSET if options.layout == "deepstream" else EXPORTED_OPSET
+        opset = _OLDEST_OPSET if options.layout == "deepstream" else _EXPORTED_OPSET
     if opset < _OLDEST_OPSET:
         raise DarknetError(f"the oldest opset that can be written is {_OLDEST_OPSET}, not {opset}")
 
@@ -68,9 +68,9 @@ def _onnx_model(export: Export) -> Any:
         _require_a_fitting_layout(export)
         module = LaidOut(export.network, export.dtype, LAYOUTS[options.layout], options.dynamic_batch)
         outputs = [OUTPUT]
-    model = traced_onnx(export, module, outputs, max(opset, EXPORTED_OPSET))
+    model = traced_onnx(export, module, outputs, max(opset, _EXPORTED_OPSET))
     _suit_opencv_5(model)
-    if opset < EXPORTED_OPSET:
+    if opset < _EXPORTED_OPSET:
         _lower_opset(model, opset)
     return model
 

@@ -1,7 +1,8 @@
 """Writing a network as the source of a PyTorch module that does not import darknet-py.
 
 torch.fx records the calls that the layers make, and each call is written out as Python. So a section needs no code of
-its own to be exported, and the values keep the names that they have in the layers' source.
+its own to be exported. A layer's output is named after the layer, and the stages of a head's decoding after what they
+hold. Any other value that needs a variable is named after the operation that gave it.
 """
 
 import ast
@@ -10,10 +11,9 @@ import operator
 import pprint
 import runpy
 import textwrap
-import traceback
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 import torch
@@ -21,9 +21,9 @@ from torch import Tensor, fx, nn
 
 from ..base.errors import Report
 from ..base.types import Floats
+from ..layers.head import HeadLayer
 from ..network.network import Network
-from .export import Check, Export
-from .program import blank_state, input_names
+from .export import Check, Export, blank_state, input_names
 from .tracing import exporting
 
 _SOURCE = '''"""A Darknet network as a plain PyTorch module, written by darknet-py. It is yours to edit.
@@ -52,13 +52,17 @@ def load(path=None):
     return model.eval()
 '''
 
-_LAYERS_PACKAGE = "darknet_py.layers"
 _LONGEST_EXPRESSION = 64
 _TENSOR_NAMES = ("weight", "bias", "running_mean", "running_var", "num_batches_tracked")
 _INFIX = {
     operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/", operator.floordiv: "//",
     operator.mod: "%", operator.pow: "**", operator.gt: ">", operator.ge: ">=", operator.eq: "==", operator.and_: "&",
     operator.or_: "|",
+}  # fmt: skip
+# What to call the result of an operation whose own name would read badly.
+_RESULTS = {
+    "add": "total", "sub": "difference", "mul": "product", "truediv": "ratio", "getitem": "part", "cat": "joined",
+    "arange": "numbers", "new_zeros": "zeros", "gt": "mask", "ge": "mask", "eq": "mask", "and_": "mask", "or_": "mask",
 }  # fmt: skip
 
 
@@ -148,10 +152,10 @@ def _forward(tracer: "_Tracer", network: Network, is_classifier: bool, images: A
         if shapes := graph.nodes[index].state_shapes:
             start = len(next_state)
             outputs[index], *own = layers[index].step(*inputs, *state[start : start + len(shapes)])
-            next_state += own
+            next_state += [_named("carried", part) for part in own]
         else:
             outputs[index] = layers[index](*inputs)
-            tracer.mark_as_output(outputs[index].node)
+            outputs[index].node.meta["is_output"] = True
     results = [outputs[index] for index in graph.outputs]
     if is_classifier:
         tracer.layer = graph.heads[0].index
@@ -159,8 +163,23 @@ def _forward(tracer: "_Tracer", network: Network, is_classifier: bool, images: A
     return results + next_state
 
 
-def _decode(head: Any, x: Any, *size: Any) -> Any:
-    return head.decode(x, size)
+def _decode(head: HeadLayer[Any], x: Any, *size: Any) -> tuple[Any, Any]:
+    """The steps of `HeadLayer.decode`, with a name for each result."""
+    predictions = _named("predictions", head.predictions(x).float())
+    activated = _named("activated", head.activated(predictions))
+    grid = head.grid(x)
+    _named("columns", grid.size[0])
+    _named("rows", grid.size[1])
+    cells, anchors = grid.places(x)
+    boxes = head.boxes(activated, _named("cells", cells), _named("anchors", anchors), grid.size, size)
+    return _named("boxes", boxes), _named("scores", head.joint_scores(activated))
+
+
+def _named(name: str, value: Any) -> Any:
+    """Give a traced value a variable of this name. A constant is not traced, and needs none."""
+    if isinstance(value, fx.Proxy):
+        value.node.meta["name"] = name
+    return value
 
 
 class _Members:
@@ -243,9 +262,6 @@ class _Tracer(fx.Tracer):
                 self._texts[node] = name
         return lines, [_tidied(self._text(result)) for result in output.args[0]]
 
-    def mark_as_output(self, node: fx.Node) -> None:
-        node.meta["is_output"] = True
-
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         """The modules that become members are recorded whole. Any other is traced into the functions that it calls."""
         return type(m) in (nn.Conv2d, nn.Linear) or isinstance(m, nn.BatchNorm2d)
@@ -256,17 +272,9 @@ class _Tracer(fx.Tracer):
         return super().getattr(attr, attr_val, parameter_proxy_cache)
 
     def create_node(self, *arguments: Any, **options: Any) -> fx.Node:
-        """Note the node's layer and function, and the names that the layer's code has given to earlier values."""
+        """Note which layer the node belongs to."""
         node = super().create_node(*arguments, **options)
         node.meta["layer"] = self.layer
-        stack = [frame for frame, _ in traceback.walk_stack(None)]
-        for frame in reversed(stack):
-            if frame.f_globals.get("__package__") == _LAYERS_PACKAGE:
-                if frame.f_code.co_name.isidentifier():  # which that of a lambda or a comprehension is not
-                    node.meta["function"] = frame.f_code.co_name.strip("_")
-                for name, value in frame.f_locals.items():
-                    if type(value) is fx.Proxy and value.node.meta["layer"] == self.layer:
-                        value.node.meta.setdefault("name", name)
         return node
 
     def _variable(self, node: fx.Node, taken: Container[str]) -> str | None:
@@ -275,11 +283,13 @@ class _Tracer(fx.Tracer):
         if node.meta.get("is_output"):  # it is x if only the next layer reads it, which also frees its memory
             is_passed_on = all(user.meta["layer"] == layer + 1 and user.op != "output" for user in node.users)
             return "x" if is_passed_on else f"x{layer}"
-        [user, *others] = node.users
-        is_short = len(self._texts[node]) <= _LONGEST_EXPRESSION
-        if is_short and not others and user.meta["layer"] == layer and user.op != "output":
-            return None
-        name = node.meta.get("name") or node.meta.get("function", "x")
+        name = node.meta.get("name")
+        if name is None:
+            [user, *others] = node.users
+            is_short = len(self._texts[node]) <= _LONGEST_EXPRESSION
+            if is_short and not others and user.meta["layer"] == layer and user.op != "output":
+                return None
+            name = _result_name(node)
         return _unused_name(name if self._is_one_layer else f"{name}{layer}", taken)
 
     def _expression(self, node: fx.Node) -> str:
@@ -342,6 +352,16 @@ class _Root(nn.Module):
         return self.function(*arguments)
 
 
+def _result_name(node: fx.Node) -> str:
+    """A name for a value that has none, after the operation that gave it."""
+    if node.op == "call_module":
+        return "output"
+    if node.target is getattr:
+        return str(node.args[1])
+    operation = node.target if isinstance(node.target, str) else node.target.__name__
+    return _RESULTS.get(operation, operation.strip("_"))
+
+
 def _tidied(expression: str) -> str:
     """The same expression without the brackets and commas that it does not need."""
     return ast.unparse(ast.parse(expression))
@@ -349,6 +369,5 @@ def _tidied(expression: str) -> str:
 
 def _unused_name(name: str, taken: Container[str]) -> str:
     """The first of name, name_2, name_3 and so on that is not taken."""
-    if name not in taken:
-        return name
-    return next(f"{name}_{number}" for number in count(2) if f"{name}_{number}" not in taken)
+    numbered = (f"{name}_{number}" for number in count(2))
+    return next(each for each in chain([name], numbered) if each not in taken)

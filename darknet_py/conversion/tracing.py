@@ -3,7 +3,6 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from ..base.errors import DarknetError, muting, option
-from ..base.machine import allowed_threads, install_command, quietly_import
-from .export import Check, Export, Runner
-from .program import Program, blank_state, input_names
-
-EXPORTED_OPSET = 18  # the oldest that torch's exporter writes
+from ..base.machine import allowed_threads, quietly_import
+from ..base.types import Floats
+from ..model.model import Model
+from ..network.load import build
+from .export import Check, Export, Program, Runner, blank_state, input_names
 
 
 def write_pt2(export: Export) -> Check:
@@ -40,9 +39,12 @@ def traced_onnx(export: Export, module: nn.Module, outputs: list[str], opset: in
     """The module as an `onnx.ModelProto`, with our metadata and these names for its outputs."""
     metadata = export.metadata()
     shapes = (export.dynamic_axes,) if export.dynamic_axes else None
-    names = {"input_names": input_names(export.graph), "output_names": outputs}
+    names: dict[str, Any] = {"input_names": input_names(export.graph), "output_names": outputs}
+    inputs = _example_inputs(export)
     with exporting():
-        exported = _export_onnx(module, _example_inputs(export), opset, dynamic_shapes=shapes, **names)
+        quietly_import("onnxscript")  # or else the exporter would import it, and ONNX Runtime with its telemetry on
+        exported = torch.onnx.export(module, inputs, opset_version=opset, dynamic_shapes=shapes, verbose=False, **names)
+    assert exported
     reached = exported.model.opset_imports[""]
     if reached != opset:
         raise DarknetError(f"torch's exporter cannot write this model in opset {opset}; use {reached}")
@@ -51,25 +53,25 @@ def traced_onnx(export: Export, module: nn.Module, outputs: list[str], opset: in
     return exported.model_proto
 
 
-def quick_onnx(module: nn.Module, inputs: tuple[Tensor, ...]) -> bytes:
-    """The bytes of an ONNX file for an engine, which takes inputs of these very shapes.
+class _Body(Program):
+    """A runtime engine's model. It takes (N, H, W, C) inputs, and returns what the heads receive."""
 
-    Torch's older exporter is several times quicker than the newer one and needs no onnxscript, but it is deprecated.
-    Nobody knows how a call will fail once it is gone, so the newer one takes over after any error.
+    def forward(self, images: Tensor, *carried: Tensor) -> tuple[Tensor, ...]:
+        return super().forward(images.permute(0, 3, 1, 2))
+
+
+@torch.no_grad()
+def onnx_for_an_engine(model: Model, x: Floats) -> tuple[bytes, list[Floats]]:
+    """An ONNX file of the network up to its heads, for inputs of the shape of `x`, and what torch computes for `x`.
+
+    It uses torch's older exporter, which is deprecated, but is several times quicker and needs no onnxscript.
     """
+    body = _Body(build(model), raw=True)
+    images = torch.from_numpy(x)
+    file: Any = io.BytesIO()
     with muting():
-        try:
-            file: Any = io.BytesIO()
-            torch.onnx.export(module.eval(), inputs, file, opset_version=17, dynamo=False)
-            return file.getvalue()
-        except Exception as error:
-            if not find_spec("onnxscript"):
-                # A DarknetError would keep the engine `auto` from falling back on torch.
-                raise ImportError(
-                    f"torch's older ONNX exporter failed, and its newer one needs onnxscript. "
-                    f"Install it with: {install_command('onnxscript')} (the failure: {error})"
-                ) from error
-            return _export_onnx(module, inputs, EXPORTED_OPSET).model_proto.SerializeToString()
+        torch.onnx.export(body, (images,), file, opset_version=17, dynamo=False)
+    return file.getvalue(), [part.numpy() for part in body(images)]
 
 
 def onnx_runner(path: Path | bytes) -> Runner:
@@ -86,11 +88,6 @@ def onnx_runner(path: Path | bytes) -> Runner:
     return lambda *inputs: session.run(
         None, {given.name: x for given, x in zip(session.get_inputs(), inputs, strict=True)}
     )
-
-
-def _export_onnx(module: nn.Module, inputs: tuple[Tensor, ...], opset: int, **options: Any) -> Any:
-    quietly_import("onnxscript")  # or else the exporter would import it, and ONNX Runtime with its telemetry on
-    return torch.onnx.export(module, inputs, opset_version=opset, verbose=False, **options)
 
 
 def _example_inputs(export: Export) -> tuple[Tensor, ...]:

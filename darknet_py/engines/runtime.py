@@ -19,7 +19,7 @@ from ..base import cache
 from ..base.errors import DarknetError, UnsuitedError
 from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory
 from ..base.machine import allowed_threads, quietly_import
-from ..base.types import Floats, RecurrentState
+from ..base.types import PRECISIONS, Floats, RecurrentState
 from ..media.sources import calibration_inputs
 from ..model.graph import Graph
 from ..model.model import Model
@@ -96,45 +96,34 @@ def _build_and_check(
     runtime: Runtime, model: Model, precision: str, calibration: Sequence[Floats]
 ) -> tuple[RuntimeEngine, bytes]:
     """The engine, and its built model for the cache. In float32 it must match torch on a seeded picture."""
-    from ..conversion.program import TOLERANCES, trial_input
+    from ..conversion.export import trial_input
+    from ..conversion.tracing import onnx_for_an_engine
 
     x = np.ascontiguousarray(trial_input(model.graph, 1, model.graph.size).transpose(0, 2, 3, 1))
     try:
         with explaining_lack_of_memory(model.graph.at_its_size, SMALLER_SIZE):
-            onnx, received, expected = _exported(model, x)
+            onnx, expected = onnx_for_an_engine(model, x)
             built = runtime.build(onnx, precision, calibration)
             del onnx  # a large network is in memory often enough
             engine = RuntimeEngine(runtime, model.graph, precision, built)
-            # In a lower precision the network's numbers differ, so only the decoding can be checked.
-            decoded = engine.decode(engine.forward(x) if precision == "fp32" else [received])
+            if precision == "fp32" and not _are_close(engine.head_inputs(engine.forward(x)), expected):
+                raise UnsuitedError(f"{runtime.name} gives other numbers than torch for this network")
     except DarknetError:
         raise
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         raise UnsuitedError(f"{runtime.name} cannot run this network: {' '.join(str(error).split())[:300]}") from error
-    tolerance = TOLERANCES["fp32"]
-    for ours, theirs in zip(expected, decoded, strict=True):
-        if not np.allclose(theirs, ours, tolerance, tolerance, equal_nan=True):
-            raise UnsuitedError(f"{runtime.name} gives other numbers than torch for this network")
     return engine, built
 
 
-def _exported(model: Model, picture: Floats) -> tuple[bytes, list[Floats], list[Floats]]:
-    """The ONNX file of the network up to its heads, what they receive in torch, and what they decode from that."""
-    import torch
-
-    from ..conversion.program import Body, Decoder
-    from ..conversion.tracing import quick_onnx
-    from ..network.load import build
-
-    with torch.no_grad():
-        network = build(model)
-        body = Body(network)
-        decoder = Decoder(network)
-        del network
-        x = torch.from_numpy(picture)
-        received = body(x)
-        decoded = decoder(*received)
-        return quick_onnx(body, (x,)), [part.numpy() for part in received], [part.numpy() for part in decoded]
+def _are_close(actual: Sequence[Floats], expected: Sequence[Floats]) -> bool:
+    """The tolerance is a share of each value, plus a share of the whole output's spread. NaN is reported later."""
+    tolerance = PRECISIONS["fp32"].outputs
+    assert tolerance
+    for found, wanted in zip(actual, expected, strict=True):
+        spread = np.where(np.isfinite(wanted), wanted, 0).std(dtype=float)
+        if not np.allclose(found, wanted, rtol=tolerance, atol=tolerance * spread, equal_nan=True):
+            return False
+    return True
 
 
 _sessions: WeakSet[Session] = WeakSet()

@@ -18,17 +18,16 @@ from ..base.files import StrPath
 from ..base.limits import is_as_darknet
 from ..base.machine import fall_back_to_cpu
 from ..base.types import Device, Floats, StageTime
+from ..conversion.export import plain_decoding
 from ..engines.choice import ENGINES
 from ..engines.spec import AUTO, InferenceOptions
 from ..media.pictures import Frame, as_frame, seeded_picture
-from ..media.resize import fitted
 from ..media.sources import Source
 from ..model.graph import prediction_layers
 from ..model.model import Model
 from ..model.weights import WeightsFile
 from ..network.devices import pick_device
 from ..network.load import build
-from ..network.network import decode, head_layers
 from .pipeline import Pipeline, unnamed_pipeline
 
 _SEEDED_SIZE = (768, 576)
@@ -96,7 +95,7 @@ def bench(model: Model, options: BenchOptions) -> list[Timing]:
     frame = _frame(model, options)
     model = _with_weights(model)
     benchmarks, unavailable = _start_all(model, options, device, frame)
-    expected = _reference_scores(model, frame, options.letterbox)
+    expected = plain_decoding(build(model), frame.pixels, model.graph.fit(options.letterbox))
     for _ in range(_ROUNDS):
         for each in benchmarks:
             each.samples.extend(_time_stages(each.pipeline, [frame] * options.batch, options.seconds / _ROUNDS, device))
@@ -201,15 +200,6 @@ def _with_weights(model: Model) -> Model:
         return Model(model.graph, WeightsFile(path))
 
 
-@torch.no_grad()
-def _reference_scores(model: Model, frame: Frame, letterbox: bool | None) -> Floats:
-    """The scores, or a classifier's probabilities, that the plain float32 network gives for the frame."""
-    graph = model.graph
-    network = build(model)
-    x = torch.from_numpy(fitted(frame.pixels, graph.size, graph.fit(letterbox))).permute(2, 0, 1)[None]
-    return decode(head_layers(network), network(x), graph.size)[-1].numpy()
-
-
 def _time_stages(
     pipeline: Pipeline[Any], frames: list[Frame], seconds: float, device: torch.device
 ) -> list[list[float]]:
@@ -237,9 +227,9 @@ def _time_stages(
     return samples
 
 
-def _score_error(pipeline: Pipeline[Any], frame: Frame, expected: Floats) -> float:
-    """The largest difference between the engine's scores and the `expected` ones."""
+def _score_error(pipeline: Pipeline[Any], frame: Frame, expected: Sequence[Floats]) -> float:
+    """The largest difference between the engine's scores, or a classifier's probabilities, and those in `expected`."""
     engine = pipeline.engine
     decoded = engine.decode(engine.forward(engine.prepare([frame.pixels], pipeline.fit)))
-    scores = decoded[1] if pipeline.graph.box_heads else decoded[0]
-    return float(np.abs(scores - expected).max())
+    scores_at = 1 if pipeline.graph.box_heads else 0
+    return float(np.abs(decoded[scores_at] - expected[scores_at]).max())

@@ -10,12 +10,14 @@ from numbers import Real
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import torch
 
 from ..base.errors import DarknetError, Report, command_line, log, option, warn
-from ..base.files import StrPath, as_path, recording_inputs, translating_os_errors
+from ..base.files import StrPath, as_path, recording_inputs
 from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory
-from ..base.outputs import require_not_input, scratch_folder
+from ..base.outputs import atomic_folder, require_not_input
+from ..conversion.export import plain_decoding
 from ..data.dataset import DarknetDataset, open_pictures
 from ..engines.choice import start_engine
 from ..engines.spec import InferenceOptions
@@ -25,9 +27,8 @@ from ..model.classes import ClassKey, Names, are_numbers, class_numbers, typed_c
 from ..model.graph import prediction_layers
 from ..model.model import Model
 from ..model.transfer import old_rows
-from ..network.devices import seeded_input
 from ..network.load import NetworkWeights, build
-from ..network.network import Network, decode, head_layers
+from ..network.network import Network
 from ..network.resolve import ModelArgument, resolve_model
 from ..training.task import can_teach
 from .channels import pruned_by_loss, slimmed
@@ -106,7 +107,8 @@ def prune(
         if keep_flops is not None:
             network = _with_fewer_channels(network, keep_flops, whole.graph.flops, examples)
         models = whole, _as_model(network)
-        scores = [examples.score(each) for each in (with_all_channels, models[1])] if examples else []
+        scorer = examples.scorer if examples else None
+        scores = tuple(scorer.score(each)[0] for each in (with_all_channels, models[1])) if scorer else None
         ms = _forward_ms(models)
 
     files = [each for each in (model, weights) if isinstance(each, str | os.PathLike)]
@@ -117,7 +119,7 @@ def prune(
         parameters=tuple(sum(param.size for node in each.graph.nodes for param in node.params) for each in models),
         bflops=tuple(each.graph.flops / 1e9 for each in models),
         ms=ms,
-        score=tuple(score for score in scores if score is not None) or None,
+        score=scores,
         _score_name="mAP@0.5" if whole.graph.box_heads else "accuracy",
         _advice=outputs.advice(data, is_labelled and renumbered is dataset, teacher) if keep_flops else "",
     )
@@ -195,19 +197,16 @@ def _with_only_classes(network: Network, classes: Sequence[int]) -> Network:
         }
     try:
         smaller = rebuilt(edited_graph(graph, edits), layers)
-        is_same = torch.allclose(_scores(smaller), _scores(network)[..., list(classes)], atol=1e-4)
-    except (DarknetError, RuntimeError):  # the layers no longer fit each other, or their weights
+        picture = seeded_picture(graph.size, graph.input_shape.channels, 0)
+        before, after = (plain_decoding(each, picture, "stretch")[1] for each in (network, smaller))
+        is_same = np.allclose(after, before[:, list(classes)], atol=1e-4)
+    except (DarknetError, RuntimeError, ValueError):  # the layers no longer fit each other, or their weights
         is_same = False
     if not is_same:
         raise DarknetError(
             f"{graph.file}: a layer that feeds a head has groups or other readers, so its classes must stay"
         )
     return smaller
-
-
-@torch.no_grad()
-def _scores(network: Network) -> torch.Tensor:
-    return decode(head_layers(network), network(seeded_input(network.graph, 1)), network.size)[1]
 
 
 def _forward_ms(models: Sequence[Model]) -> tuple[float, ...]:
@@ -250,16 +249,13 @@ class _Outputs:
 
     def write(self, network: Network, names: Sequence[str] | None) -> tuple[Path, ...]:
         """Nothing is moved into place before all is written. A tree or map file comes along with the cfg."""
-        folder = self.cfg.parent
-        with translating_os_errors(self.cfg, "write"), scratch_folder(folder) as scratch:
+        with atomic_folder(self.cfg.parent, if_taken=lambda *_: None) as scratch:  # `of` has checked the places
             network.graph.write_cfg(scratch / self.cfg.name)
             network.save_weights(scratch / self.weights.name)
             if names:
                 (scratch / self.names.name).write_bytes("".join(f"{name}\n" for name in names).encode())
             else:
                 self.names.unlink(missing_ok=True)  # it was the replaced model's, and would be taken for this one's
-            for written in sorted(scratch.iterdir()):
-                written.replace(folder / written.name)
         return (self.cfg, self.weights, self.names) if names else (self.cfg, self.weights)
 
     def advice(self, data: StrPath | None, has_labels: bool, teacher: Sequence[StrPath]) -> str:
@@ -276,5 +272,7 @@ class _Outputs:
         else:
             how = "Fine-tune it on a data set with just its classes, in its order"
             data = "DATA"
+        if "." in self.cfg.stem:  # checkpoints are named by what precedes the first dot, which other models may share
+            options += ["--backup", self.cfg.with_name(f"{self.cfg.stem}-backup")]
         line = command_line("darknet-py", "train", data, self.cfg, self.weights, *options)
         return f"it has lost accuracy. {how}:\n{line}"

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..base.boxes import distance_penalty, iou, non_max_suppression
 from ..base.types import PRECISIONS, Fit, Floats, Indices, Pixels
+from ..conversion.export import plain_decoding
 from ..media.resize import fitted, without_letterbox
 from ..network.network import Network, decode
 from .c_darknet import NMS, TOP
@@ -148,7 +149,6 @@ def compare(network: Network, observed: Observation, fit: Fit, quirks: Sequence[
     return Comparison(errors, found.kept, match_results(found, observed.found, observed, "fp32"))
 
 
-@torch.no_grad()
 def comparison_thresh(network: Network, pixels: Pixels, fit: Fit) -> float:
     """Choose the score threshold for a picture. For a classifier it is the best score that misses the top five.
 
@@ -156,11 +156,18 @@ def comparison_thresh(network: Network, pixels: Pixels, fit: Fit) -> float:
     """
     if not network.graph.heads:
         return 0
-    decoded = network.decode(network(torch.from_numpy(fitted(pixels, network.size, fit)).permute(2, 0, 1)[None]))
-    scores = (decoded[1] if isinstance(decoded, tuple) else decoded).flatten().sort(descending=True).values
+    decoded = plain_decoding(network, pixels, fit)
     if not network.graph.box_heads:
-        return float(scores[TOP]) if len(scores) > TOP else 0
-    return max(_MIN_THRESH, float(scores[_MAX_CANDIDATES]) if len(scores) > _MAX_CANDIDATES else 0)
+        return _score_after(TOP, decoded[0])
+    _, scores, objectness = decoded
+    if network.graph.needs_objectness:  # it must pass the threshold too
+        scores = np.minimum(scores, objectness)
+    return max(_MIN_THRESH, _score_after(_MAX_CANDIDATES, scores))
+
+
+def _score_after(count: int, scores: Floats) -> float:
+    """The best score that is not among the `count` best, or 0 if there is none."""
+    return float(np.sort(scores, axis=None)[-count - 1]) if scores.size > count else 0
 
 
 def _results(

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from engine_names import USUAL_ENGINES
@@ -25,6 +26,7 @@ from support import (
 
 import darknet_py as dn
 from darknet_py.engines.choice import ENGINES
+from darknet_py.engines.onnxruntime import OnnxRuntime
 from darknet_py.engines.openvino import OpenVino
 
 
@@ -116,6 +118,30 @@ def test_without_native_auto_takes_what_is_installed(model, monkeypatch):
         detector = dn.Detector(*model, device="cpu")
         assert detector.engine == expected
         assert len(detector(noise()))
+
+
+@pytest.mark.parametrize("runtime", [OnnxRuntime, OpenVino])
+def test_a_wrong_build_is_refused_and_not_cached(runtime, model, monkeypatch):
+    def build_with_a_wrong_bias(self, file, *options):
+        proto = onnx.load_from_string(file)
+        bias = [each for each in proto.graph.initializer if len(each.dims) == 1][-1]
+        bias.raw_data = (onnx.numpy_helper.to_array(bias) + np.float32(0.02)).tobytes()
+        return build(self, proto.SerializeToString(), *options)
+
+    build = runtime.build
+    monkeypatch.setattr(runtime, "build", build_with_a_wrong_bias)
+    monkeypatch.setenv("DARKNET_PY_CACHE", "cache")
+    for _ in range(2):
+        with pytest.raises(dn.DarknetError, match="other numbers than torch"):
+            dn.Detector(*model, engine=runtime.name)
+
+
+@tolerates_warnings
+def test_auto_takes_torch_if_nothing_can_be_compiled_or_exported(model, monkeypatch):
+    monkeypatch.setitem(sys.modules, "llvmlite.binding", None)
+    monkeypatch.delattr(torch.onnx, "export")
+    monkeypatch.setenv("DARKNET_PY_CACHE", "cache")
+    assert dn.Detector(*model, device="cpu").engine == "torch"
 
 
 def test_a_cached_model_starts_without_torch_or_telemetry(model):

@@ -43,10 +43,9 @@ def test_a_network_that_its_cfg_no_longer_describes_goes_to_torch(model):
     detector = dn.Detector(net, nms=0)
     assert detector.engine == "torch"
     assert np.abs(detector(noise()).xyxy - before).max() > 1
-    with pytest.raises(dn.DarknetError, match=r"layer 2 .* was changed"):
-        dn.Detector(net, engine="native")
-    with pytest.raises(dn.DarknetError, match="other numbers than torch"):
-        dn.Detector(net, engine="onnxruntime")
+    for engine in ("native", "onnxruntime"):
+        with pytest.raises(dn.DarknetError, match=r"layer 2 .* was changed"):
+            dn.Detector(net, engine=engine)
 
 
 def test_auto_says_why_it_takes_another_engine(model, caplog):

@@ -48,16 +48,16 @@ def test_a_head_whose_layer_has_another_reader_keeps_its_classes():
 
 
 def test_with_data_it_scores_and_its_command_fine_tunes(cli, data):
-    lines = cli("prune", *DEMO[:2], "--keep-flops", 0.8, "--data", data, "--out", "small").stdout.splitlines()
+    lines = cli("prune", *DEMO[:2], "--keep-flops", 0.8, "--data", data, "--out", "s-0.8").stdout.splitlines()
     table = {line[:14].strip(): line[14:].split() for line in lines[1:6]}
-    before, after = dn.load(*DEMO[:2]).graph.flops, dn.load("small.cfg", "small.weights").graph.flops
+    before, after = dn.load(*DEMO[:2]).graph.flops, dn.load("s-0.8.cfg", "s-0.8.weights").graph.flops
     assert 0.6 < after / before <= 0.8
     assert table["BFLOPs"] == [f"{before / 1e9:.3f}", f"{after / 1e9:.3f}"]
     assert table["mAP@0.5"] == [
-        f"{dn.evaluate(data, *each).map:.2%}" for each in (DEMO[:2], ("small.cfg", "small.weights"))
+        f"{dn.evaluate(data, *each).map:.2%}" for each in (DEMO[:2], ("s-0.8.cfg", "s-0.8.weights"))
     ]
-    cli(*shlex.split(lines[-1])[1:], "--epochs", 1, "--backup", "run")
-    assert Path("run/small_final.weights").exists()
+    cli(*shlex.split(lines[-1])[1:], "--epochs", 1)
+    assert Path("s-0.8-backup/s-0_final.weights").exists()  # not where those of s-0.5 would go
 
 
 def test_a_folder_of_pictures_will_do_and_its_command_needs_no_labels(cli, data):

@@ -39,7 +39,7 @@ def test_the_used_cfg_has_the_options_and_gives_the_same_run(data, recipe, cli):
 
 def test_a_trained_network_keeps_its_overrides_however_it_is_saved(data, recipe):
     overrides = {"letter_box": 1, "B1": 0.5, "scales": (0.5, 0.25)}  # B1 is in the cfg, and has a capital
-    network = dn.train(data, recipe("B1=0.8"), set=overrides, lr=0.002, size=64, seed=0, device="cpu").network
+    network = dn.train(data, recipe("B1=0.8"), set=overrides, lr=0.002, size=(64, 64), seed=0, device="cpu").network
     torch.save(network, "pickled.pt")
     dn.convert(network, out="whole.safetensors")
     dn.convert(network, out="pair.weights")

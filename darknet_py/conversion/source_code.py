@@ -21,7 +21,6 @@ from torch import Tensor, fx, nn
 
 from ..base.errors import Report
 from ..base.types import Floats
-from ..layers.head import HeadLayer
 from ..network.network import Network
 from .export import Check, Export, blank_state, input_names
 from .tracing import exporting
@@ -163,7 +162,7 @@ def _forward(tracer: "_Tracer", network: Network, is_classifier: bool, images: A
     return results + next_state
 
 
-def _decode(head: HeadLayer[Any], x: Any, *size: Any) -> tuple[Any, Any]:
+def _decode(head: Any, x: Any, *size: Any) -> tuple[Any, Any]:
     """The steps of `HeadLayer.decode`, with a name for each result."""
     predictions = _named("predictions", head.predictions(x).float())
     activated = _named("activated", head.activated(predictions))

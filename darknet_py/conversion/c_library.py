@@ -10,6 +10,7 @@ import llvmlite.binding as llvm
 import numpy as np
 from numpy.typing import NDArray
 
+from ..base.boxes import as_xyxy
 from ..base.errors import DarknetError, UnsuitedError
 from ..base.machine import allowed_threads
 from ..base.types import Fit, Floats, Pixels
@@ -88,7 +89,7 @@ def _difference(library: "LoadedLibrary", network: Network, fit: Fit) -> float:
 
     boxes, scores, objectness = expected
     boxes = without_letterbox(boxes, size, graph.size) if fit == "letterbox" else boxes
-    corners = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
+    corners = as_xyxy(boxes)
     scores = np.where(objectness > 0, scores, 0) if graph.needs_objectness else scores
     best = -np.sort(-scores, axis=None)[:_COMPARED].clip(max=0)
     # A tree's scores do not include the objectness, which must pass the threshold too.

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..base.boxes import non_max_suppression
+from ..base.boxes import as_xyxy, from_xyxy, non_max_suppression
 from ..base.machine import quietly_import
 from ..base.types import Floats, Size
 from ..layers.head import HeadLayer
@@ -73,8 +73,7 @@ def _as_deepstream(found: Decoded) -> Tensor:
 
 
 def _from_deepstream(output: Floats, size: Size, classes: int) -> tuple[Floats, Floats]:
-    low, high = output[..., :2], output[..., 2:4]
-    boxes = (np.concatenate([(low + high) / 2, high - low], axis=-1) / (size * 2)).astype(np.float32)
+    boxes = (from_xyxy(output[..., :4]) / (size * 2)).astype(np.float32)
     return boxes, np.where(output[..., 5:] == np.arange(classes), output[..., 4:5], 0)
 
 
@@ -185,7 +184,6 @@ def _nms_difference(tail: Any, sample: Floats, thresh: float, nms: float) -> flo
     [[found]] = onnx_runner(tail.SerializeToString())(sample)
     boxes, scores = sample[0, :4].T, sample[0, 4:].T
     rows, labels = (each[:_MOST] for each in non_max_suppression(boxes, scores, thresh, nms, None))
-    centres, halves = boxes[rows, :2], boxes[rows, 2:] / 2
     expected = np.zeros((_MOST, 6), np.float32)
-    expected[: len(rows)] = np.column_stack([centres - halves, centres + halves, scores[rows, labels], labels])
+    expected[: len(rows)] = np.column_stack([as_xyxy(boxes[rows]), scores[rows, labels], labels])
     return float(errors(found, expected).max())

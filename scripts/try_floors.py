@@ -23,7 +23,6 @@ QUICK_TESTS = [
     "tests/model/test_download.py",
     "tests/cli/test_detect_command.py",
     "tests/conversion/test_muting.py",
-    "tests/conversion/test_quick_onnx.py",
     "tests/conversion/test_convert.py::test_a_dynamic_export_is_right_at_other_sizes",
     "tests/conversion/test_convert.py::test_one_safetensors_file_stands_for_both",
     "tests/engines/test_engines.py::test_lower_precisions_find_the_same_shapes",
@@ -38,10 +37,10 @@ def floors(setup_cfg: Path) -> list[str]:
     """Turn each `name>=1.2` of the package and its extras into a requirement for that very release."""
     setup = configparser.ConfigParser()
     setup.read(setup_cfg)
-    lines = f"{setup['options']['install_requires']} {setup['options.extras_require']['all']}".split()
+    lines = f"{setup['options']['install_requires']}{setup['options.extras_require']['all']}".splitlines()
     requirements = set()
-    for line in lines:
-        name, floor = line.split(">=")
+    for line in filter(None, lines):
+        name, floor = line.partition(";")[0].split(">=")
         release = ".".join([*floor.split("."), "0", "0"][:3])
         requirements.add(f"{name}=={release}.*")  # OpenCV's releases have a fourth number
     return sorted(requirements)

@@ -51,7 +51,9 @@ def install(folder: Path) -> Path:
     venv.create(folder, with_pip=True)
     python = folder / ("Scripts" if sys.platform == "win32" else "bin") / "python"
     pip = [str(python), "-m", "pip", "install", "--quiet", "--no-cache-dir", "--prefer-binary"]
-    subprocess.run([*pip, *floors(ROOT / "setup.cfg"), "--editable", f"{ROOT}[dev]"], check=True)
+    # trackers needs NumPy 2, so it cannot be tried beside NumPy's floor.
+    oldest = [floor for floor in floors(ROOT / "setup.cfg") if not floor.startswith("trackers")]
+    subprocess.run([*pip, *oldest, "pytest", "pytest-xdist", "pandas", "--editable", str(ROOT)], check=True)
     return python
 
 

@@ -158,7 +158,7 @@ class PictureFile:
             if self.as_darknet:
                 raise DarknetError(f"{self.path}: C Darknet cannot read it, as its pixels are {stored.dtype}")
             return with_channels(blank.to_8_bits(stored[..., :3], None), channels)
-        if self._needs_pillow:
+        if self._needs_pillow or self._header.format == "AVIF":  # which OpenCV 4.11 does not read
             with suppress(DarknetError):
                 return from_pil(self._header, channels, self.as_darknet)
         if self.path.suffix.lower() in UNREAD_SUFFIXES:

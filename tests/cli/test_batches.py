@@ -59,7 +59,7 @@ def test_a_real_kill_loses_and_doubles_nothing(model, detect):
     assert [row["source"] for row in rows] == list(names)
     assert len(Path("a.csv").read_text().splitlines()) == 1 + sum(len(row["objects"]) for row in rows)
     assert len(json.loads(Path("labels/annotations.json").read_text())["images"]) == 300
-    assert len(list(Path("predictions").iterdir())) == 300
+    assert len(list(Path("predictions").glob("[!.]*"))) == 300  # the kill may have left a hidden .partial- file
 
 
 def test_resuming_does_what_failed_or_is_new_however_the_paths_are_spelt(detect):

@@ -8,6 +8,7 @@ from typing import SupportsIndex
 from ..base.errors import DarknetError, Report, log
 from ..base.file_kinds import DATA_SUFFIXES, SNIFF_BYTES, FileKind, sniff
 from ..base.files import as_path, translating_os_errors
+from ..base.limits import is_as_darknet
 from ..formats.keys import untrained_keys
 from ..formats.names import YAML_SUFFIXES, names_key
 from ..model.catalogue import bundled_cfgs, find_cfg, find_weights
@@ -70,7 +71,7 @@ def check_files(files: Iterable[str], pixels: str = "auto") -> tuple[Report, lis
             elif kind is FileKind.NAMES:
                 _check_names(as_path(file), graph, report)
             else:
-                datasets.append(CheckedData(as_path(file), graph, as_darknet=pixels == "darknet"))
+                datasets.append(CheckedData(as_path(file), graph, as_darknet=is_as_darknet(pixels)))
                 _check_data(datasets[-1], report, pixels)
             if graph is None:
                 report.warn("not compared with a cfg, which takes exactly one cfg that loads", file)

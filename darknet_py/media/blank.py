@@ -68,7 +68,7 @@ def _is_usable(as_in_c: Pixels, sample: NDArray[Any], is_data: Mask) -> bool:
     if np.array_equal(sample, _sample_of(as_in_c).astype(np.int32) * 257):  # 8 bits that were widened lose nothing
         return True
     without_hot_pixels = np.atleast_3d(cv2.medianBlur(np.ascontiguousarray(as_in_c), 3))
-    levels = _sample_of(without_hot_pixels)[is_data & _is_inside(is_data)]
+    levels = _sample_of(without_hot_pixels)[_is_inside(is_data)]
     return bool(levels.size == 0 or (levels.max() >= _DARK and np.ptp(levels) >= _FLAT))
 
 

@@ -122,12 +122,10 @@ class PictureFile:
         return False
 
     def _read_header(self) -> None:
-        self.stored_size = width, height = self._header.size
+        width, height = self._header.size
         if width * height > limits.PICTURE_PIXELS:
             raise DarknetError(f"{self.path}: {width}x{height} is over the limit of {limits.PICTURE_PIXELS:,} pixels")
         self.orientation = _orientation(self._header)
-        if self._header.format == "HEIF" and self.orientation >= 5:  # its header gives the upright size
-            self.stored_size = height, width
 
     @property
     def _needs_pillow(self) -> bool:

@@ -15,8 +15,8 @@ import cv2
 
 from ..base.errors import DarknetError, log, option
 from ..base.types import Pixels
-from .decoding import from_array
-from .pictures import Frame, Live, Playback, Reading, plausible_rate, with_channels
+from .decoding import from_array, with_channels
+from .pictures import Frame, Live, Playback, Reading, plausible_rate
 from .video import Decoder, open_container
 
 LAG_SECONDS = 2.0

@@ -22,7 +22,6 @@ from ..base.limits import explaining_lack_of_memory
 from ..base.outputs import atomic
 from ..base.types import Pixels
 from .decoding import PictureFile, from_array, from_pil
-from .decoding import with_channels as with_channels
 
 Picture = StrPath | bytes | bytearray | PIL.Image.Image | Pixels
 

@@ -16,7 +16,8 @@ from ..base.errors import DarknetError
 from ..base.files import translating_os_errors
 from ..base.types import Pixels
 from . import blank
-from .pictures import Frame, Reading, plausible_rate, with_channels
+from .decoding import with_channels
+from .pictures import Frame, Reading, plausible_rate
 
 _STATE_THEIR_LENGTH = {"mov", "avi", "matroska", "flv"}  # for other containers FFmpeg may only estimate it
 _SKIP_DAMAGE_QUIETLY = {"matroska", "flv"}

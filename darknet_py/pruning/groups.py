@@ -123,13 +123,13 @@ def without_groups(network: Network, groups: Groups, stays: NDArray[np.bool_], m
 
 
 def arrays_of(network: Network) -> list[Arrays]:
-    with muting(True):
+    with muting():
         return list(layer_arrays(network, Path("the pruned model")))
 
 
 def edited_graph(graph: Graph, edits: Edits) -> Graph:
     """The graph of the cfg with these changes. Its warnings were given when the first was opened."""
-    with muting(True):
+    with muting():
         return open_graph(replace(graph.source, text=Text(graph.cfg_text(edits).split("\n"), "utf-8")))
 
 

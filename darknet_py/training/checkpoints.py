@@ -182,7 +182,7 @@ class Checkpoints:
 
 def _was_made_from(final: Path, last: Path) -> bool:
     """Whether the two are of the same update. They differ in batch norm's statistics if those were refreshed."""
-    with suppress(DarknetError), muting(True):
+    with suppress(DarknetError), muting():
         state = read_state(final, sha256_of(final))
         if state and state.trainer.last_sha256:
             return state.trainer.last_sha256 == sha256_of(last)

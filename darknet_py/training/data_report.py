@@ -11,7 +11,8 @@ from ..base.errors import DarknetError, Problem, Report, muting
 from ..data.anchors import anchors_in_pixels
 from ..data.check import CheckedData
 from ..data.dataset import LabelledPictures
-from ..media.pictures import as_rgb, with_channels
+from ..media.decoding import with_channels
+from ..media.pictures import as_rgb
 from ..reports.page import Boxes, Figure, as_label, chart, figure_of, write_page
 from ..sections.heads import AnchorHead
 from .augmentation import ClassificationSamples, DetectionSamples
@@ -31,7 +32,7 @@ def write_report(path: Path, data: CheckedData, report: Report, errors: Sequence
     problems = sorted(report.merged(), key=lambda problem: problem not in errors)
     boxed = next(iter(data.splits.values()), None)
     has_boxes = boxed is not None and boxed.rows[:, 3:].all(1).any()
-    with muting(True):  # `check` has said what is doubtful about the pictures
+    with muting():  # `check` has said what is doubtful about the pictures
         write_page(
             path,
             "check.html",

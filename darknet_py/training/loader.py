@@ -28,8 +28,9 @@ from ..base.outputs import require_not_input
 from ..base.process_group import ProcessGroup, world_size
 from ..base.types import Floats, Pixels, Size
 from ..layers.backends import upload
+from ..media.decoding import with_channels
 from ..media.drawing import draw_boxes
-from ..media.pictures import as_rgb, with_channels, write_picture
+from ..media.pictures import as_rgb, write_picture
 from .augmentation import ClassificationSamples, DetectionSamples, Sample
 from .schedule import RandomStream, SizeSchedule, random_for
 

@@ -120,7 +120,7 @@ def starting_network(model: Model, options: TrainingOptions, dataset: DarknetDat
     graph, weights = model.graph, model.weights
     _require_values_to_freeze(model)
     if options.old_names is not None:
-        with muting(True):  # the data set is read later, and says what there is to say
+        with muting():  # the data set is read later, and says what there is to say
             names = class_names(dataset.names(), graph, None)
         network = build_partly(graph, weights.path, _by_name(model, options.old_names, names), seen=0, variance=0)
     elif isinstance(weights, NetworkWeights):

@@ -12,6 +12,8 @@ import pytest
 from support import noise, write
 
 import darknet_py as dn
+from darknet_py.base.errors import Report
+from darknet_py.data.pictures import examine_pictures
 from darknet_py.media.decoding import PictureFile
 from darknet_py.media.pictures import as_frame
 
@@ -145,8 +147,8 @@ def test_a_phones_heic_is_read_upright(orientation):
         heif.save("a.heic", quality=95, exif=image.getexif().tobytes())
     pixels, expected = as_frame("a.heic", 3).pixels, cv2.imread("expected.png")
     assert pixels.shape == expected.shape
-    file = PictureFile(Path("a.heic"))
-    assert (file.orientation, file.stored_size) == (orientation, (48, 32))
+    [info] = examine_pictures([Path("a.heic")], Path("list.txt"), Report()).values()
+    assert (info.orientation, info.stored_size) == (orientation, (48, 32))
     np.testing.assert_allclose(pixels[8::16, 8::16], expected[8::16, 8::16], atol=20)
     with pytest.raises(dn.DarknetError, match="cut short"):
         as_frame(Path("a.heic").read_bytes()[:-60], 3)

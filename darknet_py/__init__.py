@@ -18,6 +18,7 @@ __all__ = [
     "DarknetError",
     "DarknetWarning",
     "Dataset",
+    "DetectionRun",
     "Detections",
     "Detector",
     "Evaluation",
@@ -28,6 +29,7 @@ __all__ = [
     "Verification",
     "convert",
     "darknet",
+    "detect",
     "dnn",
     "evaluate",
     "load",
@@ -42,6 +44,8 @@ _HOMES = {
     "Classifier": ".predict.detector",
     "Detections": ".predict.results",
     "Detector": ".predict.detector",
+    "DetectionRun": ".predict.job",
+    "detect": ".predict.job",
     "Network": ".network.network",
     "Evaluation": ".evaluation.average_precision",
     "Training": ".training.trainer",
@@ -67,6 +71,7 @@ if _TYPE_CHECKING:
     from .network.load import load
     from .network.network import Network
     from .predict.detector import Classifier, Detector
+    from .predict.job import DetectionRun, detect
     from .predict.results import Classifications, Detections
     from .pruning.prune import Pruning, prune
     from .training.task import Dataset

@@ -67,10 +67,13 @@ def store(key: str, parts: Sequence[bytes]) -> None:
         log.info("the cache is not written: %s", error)
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("DARKNET_PY_CACHE") or platformdirs.user_cache_dir("darknet-py"))
+
+
 def _path(key: str) -> Path:
     """Entries lie in a folder of our own, since the one that the user names may be open to others."""
-    root = os.environ.get("DARKNET_PY_CACHE") or platformdirs.user_cache_dir("darknet-py")
-    return Path(root, "built", f"{key}.engine")
+    return cache_folder() / "built" / f"{key}.engine"
 
 
 def _is_private(status: os.stat_result) -> bool:

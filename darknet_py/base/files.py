@@ -4,6 +4,7 @@ Every reader notes the file that it opens, so that no output of the same command
 more than its arguments: a .data file names lists, whose pictures have labels, and a cfg may name a tree.
 """
 
+import errno
 import glob
 import hashlib
 import io
@@ -35,8 +36,13 @@ StrPath = str | os.PathLike[str]
 _LIKE_ASCII = ("utf-7", "hz")  # nobody saves these files so, and a plain name such as x+YWJj.jpg would be taken for one
 _MOST_IN_MEMORY = 64_000_000  # a larger snapshot goes into a temporary file that has no name
 _PIECE_BYTES = 1 << 20
+_DISK_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO}
 
 _inputs: ContextVar[set[str]] = ContextVar("inputs")
+
+
+class DiskError(DarknetError):
+    """The disk is full or failing, so the next file would fare no better."""
 
 
 def as_path(path: StrPath) -> Path:
@@ -64,6 +70,14 @@ def locate(written: str, *folders: Path, root: Path | None = None) -> Path:
     return next(filter(os.path.exists, places), spellings[0])
 
 
+def seen_from(folder: StrPath, path: StrPath) -> str:
+    """A path that stays the same when both are moved. Windows has none from one drive to another."""
+    try:
+        return os.path.relpath(path, folder)
+    except ValueError:
+        return os.path.abspath(path)
+
+
 @contextmanager
 def translating_os_errors(path: StrPath, verb: str = "read") -> Iterator[None]:
     """Turn the system's refusal to read or write `path` into a DarknetError."""
@@ -71,7 +85,12 @@ def translating_os_errors(path: StrPath, verb: str = "read") -> Iterator[None]:
         yield
     except OSError as error:
         name = shown_path(path) if verb == "read" else path
-        raise DarknetError(f"{name}: cannot {verb} it: {error.strerror or error}") from None  # which may quote a URL
+        raise refused_by_system(f"{name}: cannot {verb} it", error) from None  # which may quote a URL
+
+
+def refused_by_system(what: str, error: Exception) -> DarknetError:
+    kind = DiskError if getattr(error, "errno", None) in _DISK_ERRORS else DarknetError
+    return kind(f"{what}: {getattr(error, 'strerror', None) or error}")
 
 
 @contextmanager

@@ -21,7 +21,7 @@ import numpy as np
 
 from .errors import DarknetError, option, require_known_version
 from .file_kinds import MODEL_SUFFIXES, PICTURE_SUFFIXES, VIDEO_SUFFIXES
-from .files import StrPath, as_path, recorded_inputs, translating_os_errors
+from .files import StrPath, as_path, is_special, recorded_inputs, translating_os_errors
 
 _SCRATCH = re.compile(r"\.partial-[0-9a-f-]{12,}")
 _ABANDONED_AFTER_SECONDS = 7 * 24 * 3600  # a recording stands still for as long as its camera is away
@@ -57,25 +57,29 @@ def report_path(given: StrPath, inputs: Iterable[object], chosen_by: str) -> Pat
 
 
 @contextmanager
-def atomic(path: Path, *, durable: bool = False) -> Iterator[Path]:
+def atomic(path: Path, *, durable: bool = False, choose_place: Callable[[Path], Path] | None = None) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, which replaces `path` only if the block succeeds.
 
-    A `durable` file is flushed to the disk first, so that it outlives a power cut.
+    A `durable` file is flushed to the disk first, so that it outlives a power cut. `choose_place` is given the finished
+    scratch file, and says which path it is to have after all.
     """
     with translating_os_errors(path, "write"):
-        if path.exists() and not path.is_file():  # such as /dev/null, which must not be replaced
+        if is_special(path):  # such as /dev/null, which must not be replaced
             yield path
             return
-        target = Path(os.path.realpath(path))
-        scratch = _scratch_in(target.parent, path.suffix)
+        scratch = _scratch_in(Path(os.path.realpath(path)).parent, path.suffix)
         try:
             yield scratch
             if durable:
-                with scratch.open("r+b") as file:
-                    os.fsync(file.fileno())
-            scratch.replace(target)
+                flush_to_disk(scratch)
+            scratch.replace(os.path.realpath(choose_place(scratch) if choose_place else path))
         finally:
             scratch.unlink(missing_ok=True)
+
+
+def flush_to_disk(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
 
 
 def write_text(path: Path, text: str) -> None:

@@ -24,14 +24,14 @@ from ..engines.spec import InferenceOptions
 from ..formats.data import as_url
 from ..formats.labels import c_label_path
 from ..media.drawing import Window
-from ..media.pictures import USUAL_RATE, Frame, as_frame, resized_by_opencv, write_picture
-from ..media.sources import frames_of
+from ..media.pictures import USUAL_RATE, Frame, Live, as_frame, resized_by_opencv, write_picture
+from ..media.sources import frames_of, named_by
 from ..model.classes import VOC_NAMES, Names
 from ..model.model import Model, open_trained_model
 from ..predict.options import DetectionOptions
 from ..predict.pipeline import ClassificationPipeline, DetectionPipeline, Pipeline
 from ..predict.results import Detections, frame_of, in_c_order, is_shown, relative_boxes, survivors_of
-from ..predict.sinks import json_list
+from ..predict.rows import json_list
 from . import console
 from .c_commands import Arguments
 
@@ -92,6 +92,11 @@ def demo(arguments: Arguments, data: str, cfg: str, weights: str, video: str | N
             "there is no display; " + (f"the video goes to {saved}" if saved else "-out_filename would save the video")
         )
     frames = frames_of(arguments.get("c", 0) if video is None else video, detector.reading, None)
+    # C's names stay, but what a camera gave cannot be made again.
+    is_live = video is None or isinstance(next(iter(named_by(video)), None), Live)
+    for name in (saved, arguments.get("json_file_output")) if is_live else ():
+        if name and as_path(name).is_file():
+            console.note(f"the earlier {name} is kept as {set_aside(as_path(name), move=True)}")
     started = last = time.perf_counter()
     with ExitStack() as stack:
         add_entry = stack.enter_context(_c_json_file(arguments.get("json_file_output")))

@@ -18,7 +18,7 @@ from .c_commands import WithCFlags
 
 if TYPE_CHECKING:  # these import OpenCV, which `--help` does without
     from ..media.sources import Named
-    from ..predict.job import Job, Summary
+    from ..predict.job import DetectionRun, Job
     from ..predict.results import Classifications, Detections
 
 _DEMO = Path(__file__).parent.parent / "_demo"
@@ -50,7 +50,7 @@ def detect(cfg: str, weights: str | None, sources: Sequence[str], quiet: bool, *
             job = DetectJob(cfg, weights, sources, JobOptions(**given))
         except OptionError as error:
             raise click.UsageError(str(error)) from None
-        if group.is_main:
+        if group.is_main and not quiet:
             console.note(_FITS[job.pipeline.fit].format(*job.pipeline.graph.size))
         try:
             _run(job, None if quiet else _detection_lines)
@@ -65,6 +65,7 @@ def detect(cfg: str, weights: str | None, sources: Sequence[str], quiet: bool, *
 @options.names
 @click.option("--top", type=click.IntRange(min=1), default=5, show_default=True, help="How many classes to give.")
 @options.json
+@options.force
 @options.inference
 @options.pixels
 def classify(
@@ -154,7 +155,10 @@ def _title(result: "Detections | Classifications") -> str:
     return str(result.source) if result.frame is None else f"{result.source}, frame {result.frame}"
 
 
-def _summary_line(summary: "Summary") -> str:
+def _summary_line(summary: "DetectionRun") -> str:
     speed = f"{summary.seconds:.1f} s, {summary.pictures / summary.seconds:.1f} pictures a second"
-    counts = ", ".join(f"{name} {count}" for name, count in summary.counts.most_common())
+    counts = ", ".join(
+        f"{count} of class {name}" if name.isdecimal() else f"{name} {count}"
+        for name, count in summary.counts.most_common()
+    )
     return f"{counted(summary.pictures, 'picture')} in {speed}: {counts or 'no objects'}"

@@ -17,10 +17,11 @@ from . import console, detect, models, training
 from .c_commands import COMMANDS, with_command_first
 
 _INTERRUPTED = 130  # the exit status that shells give for Ctrl-C
+_ENDINGS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]  # Windows lacks the second
 
 
 class _Program(click.Group):
-    """Runs every command, and turns a DarknetError, Ctrl-C or SIGTERM into one line and an exit status."""
+    """Runs every command, and turns a DarknetError, Ctrl-C, SIGTERM or SIGHUP into one line and an exit status."""
 
     def main(self, args: Sequence[str] | None = None, *more: Any, **keywords: Any) -> Any:
         with console.forgiving_streams(sys.argv[1:] if args is None else args):
@@ -35,7 +36,9 @@ class _Program(click.Group):
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
         if allowed_cpus() < (os.cpu_count() or 1):  # torch does not see a container's quota
             os.environ.setdefault("OMP_NUM_THREADS", str(allowed_cpus()))
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        # A signal that is ignored, as SIGHUP is under nohup, stays so.
+        endings = [each for each in _ENDINGS if signal.getsignal(each) != signal.SIG_IGN]
+        previous = {each: signal.signal(each, signal.default_int_handler) for each in endings}
         try:
             with (
                 on_the_command_line(),
@@ -52,7 +55,8 @@ class _Program(click.Group):
             console.note("interrupted")
             ctx.exit(_INTERRUPTED)
         finally:
-            signal.signal(signal.SIGTERM, previous)
+            for each, handler in previous.items():
+                signal.signal(each, handler)
 
 
 @click.group(

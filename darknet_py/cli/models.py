@@ -10,7 +10,8 @@ import click
 
 from ..base.errors import DarknetError, counted
 from ..base.files import as_path
-from ..base.outputs import report_path, write_text
+from ..base.ledger import Outputs, marked_by
+from ..base.outputs import write_text
 from ..base.types import Size
 from ..data.check import check_files
 from ..engines.choice import ENGINES
@@ -19,6 +20,7 @@ from ..model.model import describe_graph, describe_weights, open_model
 from ..reports.page import page_path
 from . import console, options
 
+_TIMINGS = marked_by(rb'\A\[\s+{\s+"(engine|layers?)": ')
 _DEFAULT_ENGINES = ", ".join(name for name, spec in ENGINES.items() if spec.is_automatic)
 
 
@@ -36,10 +38,11 @@ def info(cfg: str, weights: str | None, size: Size | None) -> None:
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @options.report
+@options.force
 @options.pixels
-def check(files: tuple[str, ...], report: str | None, pixels: str) -> None:
+def check(files: tuple[str, ...], report: str | None, force: bool, pixels: str) -> None:
     """List every problem in a cfg and its weights, .names and .data files."""
-    page = None if report is None else page_path(report)
+    page = None if report is None else page_path(report, force)
     found, datasets = check_files(files, pixels)
     errors = found.stopping("loading", "decoding", "detection")
     problems = found.merged()
@@ -78,7 +81,7 @@ def download(name: str, to: str | None) -> None:
 
 @click.command()
 @options.model_then("OUT", "out", least=1, most=1)
-@click.option("--force", is_flag=True, help="Replace a different cfg, weights or .py file that is in the way.")
+@options.force
 @options.names
 @options.size
 @options.letterbox
@@ -149,7 +152,8 @@ def bench(
     from ..predict.bench import BenchOptions, bench, bench_layers, layer_table, table
 
     model = open_model(cfg, weights, size)
-    path = None if json_file is None or json_file == "-" else report_path(json_file, [settings["image"]], "--json")
+    outputs = Outputs("json", None)
+    path = None if json_file is None or json_file == "-" else outputs.report_path(json_file, _TIMINGS)
     measure: Any = bench_layers if per_layer else bench
     as_lines = layer_table if per_layer else table
     timings = measure(model, BenchOptions(**settings))
@@ -157,3 +161,4 @@ def bench(
     console.say(as_json if json_file == "-" else "\n".join(as_lines(timings)))
     if path:
         write_text(path, as_json + "\n")
+        outputs.record(path)

@@ -58,6 +58,7 @@ device = click.option("--device", help="cpu, cuda, cuda:N or mps.  [default: a G
 names = click.option("--names", metavar="FILE", help="A .names, .data or data.yaml file with the class names.")
 json = click.option("--json", "json_file", metavar="FILE", help="Write the results as JSON; - is stdout.")
 report = click.option("--report", metavar="FILE.html", help="Write a page with charts and pictures.")
+force = click.option("--force", is_flag=True, help="Replace files that would otherwise be kept.")
 letterbox = click.option("--letterbox/--no-letterbox", default=None, help="Keep the aspect ratio with grey borders.")
 calibrate = click.option("--calibrate", metavar="SOURCE", help="For int8: pictures like those that the model will see.")
 pixels = click.option(

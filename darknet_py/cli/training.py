@@ -91,6 +91,7 @@ def train(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
 @click.option("--coco", is_flag=True, help="Also give COCO's twelve figures.")
 @click.option("--annotations", metavar="FILE", help="A COCO file to take those from, in place of the labels.")
 @options.report
+@options.force
 @options.inference
 @options.pixels
 def map_(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
@@ -155,7 +156,7 @@ def _showing_updates() -> Iterator[Callable[[Update], None]]:
 @click.option("--classes", metavar="A,B", help="Keep only these classes, numbered in this order.")
 @click.option("--data", metavar="DATA", help="A .data file or a folder of pictures, to rank the channels on.")
 @options.names
-@click.option("--force", is_flag=True, help="Replace files that are in the way.")
+@options.force
 @options.pixels
 def prune(cfg: str, weights: str | None, **settings: Any) -> None:
     """Make a smaller cfg and weights, with fewer classes or fewer channels."""

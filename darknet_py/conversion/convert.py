@@ -3,7 +3,6 @@
 To add a format, write a function that takes an `Export` and returns a `Check`, and give it a row in `FORMATS`.
 """
 
-import filecmp
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,8 +15,9 @@ import torch
 
 from ..base.errors import DarknetError, muting, option
 from ..base.files import StrPath, as_path, recording_inputs, translating_os_errors
+from ..base.ledger import Outputs, marked_by
 from ..base.limits import is_as_darknet
-from ..base.outputs import atomic_folder, require_not_input
+from ..base.outputs import require_not_input
 from ..base.types import PRECISIONS, Floats, Size
 from ..formats.weights import Header
 from ..media.sources import Source, calibration_inputs
@@ -27,7 +27,7 @@ from ..model.model import Model, open_model
 from ..model.weights import WeightsFile, write_weights
 from ..network.load import build, load
 from ..network.network import Network, layer_arrays
-from ..network.resolve import ModelArgument, resolve_model
+from ..network.resolve import ModelArgument, model_files, resolve_model
 from .checkpoints import OwnCheckpoint, is_checkpoint
 from .dialects import translate
 from .export import Check, Export, expected_outputs, other_size
@@ -84,8 +84,11 @@ def convert(
     options = SimpleNamespace(**locals())
     path = as_path(out)
     write = _writer_for(path, options)
-    inputs = [model, weights, names]
-    require_not_input(path, inputs, "name")
+    require_not_input(path, [model, weights, names], "name")
+    outputs = Outputs("out", force)
+    source = model_files(model, weights)
+    if path.suffix.lower() in _MARKS:  # any other file may turn out to be the same as the new one
+        outputs.require_replaceable(path, source, _is_generated)
 
     opened = _open(model, weights, size, dialect)
     if layers is not None:
@@ -103,12 +106,7 @@ def convert(
     if calibrate is not None:
         calibration = calibration_inputs(calibrate, graph.input_shape, fit, is_as_darknet(pixels))
 
-    def require_replaceable(new: Path, place: Path) -> None:
-        require_not_input(place, inputs, "name")
-        if place.exists() and not (force or _is_generated(place) or filecmp.cmp(new, place, shallow=False)):
-            raise DarknetError(f"{place} exists and is different; use {option('force', True)} to replace it")
-
-    with atomic_folder(path.parent, require_replaceable) as scratch, translating_os_errors(path, "write"):
+    with outputs.writing_together(path.parent, source, _is_generated) as scratch, translating_os_errors(path, "write"):
         check = write(Export(opened, network, scratch / path.name, options, fit, calibration))
         if not check.difference <= TOLERANCES[precision]:  # NaN fails too
             raise DarknetError(
@@ -168,11 +166,17 @@ def _open(model: ModelArgument, weights: StrPath | None, size: Size | None, dial
     return resolve_model(model, weights, size)
 
 
+# The kinds of file that nobody edits or trains, with what shows that one is ours.
+_MARKS = {
+    ".onnx": rb"\x0adarknet_py\x12",  # the key of our metadata
+    ".pt2": rb"/extra/darknet_py",
+    ".o": rb"(?s)\A(?=.*_class_name\0).*\0madvise\0",
+    ".h": rb"\A.* that darknet-py made",
+}
+
+
 def _is_generated(path: Path) -> bool:
-    """Whether the file is of a kind that nobody edits or trains, so that replacing it loses nothing."""
-    if path.suffix == ".h" and path.is_file():
-        return b"that darknet-py made" in path.read_bytes().partition(b"\n")[0]
-    return path.suffix.lower() in (".onnx", ".pt2", ".o")
+    return path.suffix.lower() in _MARKS and marked_by(_MARKS[path.suffix.lower()])(path)
 
 
 def _write_c_library(export: Export) -> Check:

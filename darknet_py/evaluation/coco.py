@@ -21,7 +21,7 @@ from ..base.errors import DarknetError, option, warn
 from ..base.outputs import atomic, report_path
 from ..data.coco import CocoFile, Id
 from ..predict.results import Detections, frame_of
-from ..predict.sinks import json_list
+from ..predict.rows import json_list
 from .scorers import Scored
 
 _COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})  # of its 80 classes

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ..base.errors import DarknetError, Report, option
 from ..base.files import StrPath, as_path, recording_inputs
+from ..base.ledger import Outputs, marked_by
 from ..base.limits import checked_fraction
 from ..base.machine import require
-from ..base.outputs import report_path
 from ..base.types import Device, Size
 from ..data.coco import CocoFile, read_coco
 from ..data.dataset import open_dataset
@@ -24,6 +24,7 @@ from .report import Mistakes, write_report
 from .scorers import Accuracy, ClassificationScorer, DetectionScorer, OnPicture
 
 _IOU_STEP = 0.05
+_COCO_RESULTS = marked_by(rb'\A\[\s+(\]|{"image_id": .+, "category_id": \d+, "bbox": \[.+\], "score": )')
 
 
 @recording_inputs()
@@ -40,6 +41,7 @@ def evaluate(
     coco: bool = False,
     annotations: StrPath | None = None,
     report: StrPath | None = None,
+    force: bool = False,
     device: Device | None = None,
     size: Size | None = None,
     engine: str = "auto",
@@ -54,7 +56,7 @@ def evaluate(
     `iou_thresh` may be a range such as "0.5:0.95". `points` is 0 for the area under the curve, or else the number of
     recall points. `thresh` decides only what counts as TP and FP. `json` is a file for COCO results. `list` is a
     list of pictures to score in place of the .data file's. `coco` adds COCO's figures, from the labels or from a COCO
-    file of `annotations`. `report` is an HTML file to write.
+    file of `annotations`. `report` is an HTML file to write. `force` lets those two replace a file of the user's.
     """
     thresholds = _iou_thresholds(iou_thresh)
     thresh = checked_fraction("thresh", thresh)
@@ -93,15 +95,19 @@ def evaluate(
     detector = scorer.pipeline(opened, names, inference)
     stated = None if annotations is None else _annotations(as_path(annotations), scorer, detector.names)
     coco_scorer = CocoScorer(scorer.classes, stated) if coco or stated else None
-    page = None if report is None else page_path(report, json)
+    page = None if report is None else page_path(report, force, json)
+    outputs = Outputs("json", force)
+    results = None if json is None else outputs.report_path(json, _COCO_RESULTS)
     mistakes = Mistakes(thresh, thresholds[0])
     takers = [taker.add for taker in (coco_scorer, mistakes if page else None) if taker]
     with ExitStack() as stack:
-        if json is not None:
+        if results:
             ids = stated[1] if stated else CocoIds.made_up(scorer.pictures, detector.names, scorer.class_map)
-            add_picture = stack.enter_context(writing_coco(report_path(json, [], option("json")), ids))
+            add_picture = stack.enter_context(writing_coco(results, ids))
             takers.append(lambda scored: add_picture(scored.found))
         accumulator = scorer.accumulate(detector, on_picture, takers)
+    if results:
+        outputs.record(results)
     result = accumulator.result(thresholds, points, thresh)
     if coco_scorer:
         result = replace(result, coco=coco_scorer.figures())

@@ -99,8 +99,12 @@ def _paste_label(label: Pixels, canvas: Pixels, taken: NDArray[np.bool_], left: 
 
 
 def _colour(class_id: int) -> Colour:
-    """A BGR colour that is light enough for black text. Hues a golden ratio apart keep neighbours distinct."""
-    red, green, blue = colorsys.hsv_to_rgb(class_id * 0.618034 % 1, 0.6, 1)
+    """A BGR colour that is light enough for black text. Hues a golden ratio apart keep neighbours distinct.
+
+    Classes 5, 8 or 13 apart, such as COCO's car and truck, come near in hue, so they take turns among three shades.
+    """
+    saturation, value = ((0.75, 1), (0.3, 1), (0.7, 0.75))[class_id % 3]
+    red, green, blue = colorsys.hsv_to_rgb(class_id * 0.618034 % 1, saturation, value)
     return round(255 * blue), round(255 * green), round(255 * red)
 
 

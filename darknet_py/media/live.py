@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import partial
 from typing import cast
 
@@ -37,8 +38,14 @@ class Arrival:
     seconds: float
     rate: float
     is_live: bool = True  # False for a file behind a URL, which loses no frame by waiting
+    is_snapshot: bool = False
     number: int = 0
     arrived: float = field(default_factory=time.monotonic)
+    clock: datetime = field(default_factory=lambda: datetime.now().astimezone())
+
+    @property
+    def timestamp(self) -> str | None:
+        return self.clock.isoformat(timespec="milliseconds") if self.is_live or self.is_snapshot else None
 
 
 def read_live(source: Live, reading: Reading, playback: Playback) -> Iterator[Frame]:
@@ -53,7 +60,9 @@ def read_live(source: Live, reading: Reading, playback: Playback) -> Iterator[Fr
             image = arrival.image(reading.as_darknet)
             rate = arrival.rate / playback.every
             pixels = with_channels(image, reading.channels)
-            yield Frame(image, pixels, str(source), arrival.number, arrival.seconds, rate, arrival.is_live)
+            yield Frame(
+                image, pixels, str(source), arrival.number, arrival.seconds, rate, arrival.is_live, arrival.timestamp
+            )
 
 
 def _through_a_backlog(
@@ -180,7 +189,7 @@ def _arrivals_from_url(source: Live) -> Iterator[Arrival]:
             for frame, seconds in decoder:
                 moment = time.monotonic() if is_live and decoder.format in _UNTIMED else seconds
                 size = sum(plane.buffer_size for plane in frame.planes)
-                yield Arrival(partial(decoder.image, frame), size, moment, decoder.rate, is_live)
+                yield Arrival(partial(decoder.image, frame), size, moment, decoder.rate, is_live, is_picture)
         except av.FFmpegError as error:
             raise DarknetError(f"{source}: the stream dropped: {_cause(error)}") from None
         if is_live:

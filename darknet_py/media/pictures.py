@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from numbers import Integral
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import IO, Any, NamedTuple, cast
 
 import cv2
 import numpy as np
@@ -23,7 +23,7 @@ from ..base.outputs import atomic
 from ..base.types import Pixels
 from .decoding import PictureFile, from_array, from_pil
 
-Picture = StrPath | bytes | bytearray | PIL.Image.Image | Pixels
+Picture = StrPath | bytes | bytearray | IO[bytes] | PIL.Image.Image | Pixels
 
 CHANNEL_COUNTS = (1, 3, 4)
 
@@ -41,6 +41,7 @@ class Frame:
     time: float | None = None  # seconds into a video
     rate: float | None = None  # a video's frames a second
     is_live: bool = False  # whether it is from a camera or a stream
+    timestamp: str | None = None  # when a camera's frame arrived, in ISO 8601
     item: int = 0  # which of a run's pictures, videos and streams it is from, counting from 0
 
     @property
@@ -57,7 +58,7 @@ class Reading(NamedTuple):
 
 
 def as_frame(picture: Picture, channels: int, as_darknet: bool = False) -> Frame:
-    """A path, a file's bytes, a PIL image or an array as a Frame, for a network that takes this many channels.
+    """A path, an open file, bytes, a PIL image or an array as a Frame, for a network with this many channels.
 
     With `as_darknet`, even a picture that C Darknet leaves nearly blank is read as in C.
     """
@@ -65,14 +66,14 @@ def as_frame(picture: Picture, channels: int, as_darknet: bool = False) -> Frame
         with explaining_lack_of_memory(str(picture), "scale the picture down"):
             path = as_path(picture)
             return frame_of_file(PictureFile(path, as_darknet), channels, str(path))
-    if isinstance(picture, bytes | bytearray):
+    if isinstance(picture, bytes | bytearray) or is_open_file(picture):
         with explaining_lack_of_memory("this picture", "scale it down"):
-            return frame_of_file(PictureFile(bytes(picture), as_darknet), channels, None)
+            return frame_of_file(PictureFile(_content_of(picture), as_darknet), channels, None)
     if isinstance(picture, PIL.Image.Image):
         picture = from_pil(picture, 4, as_darknet)
     if not isinstance(picture, np.ndarray):
         raise DarknetError(
-            f"a picture must be a path, bytes, a PIL image or a uint8 array, not {type(picture).__name__}"
+            f"a picture must be a path, bytes, an open file, a PIL image or a uint8 array, not {type(picture).__name__}"
         )
     is_picture = picture.ndim == 2 or (picture.ndim == 3 and picture.shape[2] in CHANNEL_COUNTS)
     if picture.dtype != np.uint8 or not is_picture or not picture.size:
@@ -82,6 +83,22 @@ def as_frame(picture: Picture, channels: int, as_darknet: bool = False) -> Frame
         )
     image = from_array(picture, 3, as_darknet)
     return Frame(image, image if channels == 3 else from_array(picture, channels, as_darknet))
+
+
+def is_open_file(source: object) -> bool:
+    return hasattr(source, "read") and not isinstance(source, os.PathLike)
+
+
+def _content_of(source: Any) -> bytes:
+    """A file is read from its start, since a `BytesIO` that was just written stands at its end."""
+    if not is_open_file(source):
+        return bytes(source)
+    try:
+        with suppress(AttributeError, OSError):  # a pipe or a download cannot go back
+            source.seek(0)
+        return bytes(memoryview(source.read()))
+    except (OSError, ValueError, TypeError) as error:
+        raise DarknetError(f'a picture\'s file must be open for reading bytes, as with "rb": {error}') from error
 
 
 def frame_of_file(file: PictureFile, channels: int, source: str | None) -> Frame:

@@ -15,7 +15,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 import PIL.Image
@@ -38,7 +38,7 @@ from ..base.types import Fit, Floats
 from ..formats.data import URL, as_url, read_list
 from ..sections.spec import Shape
 from .decoding import PictureFile, count_frames
-from .pictures import EVERY_FRAME, Frame, Live, Picture, Playback, Reading, as_frame, frame_of_file
+from .pictures import EVERY_FRAME, Frame, Live, Picture, Playback, Reading, as_frame, frame_of_file, is_open_file
 from .resize import fitted
 
 T = TypeVar("T")
@@ -75,8 +75,8 @@ def is_at_hand(source: Source) -> bool:
 
 def expand(source: Source, on_error: OnError | None) -> Iterator[Item]:
     """The items of a source, lazily: folders, globs, lists and iterables are opened up, and nothing is decoded."""
-    if isinstance(source, bytes | bytearray | np.ndarray | PIL.Image.Image | Live):
-        yield source
+    if isinstance(source, bytes | bytearray | np.ndarray | PIL.Image.Image | Live) or is_open_file(source):
+        yield cast(Item, source)
     elif isinstance(source, Iterable) and not isinstance(source, str) and not hasattr(source, "dtype"):
         for each in source:
             yield from expand(each, on_error)

@@ -1,5 +1,7 @@
 """Decoding video with FFmpeg, from a file or a stream, and noticing where it is damaged."""
 
+import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -28,6 +30,10 @@ _LEAST_PAUSE_BETWEEN_CLIPS = 10.0  # seconds. A shorter one is taken for lost fr
 _HDR_TRANSFERS = {16, 18}  # FFmpeg's numbers for PQ and HLG
 # Before release 19, which needs Python 3.12 and has no such argument, PyAV refuses a title that is not UTF-8.
 _ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+
+# A codec that is freed waits for its threads, and a forked child has none. So a child collects only its own garbage.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=gc.freeze)
 
 
 def read_file(path: Path, reading: Reading, every: int) -> Iterator[Frame]:

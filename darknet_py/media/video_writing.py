@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, Self, cast
@@ -14,33 +14,43 @@ import cv2
 from av.container import OutputContainer
 from av.video.reformatter import VideoReformatter
 
-from ..base.errors import DarknetError, warn
+from ..base.errors import warn
 from ..base.file_kinds import PICTURE_SUFFIXES
-from ..base.files import suffix_of
-from ..base.outputs import atomic
+from ..base.files import refused_by_system, suffix_of, translating_os_errors
+from ..base.outputs import atomic, flush_to_disk
 from ..base.types import Pixels
 from .pictures import USUAL_RATE, Frame
 from .video import SLACK_SECONDS, Decoder, opened
 
 AddFrame = Callable[[Pixels, float], None]  # a BGR picture and its time in seconds
 
-_MP4_SUFFIXES = {".mp4", ".m4v", ".mov"}
-_H264_SUFFIXES = {*_MP4_SUFFIXES, ".mkv"}
+_H264_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv"}
+_PIECE_SECONDS = 1
+# An MP4's index comes last, so a file that is cut off has none. These options give each piece an index of its own, and
+# make an ordinary MP4 of them at the end. Other containers ignore the first two.
+_IN_PIECES = {"movflags": "hybrid_fragmented", "frag_duration": f"{_PIECE_SECONDS * 1_000_000}", "flush_packets": "1"}
 _SAMPLES = 48_000  # of sound, each second
 _TICK = Fraction(1, 90_000)  # of a second, which is the usual step of a video's clock
 _SMPTE_170M = 6  # FFmpeg's number for the usual way from RGB to YUV. Untagged, a browser assumes another for HD
 
 
 @contextmanager
-def writing_video(path: Path, first: Frame) -> Iterator[AddFrame]:
-    """Give a function that adds a frame. `first` says what the source is. The file appears once it is complete."""
+def writing_video(
+    path: Path, first: Frame, writing: Callable[[Path], AbstractContextManager[Path]] = atomic
+) -> Iterator[AddFrame]:
+    """Give a function that adds a frame. `first` says what the source is.
+
+    The file is made by `writing`, and appears once it is complete. But a camera's cannot be made again, so it is a new
+    file that grows in its place, and plays whenever it is cut off.
+    """
     width, height = (side + side % 2 for side in first.size)  # colour is stored for two by two pixels
     rate = first.rate or USUAL_RATE
     converter = VideoReformatter()
     last = -1  # the last frame's time, in ticks
+    synced = 0.0  # and the time up to which a camera's file is on the disk, in seconds
 
     def add(image: Pixels, seconds: float) -> None:
-        nonlocal last
+        nonlocal last, synced
         if image.shape[:2] != (height, width):
             image = cast(Pixels, cv2.resize(image, (width, height)))
         frame = converter.reformat(av.VideoFrame.from_numpy_buffer(image, "bgr24"), format="yuv420p")
@@ -51,12 +61,17 @@ def writing_video(path: Path, first: Frame) -> Iterator[AddFrame]:
             output.mux(video.encode(frame))
             if sound:
                 sound.add_until(seconds)
+            if first.timestamp and seconds >= synced + _PIECE_SECONDS:
+                flush_to_disk(path)
+                synced = seconds
 
-    with atomic(path) as scratch, _translating_errors(path), ExitStack() as stack:
+    with (_new_file if first.timestamp else writing)(path) as file, _translating_errors(path), ExitStack() as stack:
         suffix = path.suffix.lower()
-        options = {"movflags": "faststart"} if suffix in _MP4_SUFFIXES else {}
-        output = stack.enter_context(av.open(str(scratch), "w", container_options=options))
+        options = _IN_PIECES if first.timestamp else {"movflags": "faststart"}
+        output = stack.enter_context(av.open(os.path.abspath(file), "w", container_options=dict(options)))
         video = _video_stream(output, suffix, width, height, rate)
+        if first.timestamp and suffix in _H264_SUFFIXES:
+            video.codec_context.options["tune"] = "zerolatency"  # or x264 holds back frames
         tick = video.codec_context.time_base
         sound = None
         if suffix_of(first.source or "") not in PICTURE_SUFFIXES and os.path.isfile(first.source or ""):
@@ -69,6 +84,19 @@ def writing_video(path: Path, first: Frame) -> Iterator[AddFrame]:
         output.mux(video.encode(None))
         if sound:
             sound.finish(last * tick + 1 / rate)
+
+
+@contextmanager
+def _new_file(path: Path) -> Iterator[Path]:
+    """Yield `path`, which no other run can then take. It is removed again if nothing was written to it."""
+    with translating_os_errors(path, "write"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(exist_ok=False)
+    try:
+        yield path
+    finally:
+        if path.is_file() and not path.stat().st_size:
+            path.unlink()
 
 
 def _video_stream(output: OutputContainer, suffix: str, width: int, height: int, rate: float) -> av.VideoStream:
@@ -93,8 +121,8 @@ def _video_stream(output: OutputContainer, suffix: str, width: int, height: int,
 def _translating_errors(path: Path) -> Iterator[None]:
     try:
         yield
-    except (av.FFmpegError, ValueError) as error:  # the second is PyAV's for a suffix or a codec that it does not know
-        raise DarknetError(f"{path}: cannot write it: {getattr(error, 'strerror', error)}") from error
+    except (av.FFmpegError, OSError, ValueError) as error:  # the last is PyAV's for an unknown suffix or codec
+        raise refused_by_system(f"{path}: cannot write it", error) from error
 
 
 class Sound:

@@ -129,12 +129,13 @@ def class_numbers(chosen: ClassKey | Iterable[ClassKey], names: Sequence[str]) -
     return tuple(dict.fromkeys(number for key in keys for number in _numbers_of(key, names)))
 
 
-def typed_class_numbers(texts: Iterable[str], names: Sequence[str]) -> tuple[int, ...]:
+def typed_class_numbers(texts: ClassKey | Iterable[ClassKey], names: Sequence[str]) -> tuple[int, ...]:
     """The same for lists as they are typed, such as "cat, dog". A name may itself have a comma, if it stands alone."""
-    keys = []
-    for text in texts:
-        keys += [text] if text in names else text.split(",")
-    return class_numbers([key.strip() for key in keys if key.strip()], names)
+    keys: list[ClassKey] = []
+    for text in [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else texts:
+        is_list = isinstance(text, str) and text not in names
+        keys += filter(None, map(str.strip, str(text).split(","))) if is_list else [text]
+    return class_numbers(keys, names)
 
 
 def _numbers_of(key: object, names: Sequence[str]) -> list[int]:

@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Union
 
 from ..base.errors import DarknetError
-from ..base.files import StrPath
+from ..base.files import StrPath, as_path
 from ..base.types import Size
 from ..model.model import Model, open_trained_model
 
@@ -13,6 +13,13 @@ if TYPE_CHECKING:
 
 # A cfg, the name of a bundled one, a .safetensors file, or a Network, which may be in one of torch's wrappers.
 ModelArgument = Union[StrPath, "nn.Module"]
+
+
+def model_files(model: ModelArgument, weights: StrPath | None) -> list[StrPath] | None:
+    """The paths that a model was given by, or None for a network."""
+    if not isinstance(model, str | os.PathLike):
+        return None
+    return [as_path(model)] if weights is None else [as_path(model), as_path(weights)]
 
 
 def resolve_model(model: ModelArgument, weights: StrPath | None, size: Size | None) -> Model:

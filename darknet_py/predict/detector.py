@@ -49,7 +49,7 @@ class Predictor(Generic[Result]):
         return self._pipeline.engine.name
 
     def __call__(self, image: Picture) -> Result:
-        """The result for a path, a file's bytes, a PIL image, or a uint8 array that is grey, BGR or BGRA."""
+        """The result for a path, an open file, bytes, a PIL image, or a uint8 array that is grey, BGR or BGRA."""
         return self._pipeline(image)
 
     def stream(self, source: Source, batch: int | None = None, *, on_error: OnError | None = None) -> Iterator[Result]:

@@ -5,19 +5,19 @@ A source is what the user names, such as a folder. An item is one picture, video
 
 import os
 import re
-import time
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
 
 from ..base.errors import DarknetError, log, option
 from ..base.files import as_path, natural_order, suffix_of
-from ..base.outputs import free_path, report_path
+from ..base.ledger import LEDGER_NAME
 from ..media.pictures import Live
 from ..media.sources import Named, is_video, named_by
-from .options import JobOptions
+from .options import DEFAULT_FOLDER, JobOptions
 
 
 class Items:
@@ -26,21 +26,25 @@ class Items:
     There may be a million, so nothing but its name is kept for each. No output may replace one, nor the `model_files`.
     """
 
-    def __init__(self, sources: Sequence[str], model_files: Iterable[object], options: JobOptions) -> None:
+    def __init__(self, sources: Sequence[str | int], model_files: Iterable[object], options: JobOptions) -> None:
         self.errors: list[DarknetError] = []
         self._given = [str(as_path(path)) for path in (*sources, *model_files) if isinstance(path, str | os.PathLike)]
-        self._folders = [str(path) for path in map(as_path, sources) if os.path.isdir(path)]
+        self._folders = [str(path) for path in map(as_path, map(str, sources)) if os.path.isdir(path)]
         self._real_folder = lru_cache(maxsize=1024)(os.path.realpath)
-        self._started = time.strftime("%Y%m%d-%H%M%S")
+        output_folders = [as_path(name) for name in (options.out, options.save_crops) if name]
+        if options.out is None and not options.no_save:
+            renamed = (ledger.parent for ledger in Path().glob(f"{DEFAULT_FOLDER}-*/{LEDGER_NAME}"))
+            output_folders += [Path(DEFAULT_FOLDER), *renamed]
         self.all: list[Named] = []
         for source in sources:
             items = list(self._expand(source))
-            for folder in filter(None, [options.folder, options.save_crops]):
-                items = self._without_outputs(items, as_path(source), as_path(folder))
+            for folder in output_folders:
+                items = self._without_outputs(items, as_path(str(source)), folder)
             self.all += items
         if options.save_labels:
             self.all = self._without_saved_frames(as_path(options.save_labels))
         self.live = [item for item in self.all if isinstance(item, Live)]
+        self._live_names = {str(item): _as_file_name(item) for item in self.live}
 
     @property
     def files(self) -> Iterator[str]:
@@ -54,15 +58,6 @@ class Items:
         drives = {Path(folder).anchor for folder in folders}
         return os.path.join(os.path.commonpath(folders), "") if len(drives) == 1 else ""
 
-    @cached_property
-    def live_names(self) -> dict[str, Path]:
-        """The name of each camera's or stream's video, by its `source`."""
-        names: dict[str, Path] = {}
-        for source, item in {str(item): item for item in self.live}.items():
-            usual = Path(f"camera{item.address}.mp4" if isinstance(item.address, int) else "stream.mp4")
-            names[source] = free_path(usual, is_taken=lambda name: name in names.values() or self.is_taken(name))
-        return names
-
     def shard(self, index: int, shards: int) -> list[Named]:
         """One in so many items. They are sorted first, since shells and systems list the same files in other orders."""
         share = sorted(self.all, key=_portable_key)[index::shards]
@@ -70,35 +65,31 @@ class Items:
 
     def name(self, source: str) -> Path:
         """A file's path from `root`. A camera or a stream gets a video's name."""
-        if source in self.live_names:
-            return self.live_names[source]
+        if source in self._live_names:
+            return self._live_names[source]
         path = os.path.abspath(source)
         if self.root and path.startswith(self.root):
             return Path(path.removeprefix(self.root))
         return Path(path.replace(":", "", 1).lstrip("/\\"))  # on Windows, the drive becomes a folder
 
-    def picture_name(self, source: str, frame: int | None) -> Path:
+    def picture_name(self, source: str, frame: int | None, timestamp: str | None) -> Path:
         """The same, but a video's frame is named as a picture of its own.
 
-        A camera's frames count from 0 each time that it is opened, so their names also have the time of that.
+        A camera's frames count from 0 each time that it is opened, so their names also have their time.
         """
         name = self.name(source)
-        stem = f"{name.stem}-{self._started}" if source in self.live_names else name.stem
+        stem = f"{name.stem}-{as_stem(timestamp)}" if timestamp else name.stem
         return name if frame is None else name.with_name(f"{stem}_{frame:06}.jpg")
 
     def is_taken(self, name: Path) -> bool:
         """Whether an item has this `name`."""
-        return self._is_input(os.path.join(self.root, name))
+        return self.is_input(os.path.join(self.root, name))
 
-    def writable(self, path: Path, keyword: str) -> Path:
-        """Give `path` back, or raise if it is one of the inputs. `keyword` is the option that chose it."""
-        if self._is_input(path):
-            raise DarknetError(f"{path} is an input, and would be overwritten; choose another {option(keyword)}")
-        return path
+    def is_live(self, source: str) -> bool:
+        return source in self._live_names
 
-    def report_path(self, given: str, keyword: str) -> Path:
-        """The same for a file of rows, which may not replace any picture or model either."""
-        return report_path(self.writable(as_path(given), keyword), [], option(keyword))
+    def is_input(self, path: str | Path) -> bool:
+        return os.path.exists(path) and os.path.normcase(os.path.realpath(path)) in self._inputs
 
     def require_distinct_stems(self, keyword: str) -> None:
         """Raise if two files would have the same labels or crops, as a.jpg and a.png would."""
@@ -110,7 +101,7 @@ class Items:
             if first != file and self._real(first) != self._real(file):
                 raise DarknetError(f"{option(keyword)} would give {first} and {file} the same name; rename one of them")
 
-    def _expand(self, source: str | Path) -> Iterator[Named]:
+    def _expand(self, source: str | int | Path) -> Iterator[Named]:
         """A list's lines may be folders, globs or lists themselves, to a depth of one."""
         is_list = isinstance(source, str) and suffix_of(source) == ".txt"
         try:
@@ -143,9 +134,6 @@ class Items:
 
         return [item for item in self.all if isinstance(item, Live) or not is_frame(item)] if stems else self.all
 
-    def _is_input(self, path: str | Path) -> bool:
-        return os.path.exists(path) and os.path.normcase(os.path.realpath(path)) in self._inputs
-
     @cached_property
     def _inputs(self) -> set[str]:
         return {os.path.normcase(self._real(path)) for path in chain(self._given, self.files)}
@@ -154,6 +142,17 @@ class Items:
         """Like `realpath`, which would look at every folder of the path again for each file."""
         folder, name = os.path.split(path)
         return os.path.realpath(path) if os.path.islink(path) else os.path.join(self._real_folder(folder), name)
+
+
+def as_stem(timestamp: str) -> str:
+    """The local time to the millisecond, as it can stand in a file's name."""
+    return datetime.fromisoformat(timestamp).strftime("%Y%m%d-%H%M%S-%f")[:-3]
+
+
+def _as_file_name(live: Live) -> Path:
+    """The words of its name, which has no secrets. A long one keeps its end, where any tag tells cameras apart."""
+    words = re.findall(r"[a-zA-Z0-9]+", live.name.rpartition("://")[2])
+    return Path(f"{'-'.join(words)[-80:].lstrip('-') or 'stream'}.mp4")
 
 
 def _names_others(line: str) -> bool:

@@ -1,17 +1,18 @@
 """A job runs a model over many sources, and hands each result to its sinks. It is the work of `detect` and `classify`.
 
-    sources -> items -> frames -> detections -> track ids -> saved pixels -> JSON, labels, CSV -> JSON Lines
-               items.py           pipeline.py   tracking.py  saving.py       sinks.py             resuming.py
+    sources -> items -> frames -> detections -> track ids -> saved pixels -> labels, JSON, CSV -> JSON Lines
+               items.py           pipeline.py   tracking.py  saving.py       prelabels.py, rows.py  resuming.py
 
 A job prints nothing. It reports through the callbacks of `run`, its `summary` and the log. Under torchrun, each process
 detects and saves pixels for its share of the items, and the main one writes the rest.
 """
 
+import inspect
 import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
 from pathlib import Path
@@ -19,34 +20,100 @@ from typing import Any, Generic
 
 import numpy as np
 
-from ..base.errors import DarknetError, counted, log, muting, option
-from ..base.files import StrPath, as_path, is_special
+from ..base.errors import DarknetError, log, muting, option
+from ..base.files import StrPath, as_path, is_special, recording_inputs
 from ..base.machine import require
 from ..base.process_group import current_group
 from ..base.types import Floats
 from ..media.pictures import Frame, Playback
 from ..media.sources import Named, OnError, as_item, frames_of_items, is_video
 from ..model.classes import typed_class_numbers
-from ..model.model import open_trained_model
+from ..network.resolve import ModelArgument, resolve_model
 from .items import Items
-from .options import STDOUT, JobOptions, OptionError
+from .options import INTERNAL, STDOUT, JobOptions, OptionError
 from .pipeline import ClassificationPipeline, DetectionPipeline, Pipeline, Result
 from .prelabels import LABEL_SINKS
 from .results import Classifications, Detections, frame_of, is_shown, without_pixels
 from .resuming import Journal, Pending, settings_of
-from .saving import Saver
-from .sinks import CsvSink, JsonLinesSink, JsonSink, Row, Sink, as_row
+from .rows import CsvSink, JsonLinesSink, JsonSink, TextSink, flattened, writing_alone
+from .saving import Saver, default_folder
+from .sinks import Context, Row, Sink, as_row
 from .tracking import tracked
 
 
 @dataclass
-class Summary:
+class DetectionRun:
     """What a job has done so far. Under torchrun, only the main process has it all."""
 
     pictures: int = 0
     seconds: float = 0
     counts: Counter[str] = field(default_factory=Counter)  # the objects, by class name
     errors: list[str] = field(default_factory=list)  # one for each source that failed
+    _files: list[str] = field(default_factory=list, repr=False)  # as strings, which take less memory
+    _rows: list[Row] | None = field(default=None, repr=False)
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that were written."""
+        return list(map(Path, dict.fromkeys(self._files)))
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        """A dict for each object, with the CSV's columns, for pandas."""
+        if self._rows is None:
+            raise DarknetError("the rows were not kept, since a long run has millions; give detect keep_rows=True")
+        return [dict(row) for row in self._rows]
+
+
+def detect(
+    model: ModelArgument,
+    weights: StrPath | None = None,
+    *,
+    source: StrPath | int | Iterable[StrPath | int],
+    on_result: Callable[[Detections], object] | None = None,
+    keep_rows: bool = False,
+    quiet: bool = False,
+    **options: Any,
+) -> DetectionRun:
+    """Do all that the command `darknet-py detect` does, with its options as keywords. It is always `quiet`.
+
+    `on_result` gets each picture's or frame's `Detections`. A source that fails is listed in `errors`, and does not
+    stop the others. If there is nothing at all to read, that is raised.
+    """
+    inspect.signature(detect).bind(model, source=source, **options)
+    rows: list[Row] = []
+    files: list[str] = []
+
+    def take(found: Detections) -> None:
+        if keep_rows:
+            rows.extend(flattened(as_row(found)))
+        if on_result:
+            on_result(found)
+
+    sources = source if isinstance(source, Iterable) and not isinstance(source, str | bytes | np.ndarray) else [source]
+    with recording_inputs():
+        job = DetectJob(model, weights, [_as_source(each) for each in sources], JobOptions(**options))
+        if not job.items.all:
+            raise next(iter(job.items.errors), DarknetError("there are no sources"))
+        run = job.run(len, take, lambda error: log.warning("%s", error), lambda path: files.append(str(path)))
+    return replace(run, _files=files, _rows=rows if keep_rows else None)
+
+
+def _signature_with_options() -> inspect.Signature:
+    """Show the options as the function's own keywords, to `help` and to editors."""
+    own = inspect.signature(detect)
+    keywords = (each for each in inspect.signature(JobOptions).parameters.values() if each.name not in INTERNAL)
+    return own.replace(parameters=[*list(own.parameters.values())[:-1], *keywords])
+
+
+detect.__signature__ = _signature_with_options()  # type: ignore[attr-defined]
+
+
+def _as_source(given: object) -> str | int:
+    if isinstance(given, os.PathLike):
+        return os.fspath(given)
+    if isinstance(given, str) or type(given) is int:
+        return given
+    raise DarknetError(f"a source is a path, a camera's index or a URL; Detector.stream takes a {type(given).__name__}")
 
 
 class Job(Generic[Result]):
@@ -54,20 +121,28 @@ class Job(Generic[Result]):
 
     pipeline: Pipeline[Result]
 
-    def __init__(self, cfg: StrPath, weights: StrPath | None, sources: Sequence[str], options: JobOptions) -> None:
+    def __init__(
+        self, model: ModelArgument, weights: StrPath | None, sources: Sequence[str | int], options: JobOptions
+    ) -> None:
         self.options = options
-        self.summary = Summary()
+        self.summary = DetectionRun()
         self.group = current_group()
+        self._playback = Playback(options.every, options.latest, options.reconnect)
         with muting(not self.group.is_main):
-            self.items = Items(sources, [cfg, weights, options.names], options)
-            self._model = open_trained_model(cfg, weights, options.size)
+            self.items = Items(sources, [model, weights, options.names], options)
+            self._model = resolve_model(model, weights, options.size).frozen()
         self._pending = Pending(self.items.shard(*options.shard) if options.shard else self.items.all)
         self._sinks: list[Sink[Any]] = []  # those that take the result itself
+        self._row_sinks: list[Sink[Row]] = []
         self._is_stopped = False
 
     def run(
-        self, on_start: Callable[[Sequence[Named]], object], on_result: Callable[[Result], object], on_error: OnError
-    ) -> Summary:
+        self,
+        on_start: Callable[[Sequence[Named]], object],
+        on_result: Callable[[Result], object],
+        on_error: OnError,
+        on_written: Callable[[Path], object] = lambda _: None,
+    ) -> DetectionRun:
         """Do the job. `on_start` gets the items that are to do, and an item that fails does not stop the others.
 
         Whatever ends the job, even Ctrl-C, its outputs are finished and kept. They are discarded only if they have
@@ -81,35 +156,39 @@ class Job(Generic[Result]):
         # These waited until the model was open, whose own error is the clearer one if the arguments were swapped.
         for error in self.items.errors if self.group.is_main else ():
             fail(error)
-        if not self.items.all:  # a mistyped source must not empty the last run's files
+        if not self.items.all:
             return self.summary
+        self._context = Context(self.options, self.items, fail, on_written, pending=self._pending.items)
         with ExitStack() as outputs:
             try:
-                self._open(outputs)
+                self._prepare(outputs)
                 on_start(self._pending.items)
-                self._process(self._results(fail), on_result)
+                self._process(self._results(fail), on_result, outputs)
             except BaseException as error:
                 if self.summary.pictures and not isinstance(error, OSError):
                     outputs.close()
                 raise
-        self.summary.errors = list(chain.from_iterable(self.group.all_gather(self.summary.errors)))
         return self.summary
 
     def stop(self) -> None:
         """End the job after the present result. It then counts as unfinished."""
         self._is_stopped = True
 
-    def _open(self, outputs: ExitStack) -> None:
-        """Open the sinks, which `outputs` closes."""
+    def _prepare(self, outputs: ExitStack) -> None:
+        """Make the sinks, which raises if a file is in their way. `outputs` closes what has to stay open."""
         if self.options.json is not None and self.group.is_main:
-            self._sinks.append(outputs.enter_context(JsonSink(self._report_path(self.options.json, "json"))))
+            self._sinks.append(JsonSink(self._context))
 
     def _results(self, on_error: OnError) -> Iterable[Result]:
         raise NotImplementedError
 
-    def _process(self, results: Iterable[Result], on_result: Callable[[Result], object]) -> None:
+    def _process(self, results: Iterable[Result], on_result: Callable[[Result], object], outputs: ExitStack) -> None:
+        """The sinks start with the first result, so a run that reads nothing leaves the last run's files alone."""
+        sinks: list[Sink[Any]] = [*self._sinks, *self._row_sinks]
         started = time.perf_counter()
         for result in results:
+            while sinks:
+                outputs.enter_context(sinks.pop(0))
             self.summary.pictures += 1
             self._write(result)
             self.summary.seconds = time.perf_counter() - started
@@ -117,8 +196,15 @@ class Job(Generic[Result]):
                 on_result(result)
             if self._is_stopped:
                 break
+        self.summary.errors = list(chain.from_iterable(self.group.all_gather(self.summary.errors)))
+        has_earlier_rows = any(isinstance(sink, TextSink) and sink.has_content for sink in sinks)
+        if self._context.is_resumed or not (self.summary.errors and has_earlier_rows):
+            while sinks:
+                outputs.enter_context(sinks.pop(0))
 
     def _write(self, result: Result) -> None:
+        if frame_of(result).timestamp:
+            self._context.has_camera_results = True
         for sink in self._sinks:
             sink.add(result)
 
@@ -127,12 +213,7 @@ class Job(Generic[Result]):
         items = self.group.share(self._pending.items)
         may_wait = any(not isinstance(item, str) or is_special(item) for item in items)
         ahead = 0 if may_wait else self.pipeline.engine.batch  # a signal ends a wait only in the main thread
-        playback = Playback(self.options.every, self.options.latest, self.options.reconnect)
-        return frames_of_items(map(as_item, items), self.pipeline.reading, on_error, ahead, playback)
-
-    def _report_path(self, given: str, keyword: str) -> Path | None:
-        """The checked path of a file of rows, or None for stdout."""
-        return None if given == STDOUT else self.items.report_path(given, keyword)
+        return frames_of_items(map(as_item, items), self.pipeline.reading, on_error, ahead, self._playback)
 
 
 class ClassifyJob(Job[Classifications]):
@@ -154,15 +235,16 @@ class DetectJob(Job[Detections]):
 
     pipeline: DetectionPipeline
 
-    def __init__(self, cfg: StrPath, weights: StrPath | None, sources: Sequence[str], options: JobOptions) -> None:
-        if options.save_crops and os.path.realpath(options.save_crops) in map(os.path.realpath, sources):
+    def __init__(
+        self, model: ModelArgument, weights: StrPath | None, sources: Sequence[str | int], options: JobOptions
+    ) -> None:
+        if options.save_crops and os.path.realpath(options.save_crops) in map(os.path.realpath, map(str, sources)):
             raise OptionError(f"{option('save_crops')} needs a folder of its own, or the next run would crop the crops")
-        super().__init__(cfg, weights, sources, options)
+        super().__init__(model, weights, sources, options)
         self._require_possible()
         with muting(not self.group.is_main):
             every_class = replace(options, classes=None, hints_at_tiles=self.group.is_main)
             self._choose_classes(DetectionPipeline(self._model, options.names, options, every_class))
-        self._row_sinks: list[Sink[Row]] = []
         self._journal: Journal | None = None
 
     def _require_possible(self) -> None:
@@ -189,9 +271,9 @@ class DetectJob(Job[Detections]):
         Then a motorbike would leave its rider sharp, so the classes to blur get a pass of their own.
         """
         names, classes, blur = pipeline.names, self.options.classes, self.options.blur
-        chosen = None if classes is None else typed_class_numbers(map(str, classes), names)
+        chosen = None if classes is None else typed_class_numbers(classes, names)
         self._reported = np.array([number for number in chosen or range(len(names)) if is_shown(names[number])])
-        self._blurred = typed_class_numbers(blur, names) if blur else ()
+        self._blurred = typed_class_numbers(blur, names) if blur not in (None, (), []) else ()
         self._blur_pass = None
         if self._blurred and self.options.agnostic_nms:
             self._blur_pass = pipeline.with_options(classes=self._blurred)
@@ -200,54 +282,53 @@ class DetectJob(Job[Detections]):
             chosen = (*chosen, *self._blurred)
         self.pipeline = pipeline.with_options(classes=chosen)
 
-    def _open(self, outputs: ExitStack) -> None:
-        super()._open(outputs)
-        self._saver = Saver(self.items, self.options, self._blurred)
-        if self.group.is_main:
-            self._open_journal(outputs)
-            if self._saver.annotated is not None:
-                self._saver.annotated.require_writable(self._pending.items)
-            self._open_row_sinks(outputs)
-        self._pending = self.group.all_gather(self._pending if self.group.is_main else Pending([]))[0]
+    def _prepare(self, outputs: ExitStack) -> None:
+        context = self._context
+        context.names = self.pipeline.names
+        context.reported = self._reported.tolist()
+        context.blurred = self._blurred
+        super()._prepare(outputs)
+        out = self._prepare_rows(outputs) if self.group.is_main else None
+        out, self._pending = self.group.all_gather((out, self._pending if self.group.is_main else Pending([])))[0]
+        self._saver = Saver(context, out)
+        if self.group.is_main and not context.is_resumed:
+            for sink in self._saver.sinks:
+                sink.check()
+        self.group.all_gather(None)  # nobody saves before the checks have passed
         outputs.enter_context(self._saver)
 
-    def _open_journal(self, outputs: ExitStack) -> None:
-        """Find what a resumed run has left to do. There is no journal on stdout or a pipe, which cannot be reread."""
-        options = self.options
-        path = None if options.jsonl is None else self._report_path(options.jsonl, "jsonl")
-        if path and is_special(path) and options.resume:
-            raise DarknetError(f"{path} is no ordinary file, so it cannot be resumed")
-        if path is None or is_special(path):
-            return
-        settings = settings_of(self._model, self.pipeline, options, self.items)
-        self._journal = outputs.enter_context(Journal(path, settings, resume=options.resume))
-        if self._journal.is_resumed:
-            total = len(self._pending.items)
-            self._pending = self._journal.pending(self._pending.items, options.every)
-            log.info("resuming: %d of %s are done", total - len(self._pending.items), counted(total, "source"))
-
-    def _open_row_sinks(self, outputs: ExitStack) -> None:
-        """JSON Lines come last, as they record what is done."""
-        options, journal = self.options, self._journal
-
-        def earlier_rows() -> Iterable[Row]:
-            return () if journal is None else journal.earlier_rows()
-
-        def add(sink: Sink[Row]) -> None:
-            self._row_sinks.append(outputs.enter_context(sink))
-
-        csv_path = None if options.csv is None else self._report_path(options.csv, "csv")  # before a label is written
+    def _prepare_rows(self, outputs: ExitStack) -> str | None:
+        """Make the sinks of rows, and find what a resumed run has left to do. Return where annotated copies go."""
+        options, context = self.options, self._context
+        lines = None if options.jsonl is None else self._lines_sink(outputs)
+        out = None
+        if not options.no_save:
+            out = options.out or (self._journal and self._journal.earlier_folder()) or default_folder(context)
+        if self._journal is not None:
+            settings = settings_of(self._model, self.pipeline, context, out)
+            self._pending = self._journal.pending(self._pending.items, settings)
+            context.pending = self._pending.items
+            context.earlier_rows = self._journal.earlier_rows
         if options.save_labels:
-            sink_class = LABEL_SINKS[options.label_format or "yolo"]
-            folder = as_path(options.save_labels)
-            add(sink_class(folder, self.items, self.pipeline.names, options.shard, earlier_rows()))
+            labels = LABEL_SINKS[options.label_format or "yolo"](context)
+            labels.check()
+            self._row_sinks.append(labels)
         if options.csv is not None:
-            add(CsvSink(csv_path, options.track, earlier_rows()))
-        if journal is not None:
-            journal.start()
-            self._row_sinks.append(journal)
-        elif options.jsonl is not None:
-            add(JsonLinesSink(self._report_path(options.jsonl, "jsonl")))
+            self._row_sinks.append(CsvSink(context))
+        if lines is not None:
+            self._row_sinks.append(lines)  # last, as they record what is done
+        return out
+
+    def _lines_sink(self, outputs: ExitStack) -> JsonLinesSink:
+        """There is no journal of a camera, nor on stdout or a pipe, which cannot be read again."""
+        path = as_path(str(self.options.jsonl))
+        if is_special(path) and self.options.resume:
+            raise DarknetError(f"{path} is no ordinary file, so it cannot be resumed")
+        if self.options.jsonl == STDOUT or is_special(path) or self.items.live:
+            return JsonLinesSink(self._context)
+        outputs.enter_context(writing_alone(path))
+        self._journal = outputs.enter_context(closing(Journal(self._context)))
+        return self._journal
 
     def _results(self, on_error: OnError) -> Iterable[Detections]:
         """The result for each picture or frame that has no row yet, from whichever process has it."""
@@ -257,7 +338,7 @@ class DetectJob(Job[Detections]):
             return frame.number is None or frame.item >= len(last_frames) or frame.number > last_frames[frame.item]
 
         frames = self._frames(on_error)
-        needs_earlier_frames = self.options.folder is not None or self.pipeline.graph.recurrent
+        needs_earlier_frames = not self.options.no_save or self.pipeline.graph.recurrent
         if not needs_earlier_frames:  # as a saved video does, and a network with a state
             frames = filter(is_new, frames)
         results = self.pipeline.stream_frames(frames)
@@ -278,9 +359,9 @@ class DetectJob(Job[Detections]):
             [found] = self._blur_pass.predict([frame_of(found)])
         return reported, found.xyxy[np.isin(found.class_id, self._blurred)]
 
-    def _process(self, results: Iterable[Detections], on_result: Callable[[Detections], object]) -> None:
-        super()._process(results, on_result)
-        if self._journal is not None and not self._is_stopped and not self.items.live:
+    def _process(self, *arguments: Any) -> None:
+        super()._process(*arguments)
+        if self._journal is not None and not self._is_stopped:
             self._journal.mark_finished()
 
     def _write(self, result: Detections) -> None:

@@ -1,7 +1,7 @@
 """What a user can choose: about the detections themselves, and about a whole job with its outputs.
 
-Each option is declared once, as a field. The flags of `detect` and the settings that `resume` compares follow from
-that. This module imports no OpenCV, since `--help` needs it.
+Each option is declared once, as a field. The flags and the keywords of `detect`, and the settings that `resume`
+compares, follow from that. This module imports no OpenCV, since `--help` needs it.
 """
 
 # ruff: noqa: RUF009  (`flag` gives a dataclass field)
@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from ..base.errors import DarknetError, option
+from ..base.files import as_path
 from ..base.flags import flag, read_size
 from ..base.limits import checked_fraction
 from ..base.types import Size
@@ -24,6 +25,8 @@ Tile = Size | int | Literal["auto"]
 LabelFormat = Literal["yolo", "voc", "coco"]
 
 STDOUT = "-"  # in place of a file's name
+DEFAULT_FOLDER = "predictions"
+INTERNAL = {"is_size_fixed", "hints_at_tiles", "scored_classes", "nms_in_pixels"}  # fields that no user sets
 
 
 class OptionError(DarknetError):
@@ -98,15 +101,17 @@ class JobOptions(InferenceOptions, DetectionOptions):
     latest: bool = flag(False, "Skip to the newest frame of a camera or a stream.")
     reconnect: bool = flag(False, "Wait for a camera or a stream that has dropped.")
 
-    out: str | None = flag(None, "Where annotated pictures and video go.  [default: predictions]", "DIR")
+    out: str | None = flag(None, "The folder for annotated copies, or one copy's name.  [default: predictions]", "PATH")
     no_save: bool = flag(False, "Write no annotated pictures or video.")
     json: str | None = flag(None, "Write the results as JSON; - is stdout.", "FILE")
     jsonl: str | None = flag(None, "Write a line of JSON for each picture; - is stdout.", "FILE")
     csv: str | None = flag(None, "Write a row for each object; - is stdout.", "FILE")
-    save_labels: str | None = flag(None, "Write labels to correct. None is ever replaced.", "DIR")
+    save_labels: str | None = flag(None, "Write labels to correct, for the pictures that have none.", "DIR")
     label_format: LabelFormat | None = flag(None, "Their format.  [default: yolo]", choices=get_args(LabelFormat))
     save_crops: str | None = flag(None, "Write each object's picture, in a folder for its class.", "DIR")
-    blur: Sequence[str] = flag((), "Blur these classes in all that is saved.", "A,B", repeats=True)
+    blur: Iterable[ClassKey] = flag((), "Blur these classes in all that is saved.", "A,B", repeats=True)
+    segment: float = flag(600, "The length of each video file of a camera or a stream.", "SECONDS", parse=float)
+    force: bool = flag(False, "Replace files that would otherwise be kept.")
 
     resume: bool = flag(False, "Skip what the --jsonl file holds already.")
     shard: tuple[int, int] | None = flag(
@@ -114,6 +119,7 @@ class JobOptions(InferenceOptions, DetectionOptions):
     )
 
     def __post_init__(self) -> None:
+        self._read_values()
         self._require_compatible_outputs()
         self._require_resumable()
         if self.tile is None and self.overlap != DetectionOptions.overlap:
@@ -122,22 +128,35 @@ class JobOptions(InferenceOptions, DetectionOptions):
         DetectionOptions.__post_init__(self)
 
     @property
-    def folder(self) -> str | None:
-        """Where annotated pictures and video go."""
-        return None if self.no_save else self.out or "predictions"
-
-    @property
     def reports(self) -> list[str]:
         """The JSON, JSON Lines and CSV outputs that were asked for."""
         return [name for name in (self.json, self.jsonl, self.csv) if name is not None]
 
     @property
     def saves_pixels(self) -> bool:
-        return bool(self.folder or self.save_crops or self.save_labels)
+        return bool(not self.no_save or self.save_crops or self.save_labels)
 
     @property
     def writes_files(self) -> bool:
         return self.saves_pixels or any(name != STDOUT for name in self.reports)
+
+    def _read_values(self) -> None:
+        """A program may give a path for a name, and any option as it is typed."""
+        for keyword in ("out", "json", "jsonl", "csv", "save_labels", "save_crops"):
+            if not isinstance(getattr(self, keyword), str | None):
+                object.__setattr__(self, keyword, str(as_path(getattr(self, keyword))))
+        try:
+            if self.shard is not None:
+                typed = "/".join(map(str, self.shard)) if isinstance(self.shard, tuple | list) else str(self.shard)
+                object.__setattr__(self, "shard", _read_shard(typed))
+            if isinstance(self.tile, str):
+                object.__setattr__(self, "tile", _read_tile(self.tile))
+        except ValueError as error:
+            raise OptionError(str(error)) from None
+        if self.label_format not in (None, *get_args(LabelFormat)):
+            raise OptionError(f"{option('label_format')} is one of {', '.join(get_args(LabelFormat))}")
+        if not (isinstance(self.segment, int | float) and self.segment > 0):
+            raise OptionError(f"{option('segment')} is a number of seconds above 0, not {self.segment!r}")
 
     def _require_compatible_outputs(self) -> None:
         if any(as_url(name or "") for name in (*self.reports, self.out, self.save_labels, self.save_crops)):
@@ -148,7 +167,7 @@ class JobOptions(InferenceOptions, DetectionOptions):
             raise OptionError(f"{option('json')}, {option('jsonl')} and {option('csv')} each need a file of their own")
         if self.label_format and not self.save_labels:
             raise OptionError(f"{option('label_format')} is for {option('save_labels')}")
-        if self.blur and not self.saves_pixels:
+        if self.blur not in (None, (), []) and not self.saves_pixels:
             raise OptionError(f"{option('blur')} is for what is saved, and nothing is")
 
     def _require_resumable(self) -> None:

@@ -1,27 +1,30 @@
 """A pipeline is a model with its started engine. `Detector`, `Classifier` and the commands all predict through one."""
 
 import copy
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Generic, Self, TypeVar
 
+from ..base.addresses import shown_path
 from ..base.errors import DarknetError, log, option, warn
-from ..base.files import StrPath
+from ..base.files import StrPath, suffix_of
 from ..base.limits import SMALLER_SIZE, LackOfMemoryError, checked_fraction, explaining_lack_of_memory
 from ..base.types import RecurrentState
 from ..engines.choice import start_engine
 from ..engines.engine import Engine, NmsOptions
 from ..engines.spec import InferenceOptions
+from ..formats.data import as_url
 from ..media.pictures import CHANNEL_COUNTS, EVERY_FRAME, Frame, Picture, Playback, Reading, as_frame
-from ..media.sources import OnError, Source, frames_of, frames_of_pictures, is_at_hand
+from ..media.sources import OnError, Source, frames_of, frames_of_pictures, is_at_hand, is_video
 from ..model.classes import ClassKey, Names, class_numbers
 from ..model.model import Model
 from .options import DetectionOptions
 from .results import Classifications, Detections, classifications_from, detections_from
 from .tiling import Tiling
 
-Result = TypeVar("Result")
+Result = TypeVar("Result", bound=Detections | Classifications)
 
 _FAR_SHRUNK = 5  # a picture that is shrunk by more than this factor gets the hint at tiles
 
@@ -62,6 +65,10 @@ class Pipeline(Generic[Result]):
         return other
 
     def __call__(self, picture: Picture) -> Result:
+        if isinstance(picture, str | os.PathLike):
+            name = os.fspath(picture)
+            if as_url(name) or (is_video(name) and suffix_of(name) != ".gif"):  # which is a picture too
+                raise DarknetError(f"{shown_path(name)}: a call takes one picture; use stream for a video or a URL")
         return self.predict([as_frame(picture, *self.reading)])[0]
 
     def predict(self, batch: Sequence[Frame], state: RecurrentState | None = None) -> list[Result]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from numbers import Integral
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,9 +19,9 @@ from ..base.outputs import require_not_input
 from ..base.types import Floats, Pixels
 from ..media.drawing import draw_boxes, regions
 from ..media.pictures import Frame, Picture, as_frame, averaged_down, encoded, write_picture
-from ..model.classes import Names, read_given_names
+from ..model.classes import Names, class_numbers, read_given_names
 
-RowSelector = int | slice | Sequence[int] | NDArray[Any]
+RowSelector = int | str | slice | Sequence[int] | Sequence[str] | NDArray[Any]
 
 _NOTEBOOK_SIDE = 1024
 
@@ -62,13 +62,20 @@ class _Result:
         """The seconds into the video, or since the first frame of a camera or a stream."""
         return self._frame.time
 
+    @property
+    def timestamp(self) -> str | None:
+        """When a camera's or a stream's frame arrived, in ISO 8601 with its offset from UTC."""
+        return self._frame.timestamp
+
     def __len__(self) -> int:
         return len(self.score)
 
     def __getitem__(self, rows: RowSelector) -> Self:
         if isinstance(rows, bool | np.bool_):  # what `found.name == "dog"` gives
-            raise DarknetError('name is a list, so choose rows by class_id, or by np.array(found.name) == "dog"')
-        chosen = np.atleast_1d(np.arange(len(self))[rows])
+            raise DarknetError('name is a list, so choose the rows of a class as in found["dog"]')
+        if isinstance(rows, str) or (isinstance(rows, list | tuple) and any(isinstance(each, str) for each in rows)):
+            rows = np.isin(self.class_id, class_numbers(rows, self._names))
+        chosen = np.atleast_1d(np.arange(len(self))[cast(Any, rows)])
         columns = {name: getattr(self, name) for name in self._COLUMNS}
         return replace(self, **{name: column[chosen] for name, column in columns.items() if column is not None})
 

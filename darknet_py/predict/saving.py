@@ -3,48 +3,51 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ..base.errors import counted, log, warn
-from ..base.files import as_path, suffix_of
+from ..base.errors import DarknetError, counted, log, option
+from ..base.file_kinds import PICTURE_SUFFIXES, VIDEO_SUFFIXES
+from ..base.files import as_path, files_under, suffix_of
+from ..base.ledger import Source
 from ..base.outputs import free_path
 from ..base.process_group import current_group
-from ..base.types import Floats
+from ..base.types import Floats, Pixels
 from ..media.drawing import blurred, regions
-from ..media.pictures import write_picture
-from ..media.sources import Named, is_video
-from .items import Items
-from .options import JobOptions
+from ..media.pictures import Frame, Live, encoded
+from ..media.sources import frame_count, is_video
+from .items import as_stem
+from .options import DEFAULT_FOLDER, OptionError
 from .results import Detections, frame_of, with_image
-from .sinks import Sink
+from .sinks import Context, Sink
 
 _KEPT_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".tif", ".tiff", ".webp"}
 
 
-class Saver(ExitStack):
-    """Feeds the sinks of pixels on another thread, which blurs, draws and writes while the network goes on."""
+class Saver(Sink[Detections]):
+    """Feeds the sinks of pixels on another thread, which blurs, draws and writes while the network goes on.
 
-    def __init__(self, items: Items, options: JobOptions, blurred_classes: Sequence[int]) -> None:
+    `out` is where annotated copies go, if any do.
+    """
+
+    def __init__(self, context: Context, out: str | None) -> None:
         super().__init__()
-        self._is_resumable = options.jsonl is not None and not items.live
-        self._sinks: list[_PixelSink] = []
-        self.annotated: AnnotatedSink | None = None
-        if options.folder:
-            self.annotated = AnnotatedSink(options.folder, items, blurred_classes, saves_live=options.out is not None)
-            self._sinks.append(self.annotated)
-        if options.save_crops:
-            self._sinks.append(CropSink(options.save_crops, items))
-        if options.save_labels:
-            self._sinks.append(FrameSink(options.save_labels, items, is_blurring=bool(blurred_classes)))
-        for sink in reversed(self._sinks):  # so that they close, and say what they saved, in the order above
+        options = context.options
+        self._is_resumable = options.jsonl is not None and not context.items.live
+        places = {AnnotatedSink: out, CropSink: options.save_crops, FrameSink: options.save_labels}
+        self.sinks = [sink_class(context, as_path(place)) for sink_class, place in places.items() if place]
+        self._writing: Future[None] | None = None
+
+    def start(self) -> None:
+        for sink in reversed(self.sinks):  # so that they close, and say what they saved, in the order above
             self.enter_context(sink)
         self._thread = self.enter_context(ThreadPoolExecutor(1))
-        self._writing: Future[None] | None = None
         self.callback(self._wait)
 
     def saved(self, results: Iterable[tuple[Detections, Floats | None]]) -> Iterator[Detections]:
@@ -63,15 +66,15 @@ class Saver(ExitStack):
             else:
                 yield found
         self._wait()
-        if self.annotated is not None:
-            self.annotated.finish_video()
+        for sink in self.sinks:
+            sink.finish_item()
         if held is not None:
             yield held
 
     def _write(self, found: Detections, to_blur: Floats | None) -> None:
         if to_blur is not None:
             found = with_image(found, blurred(found.image, to_blur))
-        for sink in self._sinks:
+        for sink in self.sinks:
             sink.add(found)
 
     def _wait(self) -> None:
@@ -81,92 +84,196 @@ class Saver(ExitStack):
             writing.result()
 
 
-class _PixelSink(Sink[Detections]):
+class PixelSink(Sink[Detections]):
     """Writes under one folder. Each of torchrun's processes has its own, and the main one reports their total."""
 
-    def __init__(self, folder: str, items: Items) -> None:
+    keyword: str
+
+    def __init__(self, context: Context, folder: Path) -> None:
         super().__init__()
-        self._folder = as_path(folder)
-        self._items = items
+        self._context = context
+        self._items = context.items
+        self._folder = folder
+        self._outputs = replace(context.outputs(self.keyword, folder), on_written=self._note)
+        self._frame: Frame | None = None  # the first of the item that is being saved
         self._count = 0
 
+    def check(self) -> None:
+        """Raise, before any work is done, if a file that must be kept is in the way."""
+        raise NotImplementedError
+
+    def add(self, found: Detections) -> None:
+        frame = frame_of(found)
+        if self._frame is None or frame.item != self._frame.item:
+            self.finish_item()
+            self._frame = frame
+        with self._context.saving(str(frame.source)):
+            self._save(found, frame)
+
+    def _save(self, found: Detections, frame: Frame) -> None:
+        raise NotImplementedError
+
+    def finish_item(self) -> None:
+        """Close what is open for the last picture, video or camera."""
+
     def finish(self) -> None:
+        self.finish_item()
         total = sum(current_group().all_gather(self._count))
         if total and current_group().is_main:
             self._report(total)
 
     def _report(self, total: int) -> None:
-        raise NotImplementedError
+        pass
+
+    def _write(self, path: Path, image: Pixels, frame: Frame) -> None:
+        content = encoded(image, path)
+        with self._outputs.writing(path, _source_of(frame)) as scratch:
+            scratch.write_bytes(content)
+
+    def _note(self, path: Path) -> None:
+        self._context.on_written(path)
+        self._last_path = path
+        self._count += 1
+
+    def _files_of_items(self, folders: Iterable[Path], *endings: str) -> Iterator[tuple[Path, str, re.Match[str]]]:
+        """Each file in the `folders` that is named by an item's stem and an ending, with that item and the match."""
+        folders = list(filter(os.path.isdir, folders))
+        files = (item for item in self._context.pending if folders and isinstance(item, str))
+        stems = {os.path.splitext(self._items.name(file))[0]: file for file in files}
+        for folder in folders:
+            for file in files_under(folder):
+                name = os.path.relpath(file, folder)
+                matches = (re.fullmatch(f"(.+){each}", name, re.DOTALL) for each in endings)
+                if match := next((match for match in matches if match and match[1] in stems), None):
+                    yield Path(file), stems[match[1]], match
 
 
-class AnnotatedSink(_PixelSink):
-    """Saves a copy of each picture and video with its boxes, but draws nothing on what is blurred."""
+class AnnotatedSink(PixelSink):
+    """Saves a copy of each picture and video with its boxes, but draws nothing on what is blurred.
 
-    _add_frame: Callable[..., None]
+    `out` is a folder, or the file for a single source. A camera is saved in segments, and only if `out` was given.
+    """
 
-    def __init__(self, folder: str, items: Items, blurred_classes: Sequence[int], saves_live: bool) -> None:
-        super().__init__(folder, items)
-        self._blurred_classes = blurred_classes
-        self._saves_live = saves_live
-        self._last_path: Path | None = None
-        self._video = self.enter_context(ExitStack())
-        self._video_item: int | None = None  # the item whose video is open
+    keyword = "out"
 
-    def require_writable(self, items: Iterable[Named]) -> None:
-        """Raise, before any work is done, if a copy would replace an input."""
-        if os.path.isdir(self._folder):
-            for item in map(str, items):
-                self._path_for(item, is_video(item))
+    def __init__(self, context: Context, out: Path) -> None:
+        is_file = suffix_of(out) in PICTURE_SUFFIXES | VIDEO_SUFFIXES and not out.is_dir()
+        is_file = is_file and not str(context.options.out).endswith(("/", os.sep))
+        self._file = out if is_file else None
+        super().__init__(context, out.parent if is_file else out)
+        self._outputs = replace(self._outputs, folder=None if is_file else out)
+        self._video = ExitStack()
+        self._video_start: float | None = None  # the time at which the open video begins
+        self._lost_item: int | None = None  # one whose video could not be written
 
-    def add(self, found: Detections) -> None:
-        frame = frame_of(found)
-        if frame.item != self._video_item:
-            self.finish_video()
-        path = self._path_for(str(found.source), has_frames=frame.time is not None)
-        if path is None:
+    def check(self) -> None:
+        if self._file and len(self._items.all) > 1:
+            raise OptionError(f"{self._file} is one file, but there are several sources; give {option('out')} a folder")
+        for item in self._context.pending if self._file or os.path.isdir(self._folder) else ():
+            if isinstance(item, Live):
+                self._path_for(str(item), has_frames=True)
+            else:
+                has_frames = is_video(item) or (self._file is not None and frame_count(Path(item)) > 1)
+                self._outputs.require_replaceable(self._path_for(item, has_frames), [item])
+
+    def start(self) -> None:
+        self.push(lambda *error: self._video.__exit__(*error))
+
+    def _save(self, found: Detections, frame: Frame) -> None:
+        source = str(frame.source)
+        if frame.item == self._lost_item or (self._items.is_live(source) and self._context.options.out is None):
             return
-        image = found[~np.isin(found.class_id, self._blurred_classes)].draw()
+        if self._context.blurred and frame is self._frame:  # a copy under another name would stay sharp
+            self._outputs.remove_earlier([source])
+        image = found[~np.isin(found.class_id, self._context.blurred)].draw()
         if frame.time is None:
-            write_picture(path, image)
-        else:
-            if self._video_item is None:
-                from ..media.video_writing import writing_video
+            self._write(self._path_for(source, has_frames=False), image, frame)
+            return
+        if frame.timestamp and frame.time - (self._video_start or 0) >= self._context.options.segment:
+            self.finish_item()
+        self._lost_item = frame.item
+        with self._video:  # which discards the video if this fails
+            if self._video_start is None:
+                self._open_video(frame)
+            self._add_frame(image, frame.time - (self._video_start or 0))
+            self._video = self._video.pop_all()
+        self._lost_item = None
 
-                self._add_frame = self._video.enter_context(writing_video(path, frame))
-                self._video_item = frame.item
-            self._add_frame(image, frame.time)
-        if path != self._last_path:
-            self._count += 1
-            self._last_path = path
+    def _open_video(self, frame: Frame) -> None:
+        from ..media.video_writing import writing_video
 
-    def finish(self) -> None:
-        self.finish_video()
-        super().finish()
+        path = self._path_for(str(frame.source), has_frames=True)
+        if frame.timestamp and (self._file is None or os.path.lexists(path)):
+            path = free_path(path.with_stem(f"{path.stem}-{as_stem(frame.timestamp)}"))
+        writing = partial(self._outputs.writing, source=_source_of(frame))
+        self._add_frame = self._video.enter_context(writing_video(path, frame, writing))
+        self._video_start = frame.time if frame.timestamp else 0
+        if frame.timestamp:
+            self._note(path)
 
-    def finish_video(self) -> None:
-        self._video.close()
-        self._video_item = None
+    def finish_item(self) -> None:
+        if self._frame is not None and self._video_start is not None:
+            self._video_start = None
+            with self._context.saving(str(self._frame.source)):
+                self._video.close()
 
-    def _path_for(self, source: str, has_frames: bool) -> Path | None:
-        """Where a source's copy goes, if it has one. A name that we made up gives way to another source's own."""
-        if source in self._items.live_names and not self._saves_live:
-            return None
+    def _path_for(self, source: str, has_frames: bool) -> Path:
+        """Where a source's copy goes. A name that we made up gives way to another source's own."""
+        if self._file:
+            if has_frames != is_video(self._file):
+                kind = "a video" if has_frames else "a picture"
+                raise DarknetError(f"{self._file} is no name for {kind}; end it in {'.mp4' if has_frames else '.jpg'}")
+            return self._file
         name = self._items.name(source)
         if suffix_of(name) not in ({".mp4"} if has_frames else _KEPT_SUFFIXES):
             made_up = name.with_name(name.name + (".mp4" if has_frames else ".png"))
             name = free_path(made_up, is_taken=self._items.is_taken)
-        return self._items.writable(self._folder / name, "out")
+        return self._folder / name
 
     def _report(self, total: int) -> None:
         is_one_file = total == self._count == 1
         log.info("saved %s", self._last_path if is_one_file else f"{counted(total, 'file')} under {self._folder}")
 
 
-class CropSink(_PixelSink):
-    """Saves each object's picture, as CLASS/STEM_N.jpg."""
+def default_folder(context: Context) -> str:
+    """The first of predictions, predictions-2 and so on in which nothing is in the way."""
+    reasons = []
 
-    def add(self, found: Detections) -> None:
-        picture = self._items.picture_name(str(found.source), found.frame)
+    def is_taken(folder: Path) -> bool:
+        if os.path.lexists(folder) and not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+            reasons.append(f"{folder} is no folder that can be written to")
+            return True
+        try:
+            AnnotatedSink(context, folder).check()
+        except DarknetError as error:
+            reasons.append(str(error).rpartition("; ")[0])
+            return True
+        return False
+
+    folder = free_path(Path(DEFAULT_FOLDER), is_taken=is_taken)
+    if reasons:
+        log.info("%s; this run saves in %s", reasons[0], folder)
+    return str(folder)
+
+
+class CropSink(PixelSink):
+    """Saves each object's picture, as CLASS/STEM_N.jpg. A source's crops replace all of its earlier ones."""
+
+    keyword = "save_crops"
+
+    def check(self) -> None:
+        if not os.path.isdir(self._folder):
+            return
+        ending = r"_\d+(?:_id\d+)?\.jpg"
+        for path, item, _ in self._files_of_items(self._folder.iterdir(), ending, rf"_\d{{6,}}{ending}"):
+            self._outputs.require_replaceable(path, [item])
+            if self._outputs.force:  # so that it goes with the source's other crops, even if no new one has its name
+                self._outputs.record(path, [item])
+
+    def _save(self, found: Detections, frame: Frame) -> None:
+        if not frame.number and (source := _source_of(frame)):
+            self._outputs.remove_earlier(source)
+        picture = self._items.picture_name(str(frame.source), frame.number, frame.timestamp)
         track_ids = np.full(len(found), -1) if found.track_id is None else found.track_id
         numbers = Counter[str]()
         for name, track_id, crop in zip(found.name, track_ids, regions(found.image, found.xyxy), strict=True):
@@ -174,31 +281,41 @@ class CropSink(_PixelSink):
             numbers[class_folder] += 1
             track = f"_id{track_id}" if track_id >= 0 else ""
             path = self._folder / class_folder / picture.with_name(f"{picture.stem}_{numbers[class_folder]}{track}.jpg")
-            write_picture(self._items.writable(path, "save_crops"), crop)
-        self._count += len(found)
+            self._write(path, crop, frame)
 
     def _report(self, total: int) -> None:
         log.info("saved %s under %s", counted(total, "crop"), self._folder)
 
 
-class FrameSink(_PixelSink):
-    """Saves a video's frames beside their labels. One that is there stays, as its label may have been corrected."""
+class FrameSink(PixelSink):
+    """Saves a video's frames beside their labels. One that is there stays, unless it is to be blurred."""
 
-    def __init__(self, folder: str, items: Items, is_blurring: bool) -> None:
-        super().__init__(folder, items)
-        self._is_blurring = is_blurring
+    keyword = "save_labels"
 
-    def add(self, found: Detections) -> None:
-        if found.frame is None:
-            return
-        path = self._folder / self._items.picture_name(str(found.source), found.frame)
-        if not os.path.lexists(path):
-            write_picture(path, found.image)
-        elif self._is_blurring:
-            self._count += 1
+    def check(self) -> None:
+        for path, item, match in self._files_of_items([self._folder], r"_(\d{6,})\.jpg"):
+            if not is_video(item):
+                continue
+            if self._context.blurred:
+                self._outputs.require_replaceable(path, [item])
+                if int(match[2]) % self._context.options.every:
+                    raise DarknetError(
+                        f"{path} would not be blurred, since {option('every')} passes over it; "
+                        f"choose another {option('save_labels')}"
+                    )
+            elif not self._outputs.force and (reason := self._outputs.why_anothers(path, [item])):
+                raise self._outputs.refusal(path, reason)
 
-    def _report(self, total: int) -> None:
-        warn(f"{self._folder} had {counted(total, 'frame')} already, which this run did not blur")
+    def _save(self, found: Detections, frame: Frame) -> None:
+        if frame.number is not None:
+            path = self._folder / self._items.picture_name(str(frame.source), frame.number, frame.timestamp)
+            is_redone = self._context.blurred or self._outputs.force
+            if not os.path.lexists(path) or (is_redone and not self._outputs.why_kept(path, _source_of(frame))):
+                self._write(path, found.image, frame)
+
+
+def _source_of(frame: Frame) -> Source:
+    return None if frame.timestamp else [str(frame.source)]
 
 
 def _as_folder_name(name: str) -> str:

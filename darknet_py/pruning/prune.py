@@ -15,8 +15,9 @@ import torch
 
 from ..base.errors import DarknetError, Report, command_line, log, option, warn
 from ..base.files import StrPath, as_path, recording_inputs
+from ..base.ledger import Outputs, Source
 from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory
-from ..base.outputs import atomic_folder, require_not_input
+from ..base.outputs import require_not_input
 from ..conversion.export import plain_decoding
 from ..data.dataset import DarknetDataset, open_pictures
 from ..engines.choice import start_engine
@@ -29,7 +30,7 @@ from ..model.model import Model
 from ..model.transfer import old_rows
 from ..network.load import NetworkWeights, build
 from ..network.network import Network
-from ..network.resolve import ModelArgument, resolve_model
+from ..network.resolve import ModelArgument, model_files, resolve_model
 from ..training.task import can_teach
 from .channels import pruned_by_loss, slimmed
 from .examples import Examples, for_classes, has_labels
@@ -95,7 +96,7 @@ def prune(
     all_names = _names_of(whole, names, dataset)
     kept = _kept_classes(classes, all_names)
     kept_names = [all_names[number] for number in kept]
-    outputs = _Outputs.of(out, [model, weights, names], force)
+    outputs = _Files.of(out, model_files(model, weights), names, force)
     is_labelled = dataset is not None and has_labels(dataset, whole.graph)
     renumbered = for_classes(dataset, all_names, kept) if dataset and is_labelled and whole.graph.box_heads else dataset
 
@@ -226,13 +227,15 @@ def _forward_ms(models: Sequence[Model]) -> tuple[float, ...]:
 
 
 @dataclass(frozen=True)
-class _Outputs:
+class _Files:
     cfg: Path
     weights: Path
     names: Path
+    source: Source
+    outputs: Outputs
 
     @classmethod
-    def of(cls, out: StrPath, inputs: Sequence[object], force: bool) -> Self:
+    def of(cls, out: StrPath, source: Source, names: object, force: bool) -> Self:
         """The stem may have dots of its own, as in tiny-0.3, and may be given with one of the suffixes."""
         stem = as_path(out)
         if not stem.name or stem.is_dir() or os.fspath(out).endswith(("/", os.sep)):
@@ -241,20 +244,21 @@ class _Outputs:
             )
         stem = stem.with_suffix("") if stem.suffix in _SUFFIXES else stem
         paths = [stem.with_name(stem.name + suffix) for suffix in _SUFFIXES]
+        outputs = Outputs("out", force)
         for path in paths:
-            require_not_input(path, inputs, option("out"))
-            if path.exists() and not force:
-                raise DarknetError(f"{path} exists; use {option('force', True)} to replace it")
-        return cls(*paths)
+            require_not_input(path, [*(source or ()), names], option("out"))
+            outputs.require_replaceable(path, source)
+        cfg, weights, names_file = paths
+        return cls(cfg, weights, names_file, source, outputs)
 
     def write(self, network: Network, names: Sequence[str] | None) -> tuple[Path, ...]:
         """Nothing is moved into place before all is written. A tree or map file comes along with the cfg."""
-        with atomic_folder(self.cfg.parent, if_taken=lambda *_: None) as scratch:  # `of` has checked the places
+        with self.outputs.writing_together(self.cfg.parent, self.source) as scratch:
             network.graph.write_cfg(scratch / self.cfg.name)
             network.save_weights(scratch / self.weights.name)
             if names:
                 (scratch / self.names.name).write_bytes("".join(f"{name}\n" for name in names).encode())
-            else:
+            elif self.outputs.why_kept(self.names, self.source) is None:
                 self.names.unlink(missing_ok=True)  # it was the replaced model's, and would be taken for this one's
         return (self.cfg, self.weights, self.names) if names else (self.cfg, self.weights)
 

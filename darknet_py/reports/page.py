@@ -17,7 +17,8 @@ from .. import __version__
 from ..base.boxes import as_xyxy
 from ..base.errors import DarknetError, muting, option
 from ..base.files import StrPath, as_path
-from ..base.outputs import report_path, write_text
+from ..base.ledger import Outputs, marked_by
+from ..base.outputs import write_text
 from ..base.types import Floats, Pixels
 
 if TYPE_CHECKING:
@@ -30,14 +31,14 @@ _MOST_BOX_LABELS = 24
 _WIDTH = 400  # of every figure, in the units of its boxes
 
 
-def page_path(given: StrPath, *other_outputs: StrPath | None) -> Path:
+def page_path(given: StrPath, force: bool, *other_outputs: StrPath | None) -> Path:
     """Check a report's path. Without the rule on its suffix, `check --report a.data a.cfg` would replace a.data."""
     path = as_path(given)
     if path.suffix.lower() not in (".html", ".htm"):
         raise DarknetError(f"{option('report')} takes the name of a page to write, such as report.html, not {path}")
     if os.path.abspath(path) in [os.path.abspath(as_path(other)) for other in other_outputs if other]:
         raise DarknetError(f"{option('report')} needs a file of its own")
-    return report_path(path, [], option("report"))
+    return Outputs("report", force).report_path(path, marked_by(rb"<footer>Made by darknet-py "))
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
@@ -50,6 +51,7 @@ def write_page(path: Path, template: str, **values: object) -> None:
     environment.filters["percent"] = lambda share: f"{100 * share:.1f}"
     environment.filters["count"] = lambda number: f"{number:,}"
     write_text(path, environment.get_template(template).render(version=__version__, **values))
+    Outputs("report", None).record(path)
 
 
 def chart(draw: Callable[["Axes"], object]) -> str:

@@ -12,7 +12,8 @@ import numpy as np
 
 from ..base.errors import DarknetError, option, warn
 from ..base.files import StrPath, as_path, recording_inputs, sha256_of
-from ..base.outputs import report_path, write_text
+from ..base.ledger import Outputs, marked_by
+from ..base.outputs import write_text
 from ..base.types import Device, Fit, Pixels, Size
 from ..engines.spec import InferenceOptions
 from ..media.pictures import Reading, seeded_picture
@@ -69,9 +70,9 @@ def verify(
 
     if images is not None:
         images = list(expand(images, None))
-    for name, path in (("save", save), ("json", json)):
+    for name, path, mark in (("save", save, rb"about\.npy"), ("json", json, rb'\A{\s+"verdict": ')):
         if path is not None:
-            report_path(path, [darknet, against, *(images or ())], option(name))
+            Outputs(name, None).report_path(path, marked_by(mark), [darknet, against, *(images or ())])
 
     with tempfile.TemporaryDirectory() as scratch:
         c_weights = Path(scratch, "model.weights")

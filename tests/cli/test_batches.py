@@ -123,6 +123,46 @@ def test_rows_whose_paths_are_from_another_folder_are_not_doubled(detect, monkey
     assert "so go there" in detect("a.png", "--jsonl", "../a.jsonl", "--no-save", "--resume", status=1).stderr
 
 
+def test_a_picture_of_the_same_name_in_another_folder_is_not_done(detect, monkeypatch):
+    write_pictures("one/a.png", "two/a.png")
+    PIL.Image.fromarray(noise(seed=9)).save("two/a.png")
+    monkeypatch.chdir("one")
+    detect("a.png", "--jsonl", "../a.jsonl", "--no-save")
+    monkeypatch.chdir("../two")
+    assert "so go there" in detect("a.png", "--jsonl", "../a.jsonl", "--no-save", "--resume", status=1).stderr
+
+
+def test_rows_follow_their_files(detect, monkeypatch):
+    write_pictures("project/in/a.png", "project/in/b.png", "project/in/c.png")
+    monkeypatch.chdir("project")
+    arguments = *ROWS, "--no-save", "--resume"
+    detect("in", *arguments)
+    PIL.Image.fromarray(noise(32, 32)).save("in/a.png")
+    assert "2 of 3 sources are done" in detect("in", *arguments).stderr
+    Path("in").rename("renamed")
+    assert "3 of 3 sources are done" in detect("renamed", *arguments).stderr
+    monkeypatch.chdir(shutil.copytree(".", "../copied", copy_function=shutil.copy))
+    assert "3 of 3 sources are done" in detect("renamed", *arguments).stderr
+    rows = [(row["source"], row["width"]) for row in json_lines("a.jsonl")]
+    assert rows == [("renamed/b.png", 64), ("renamed/c.png", 64), ("renamed/a.png", 32)]
+    assert {line.split(",")[0] for line in Path("a.csv").read_text().splitlines()[1:]} == set(dict(rows))
+
+
+def test_rows_with_no_stamps_are_not_doubled_either(detect):
+    detect(*write_pictures("in/a.png"), *ROWS, "--no-save")
+    Path(".a.jsonl.db").unlink()
+    Path("in").rename("renamed")
+    assert "which is gone" in detect("renamed", *ROWS, "--no-save", "--resume", status=1).stderr
+
+
+def test_a_run_goes_on_in_the_folder_that_it_took(detect):
+    write_pictures("in/a.png", "predictions/a.png")
+    detect("in", *ROWS)
+    write_pictures("in/b.png")
+    detect("in", *ROWS, "--resume")
+    assert Path("predictions-2/b.png").exists()
+
+
 def test_a_forgotten_resume_keeps_the_unfinished_run(detect):
     detect(*write_pictures("a.png", "b.png"), *ROWS)
     assert "unfinished" not in detect("a.png", "b.png", *ROWS).stderr

@@ -24,7 +24,7 @@ def frames_in(path):
 
 
 def saved():
-    return sorted(path.relative_to("predictions").as_posix() for path in Path("predictions").rglob("*.*"))
+    return sorted(path.relative_to("predictions").as_posix() for path in Path("predictions").rglob("[!.]*.*"))
 
 
 @pytest.mark.parametrize("sources", [["in"], ["in/**/*.*"], ["in/a/x.jpg", "in/é b/x.jpg"], ["list.txt"]])

@@ -74,7 +74,7 @@ def test_a_run_ends_with_counts_even_if_it_is_quiet(detect):
     result = detect(*write_pictures("a.png", "b.png"), "--quiet")
     assert result.stdout == ""
     assert result.stderr.splitlines()[-1].startswith("2 pictures in ")
-    assert result.stderr.endswith(" pictures a second: cat 2, 0 2, dog 2\n")
+    assert result.stderr.endswith(" pictures a second: cat 2, 2 of class 0, dog 2\n")
 
 
 def test_a_terminal_gets_progress_and_no_line_for_an_empty_frame(detect):
@@ -95,7 +95,7 @@ def test_a_dropped_stream_fails_and_keeps_what_it_gave(cli):
     with network_camera(range(5)) as url:
         result = cli("detect", *fixed_boxes(*BOXES), url, "--jsonl", "a.jsonl", "--out", "out", status=1)
     assert "the stream dropped" in result.stderr
-    assert len(json_lines("a.jsonl")) == len(read_by_opencv("out/stream.mp4")) == 5
+    assert len(json_lines("a.jsonl")) == len(read_by_opencv(*Path("out").glob("*.mp4"))) == 5
 
 
 @pytest.mark.parametrize("option", ["--json", "--jsonl", "--csv"])

@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import cv2
@@ -14,6 +13,8 @@ from videos import network_camera, read_by_opencv, write_video
 # A cat that may also be a dog, from (16, 12) to (48, 36), and a "0" that reaches past the picture.
 BOXES = (0.5, 0.9, 0.4, 0.01), (1.5, 0.01, 0.01, 0.7)
 
+LISTS = "classes.txt", "obj.names"
+
 
 @pytest.fixture
 def detect(cli):
@@ -21,15 +22,15 @@ def detect(cli):
 
 
 def files_in(folder):
-    return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file())
+    return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("[!.]*") if path.is_file())
 
 
 def test_yolo_labels_are_clipped_and_have_one_class_for_a_box(detect):
     write_pictures("in/a.png", "in/sub/b.c.png")
     detect("in", "--save-labels", "labels")
-    assert files_in("labels") == ["a.txt", "obj.names", "sub/b.c.txt"]
+    assert files_in("labels") == ["a.txt", "classes.txt", "obj.names", "sub/b.c.txt"]
     assert np.loadtxt("labels/a.txt").tolist() == [[0, 0.5, 0.5, 0.5, 0.5], [2, 0.5, 0.5, 1, 1]]
-    assert Path("labels/obj.names").read_text() == "cat\ndog\n0\n"
+    assert Path("labels/obj.names").read_text() == Path("labels/classes.txt").read_text() == "cat\ndog\n0\n"
 
 
 def test_a_picture_with_no_objects_gets_an_empty_label(detect):
@@ -97,7 +98,7 @@ def test_a_coco_file_that_is_there_only_gains_new_pictures(detect):
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
-    [("obj.names", "dog\ncat\n0", "has other classes"), ("annotations.json", "[1]", "is not a COCO file")],
+    [("obj.names", "nut\nbolt", "has other classes"), ("annotations.json", "[1]", "is not a COCO file")],
 )
 def test_a_folder_of_other_labels_is_refused(name, content, message, detect):
     path = write(Path("labels", name), content)
@@ -116,7 +117,7 @@ def test_a_videos_labels_come_with_their_frames_which_the_next_run_passes_over(d
     write_video("in/a.mp4", 3)
     for _ in range(2):
         assert "2 pictures in" in detect("in", "--save-labels", "in/labels", "--every", 2, "--no-save").stderr
-    assert files_in("in/labels") == ["a_000000.jpg", "a_000000.txt", "a_000002.jpg", "a_000002.txt", "obj.names"]
+    assert files_in("in/labels") == ["a_000000.jpg", "a_000000.txt", "a_000002.jpg", "a_000002.txt", *LISTS]
 
 
 def test_crops_go_into_a_folder_for_their_class_whatever_it_is_called(detect):
@@ -161,20 +162,63 @@ def test_frames_beside_their_video_are_passed_over_but_a_phones_photos_are_not(d
     assert "a folder of its own" in detect("in", "--save-crops", "in/", status=2).stderr
 
 
-def test_each_run_on_a_camera_adds_its_own_frames(detect, monkeypatch):
+def test_each_run_on_a_camera_adds_its_own_frames(detect):
     with network_camera([0, 0], [0, 0]) as url:
-        for started in ("first", "second"):
-            monkeypatch.setattr("darknet_py.predict.items.time", SimpleNamespace(strftime=lambda _, now=started: now))
+        for _ in range(2):
             detect(url, "--save-labels", "labels", status=1)
-    assert len(list(Path("labels").glob("stream-*_00000[01].jpg"))) == 4
+    frames = list(Path("labels").glob("127-0-0-1-*_00000[01].jpg"))
+    assert [frame.with_suffix(".txt").exists() for frame in frames] == [True] * 4
 
 
-def test_frames_that_stay_sharp_are_counted(detect):
-    detect(write_video("a.mp4", 2), "--save-labels", "labels")
-    assert (
-        "2 frames already, which this run did not blur"
-        in detect("a.mp4", "--save-labels", "labels", "--blur", "cat").stderr
-    )
+def test_blurring_leaves_nothing_sharp_of_an_earlier_run(detect):
+    Path("in/sub").mkdir(parents=True)
+    cv2.imwrite("in/sub/a.png", noise()), write_video("in/sub/b.mp4", 2)
+    outputs = "--save-labels", "labels", "--save-crops", "crops"
+    detect("in/sub", *outputs)
+    sharp = Path("labels/b_000001.jpg").read_bytes()
+    assert "would not be blurred" in detect("in/sub", *outputs, "--blur", "cat", "--every", 2, status=1).stderr
+    detect("in/sub", *outputs, "--blur", "cat", "--classes", "dog")
+    assert Path("labels/b_000001.jpg").read_bytes() != sharp
+    assert files_in("crops") == ["dog/a_1.jpg", "dog/b_000000_1.jpg", "dog/b_000001_1.jpg"]
+    detect("in", "--blur", "cat")
+    assert files_in("predictions") == ["sub/a.png", "sub/b.mp4"]
+    write(Path("labels/b_000001.jpg"), sharp)
+    assert "has been changed" in detect("in/sub", *outputs, "--blur", "cat", status=1).stderr
+
+
+@pytest.mark.parametrize("label", ["ds/labels/a.txt", "ds/Annotations/a.xml"])
+def test_no_label_hides_one_that_training_would_find(label, detect):
+    write_pictures("ds/images/a.png", "ds/images/b.png")
+    write(Path(label), "")
+    detect("ds/images", "--save-labels", "ds/images", "--no-save")
+    assert files_in("ds/images") == ["a.png", "b.png", "b.txt", *LISTS]
+
+
+@pytest.mark.parametrize("form", ["yolo", "voc", "coco"])
+def test_another_folders_labels_do_not_count_for_pictures_of_the_same_names(form, detect):
+    write_pictures("day1/a.png", "day2/a.png")
+    flags = "--no-save", "--label-format", form, "--save-labels"
+    detect("day1", *flags, "labels")
+    assert f"was made from {Path('day1/a.png').absolute()}" in detect("day2", *flags, "labels", status=1).stderr
+    assert "labelled 1 picture" in detect("day2", *flags, "others").stderr
+
+
+@pytest.mark.parametrize("listed", ["ds/images/classes.txt", "ds/labels/classes.txt", "ds/obj.names"])
+def test_labels_take_the_numbers_of_their_folder(listed, detect):
+    write_pictures("ds/images/a.png")
+    write(Path(listed), "bird\ndog\ncat\n")
+    assert "leave out 0" in detect("ds/images", "--save-labels", "ds/images").stderr
+    assert np.loadtxt("ds/images/a.txt").tolist() == [2, 0.5, 0.5, 0.5, 0.5]
+    assert Path("ds/images/classes.txt").read_text() == "bird\ndog\ncat\n"
+
+
+def test_force_labels_again_and_keeps_a_copy_of_a_persons_work(detect):
+    write_pictures("in/a.png", "in/b.png")
+    detect("in", "--save-labels", "in", "--no-save", "--classes", "0")
+    write(Path("in/a.txt"), "corrected")
+    detect("in", "--save-labels", "in", "--no-save", "--classes", "cat", "--force")
+    assert [Path(f"in/{name}.txt").read_text()[:2] for name in "ab"] == ["0 ", "0 "]
+    assert [path.read_text() for path in Path("in").glob("*.bak")] == ["corrected"]
 
 
 def test_ids_go_into_coco_labels_and_the_names_of_crops(detect):

@@ -127,7 +127,7 @@ def test_two_cameras_stay_apart_and_no_output_has_their_secrets(model, cli):
     assert names[0] == names[1] != names[2] == names[3]
     assert names[0].startswith(f"{url}?token=*** #")
     assert f"{names[2]}: the stream dropped" in said
-    assert sorted(path.name for path in Path("out").iterdir()) == ["stream-2.mp4", "stream.mp4"]
+    assert {path.name.split("-")[-4] for path in Path("out").iterdir()} == {name.partition("#")[2] for name in names}
     assert "hunter" not in said
     assert not [path for path in Path().rglob("*.*") if b"hunter" in bytes(path) + path.read_bytes()]
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from support import write
 
-from darknet_py.predict.sinks import json_list
+from darknet_py.predict.rows import json_list
 
 
 @pytest.mark.parametrize(

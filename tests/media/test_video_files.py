@@ -86,7 +86,7 @@ def test_what_is_no_video_is_named(content):
 
 def saved_by_detect(model, cli, source):
     cli("detect", *model, source, "--thresh", 1)
-    [path] = Path("predictions").iterdir()
+    [path] = Path("predictions").glob("[!.]*")
     return path
 
 

@@ -1,32 +1,141 @@
-"""The detect job without the command line. `fixed_boxes` finds one cat in every picture."""
+"""The detect job in Python. `fixed_boxes` finds one cat in every picture."""
 
+import csv
+import inspect
+import io
 import json
+import re
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from support import STORED, fixed_boxes, json_lines, write, write_pictures
+from support import ROOT, STORED, fixed_boxes, json_lines, write, write_pictures
+from videos import serving, write_video
 
 import darknet_py as dn
+from darknet_py.cli.detect import detect as command
 from darknet_py.predict.job import DetectJob
 from darknet_py.predict.options import JobOptions
 
+CAT = (0.5, 0.9, 0.01, 0.01)
+RECIPES = re.findall(
+    r"```sh\n(darknet-py detect .*?)```\n\n```python\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.S
+)
+
 
 def job_on(*sources, **options):
-    return DetectJob(*fixed_boxes((0.5, 0.9, 0.01, 0.01)), sources, JobOptions(**options))
+    return DetectJob(*fixed_boxes(CAT), sources, JobOptions(**options))
 
 
-def test_a_job_prints_nothing_and_reports_through_its_callbacks(capsys):
+def test_a_job_prints_nothing_and_says_what_it_did(capsys):
     write_pictures("in/a.png", "in/c.png")
     write(Path("in/b.png"), "no picture")
-    started, results, errors = [], [], []
-    summary = job_on("in", csv="a.csv", save_crops="crops").run(started.extend, results.append, errors.append)
-    assert [Path(item).stem for item in started] == ["a", "b", "c"]
+    results = []
+    outputs = {"csv": Path("a.csv"), "save_crops": "crops", "keep_rows": True}
+    run = dn.detect(*fixed_boxes(CAT), source=Path("in"), on_result=results.append, **outputs)
     assert [(Path(found.source).stem, found.name) for found in results] == [("a", ["cat"]), ("c", ["cat"])]
-    assert (summary.pictures, summary.counts, summary.errors) == (2, {"cat": 2}, [str(errors[0])])
-    assert len(Path("a.csv").read_text().splitlines()) == 3
-    assert Path("crops/cat/c_1.jpg").exists()
+    assert (run.pictures, run.counts, [error[:8] for error in run.errors]) == (2, {"cat": 2}, ["in/b.png"])
+    written = ["a.csv", "crops/cat/a_1.jpg", "crops/cat/c_1.jpg", "predictions/a.png", "predictions/c.png"]
+    assert sorted(run.files) == list(map(Path, written))
+    as_text = [{key: "" if value is None else str(value) for key, value in row.items()} for row in run.to_dicts()]
+    assert as_text == list(csv.DictReader(Path("a.csv").read_text().splitlines()))
     assert capsys.readouterr() == ("", "")
+
+
+def test_every_option_of_the_command_is_a_keyword():
+    options = {each.name for each in command.params} - {"arguments"}
+    assert set(inspect.signature(dn.detect).parameters) - options == {
+        "model",
+        "weights",
+        "source",
+        "on_result",
+        "keep_rows",
+    }
+    assert options <= set(inspect.signature(dn.detect).parameters)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"source": "missing.png"}, "no such file"),
+        ({"source": b"bytes"}, "Detector.stream takes"),
+        ({"shard": (4, 4)}, "is not a shard"),
+        ({"segment": 0}, "above 0"),
+        ({"save_labels": "labels", "label_format": "xml"}, "is one of"),
+    ],
+)
+def test_what_a_program_gets_wrong_is_named(keywords, message):
+    with pytest.raises(dn.DarknetError, match=message):
+        dn.detect(*fixed_boxes(CAT), **{"source": write_pictures("a.png")} | keywords)
+
+
+def test_a_network_is_resumed_only_with_the_same_weights():
+    network = dn.load(*fixed_boxes(CAT))
+    job = {"source": write_pictures("a.png"), "jsonl": "a.jsonl", "resume": True, "classes": 0}
+    assert [dn.detect(network, **job).pictures for _ in range(2)] == [1, 0]
+    network.layers[0].bias.data += 1
+    with pytest.raises(dn.DarknetError, match="the weights changed"):
+        dn.detect(network, **job)
+
+
+def test_every_recipe_is_in_both_forms():
+    assert len(RECIPES) == (ROOT / "docs/recipes.md").read_text().count("```sh\ndarknet-py detect")
+
+
+@pytest.mark.parametrize(("lines", "code"), RECIPES, ids=range(len(RECIPES)))
+def test_both_forms_of_a_recipe_give_the_same_files(lines, code, cli, monkeypatch):
+    if "--track" in lines:
+        pytest.importorskip("trackers")
+    model = [path.absolute() for path in fixed_boxes((0.5, 0.9, 0.4, 0.01), (0.25, 0.01, 0.01, 0.7))]
+    write(Path("fixed.names"), "person\ndog\ncar")
+    clip = write_video("clip.mp4", 6, options={"movflags": "faststart"}).read_bytes()
+
+    def send_clip(request):  # which ends, as the recipe's camera would not
+        request.send_response(200)
+        request.send_header("Content-Length", len(clip))
+        request.end_headers()
+        request.wfile.write(clip)
+
+    def run_in(folder, run):
+        monkeypatch.chdir(write(model[0].parent / folder / "street.mp4", clip).parent)
+        write_pictures("photos/a.png", "archive/b.png", "field.jpg")
+        run()
+        return {path: path.read_bytes().replace(folder.encode(), b"") for path in Path().rglob("[!.]*.*")}
+
+    with serving(send_clip) as url:
+        lines, code = (text.replace("rtsp://door.local/live", url) for text in (lines, code))
+        words = [shlex.split(line, comments=True)[3:] for line in lines.splitlines()]
+        by_command = run_in("by-command", lambda: [cli("detect", *model, *each) for each in words])
+        by_program = run_in("by-program", lambda: exec(code, {"dn": dn, "cfg": model[0], "weights": model[1]}))
+    assert len(by_command) > 4
+    assert by_command == by_program
+
+
+def test_a_detector_takes_an_open_file_and_points_to_stream_for_a_video():
+    detector = dn.Detector(*fixed_boxes(CAT))
+    written = io.BytesIO()
+    written.write(Path(*write_pictures("a.png")).read_bytes())
+    with open("a.png", "rb") as file:
+        assert [found.name for found in (detector(written), *detector.stream([file]))] == [["cat"]] * 2
+    with open("a.png") as text, pytest.raises(dn.DarknetError, match="open for reading bytes"):
+        detector(text)
+    for source in (write_video("a.mp4", 1), "http://127.0.0.1:9/snap.jpg"):
+        with pytest.raises(dn.DarknetError, match="use stream"):
+            detector(source)
+
+
+def test_rows_are_chosen_by_class_name():
+    found = dn.Detector(*fixed_boxes((0.5, 0.9, 0.4, 0.3)))(*write_pictures("a.png"))
+    assert (found["dog"].name, found["0", "cat"].name, found[[0]].name) == (["dog"], ["cat", "0"], ["cat"])
+    with pytest.raises(dn.DarknetError, match="the nearest name is 'dog'"):
+        found["dgo"]
+
+
+def test_the_summary_tells_a_numbered_class_from_its_count(cli):
+    said = cli("detect", *fixed_boxes((0.5, 0.9, 0.01, 0.7)), *write_pictures("a.png"), "--quiet").stderr
+    assert said.endswith("cat 1, 1 of class 0\n")
+    assert "stretched" not in said
 
 
 def test_a_stopped_job_keeps_its_rows_and_counts_as_unfinished():
@@ -49,7 +158,7 @@ def test_a_new_option_is_compared_on_resuming_and_its_default_suits_an_earlier_r
         flip: bool = False
 
     def run(options):
-        return DetectJob(*fixed_boxes((0.5, 0.9, 0.01, 0.01)), ["a.png"], options).run(len, len, pytest.fail)
+        return DetectJob(*fixed_boxes(CAT), ["a.png"], options).run(len, len, pytest.fail)
 
     write_pictures("a.png")
     run(JobOptions(jsonl="a.jsonl"))

@@ -151,5 +151,5 @@ def test_a_model_must_suit_its_use(model):
 
 def test_comparing_the_list_of_names_is_no_mask(detector):
     found = detector(noise())
-    with pytest.raises(dn.DarknetError, match="class_id"):
+    with pytest.raises(dn.DarknetError, match=r'found\["dog"\]'):
         found[found.name == "dog"]

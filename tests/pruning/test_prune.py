@@ -106,7 +106,7 @@ def test_a_classifier_is_pruned_too():
         ({"keep_flops": float("nan")}, "between 0 and 1"),
         ({"keep_flops": 0.001}, r"can be pruned to 0\.\d+ of its BFLOPs at the least"),
         ({"classes": "circel", "names": ["circle", "b", "c"]}, "nearest name is 'circle'"),
-        ({"classes": [0], "out": "taken"}, "taken.names exists; use force=True"),
+        ({"classes": [0], "out": "taken"}, "taken.names exists.* force=True"),
         ({"classes": [0], "out": DEMO[0], "force": True}, "choose another out"),
         ({"classes": [0], "out": "new/"}, "is a folder"),
     ],

@@ -14,7 +14,7 @@ import re
 import sqlite3
 import weakref
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,12 +30,13 @@ VERSION = 1
 LEDGER_NAME = ".darknet-py.db"
 
 # The paths that an output is made from. None is for what has no path, or cannot be read again: a Network, or a camera.
+# A file of results has no paths, since one of any source replaces it.
 Source = Sequence[StrPath] | None
 IsOwnKind = Callable[[Path], bool]
 
 _TABLE = f"""
     CREATE TABLE IF NOT EXISTS files (
-        name BLOB, kind TEXT, source BLOB, size INTEGER, mtime_ns INTEGER, inode TEXT, crc32 INTEGER,
+        name BLOB, kind TEXT, source BLOB, is_sharp INTEGER, size INTEGER, mtime_ns INTEGER, inode TEXT, crc32 INTEGER,
         PRIMARY KEY (name, crc32)
     ) WITHOUT ROWID;
     CREATE INDEX IF NOT EXISTS by_source ON files (source);
@@ -74,12 +75,14 @@ class Entry(NamedTuple):
     kind: str  # the keyword of the option that asked for the file
     source: str
     stamp: Stamp
+    is_sharp: bool = False  # whether it is a picture or a video in which nothing was blurred
 
 
 class Ledger:
     """A table of files in SQLite, so that memory does not grow with it. It is made at the first entry.
 
-    One that no other process `is_shared` with is several times faster. One that cannot be used has no entries.
+    One that no other process `is_shared` with is several times faster. One that cannot be used has no entries, and
+    a damaged one starts afresh.
     """
 
     def __init__(self, path: Path, is_shared: bool = True) -> None:
@@ -88,8 +91,8 @@ class Ledger:
         self._is_usable = True
 
     def add(self, name: str, entry: Entry) -> None:
-        row = os.fsencode(name), entry.kind, os.fsencode(entry.source), *entry.stamp
-        self._execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?)", *row, creates=True)
+        row = os.fsencode(name), entry.kind, os.fsencode(entry.source), entry.is_sharp, *entry.stamp
+        self._execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row, creates=True)
 
     def forget(self, name: str, but: Stamp | None = None) -> None:
         self._execute("DELETE FROM files WHERE name = ? AND crc32 IS NOT ?", os.fsencode(name), but and but.crc32)
@@ -97,11 +100,16 @@ class Ledger:
     def entries(self, name: str) -> list[Entry]:
         """A name has two while its file is being replaced, so that a kill leaves a true one."""
         rows = self._execute("SELECT * FROM files WHERE name = ?", os.fsencode(name))
-        return [Entry(kind, os.fsdecode(source), Stamp(*stamp)) for _, kind, source, *stamp in rows]
+        return [Entry(kind, os.fsdecode(source), Stamp(*stamp), sharp) for _, kind, source, sharp, *stamp in rows]
 
     def names(self, kind: str, source: str) -> set[str]:
         rows = self._execute("SELECT name FROM files WHERE source = ? AND kind = ?", os.fsencode(source), kind)
         return {os.fsdecode(name) for (name,) in rows}
+
+    def sharp_files(self) -> Iterator[tuple[str, str, str]]:
+        """The name, the kind and the source of each."""
+        for name, kind, source in self._execute("SELECT name, kind, source FROM files WHERE is_sharp"):
+            yield os.fsdecode(name), kind, os.fsdecode(source)
 
     def close(self) -> None:
         if database := vars(self).pop("_database", None):
@@ -112,8 +120,12 @@ class Ledger:
             try:
                 return self._database.execute(statement, values).fetchall()
             except (sqlite3.Error, OSError) as error:
-                self._is_usable = False
-                log.info("%s cannot be used (%s), so files are not known as this program's own", self.path, error)
+                self._is_usable = getattr(error, "sqlite_errorname", "") in ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+                if self._is_usable:
+                    self.close()
+                    with translating_os_errors(self.path, "write"):
+                        self.path.unlink()
+                log.info("%s cannot be used (%s), so the files that it lists are kept", self.path, error)
         return []
 
     @cached_property
@@ -142,6 +154,7 @@ class Outputs:
     folder: Path | None = None
     is_input: Callable[[Path], bool] = lambda _: False
     on_written: Callable[[Path], object] = lambda _: None
+    are_sharp: bool = False
 
     def __post_init__(self) -> None:
         self._home = os.path.realpath(self.folder or cache_folder())
@@ -160,12 +173,10 @@ class Outputs:
             return "is an input, and would be overwritten"
         if self.force or (is_own_kind and os.path.isfile(path) and not os.path.getsize(path)):
             return None
-        entries = self._entries(path)
-        unchanged = [entry for entry in entries if entry.stamp.matches(path)]
-        if entries and not unchanged:
-            return "has been changed since it was written"
-        if any(self._is_from(entry, source) for entry in unchanged):
+        if any(self._is_from(entry, source) and entry.stamp.matches(path) for entry in self._entries(path)):
             return None
+        if self.is_changed(path):
+            return "has been changed since it was written"
         with translating_os_errors(path):
             if is_own_kind and is_own_kind(path):
                 return None
@@ -177,6 +188,9 @@ class Outputs:
         if not entries or any(self._is_from(entry, source) for entry in entries):
             return None
         return f"was made from {' and '.join(self._paths_in(entries[0].source))}"
+
+    def is_changed(self, path: Path) -> bool:
+        return bool(self._entries(path)) and not self.is_unchanged(path)
 
     def is_unchanged(self, path: Path) -> bool:
         return any(entry.stamp.matches(path) for entry in self._entries(path))
@@ -213,7 +227,7 @@ class Outputs:
                 warn(f"{path} {reason}; it is kept, and the new file is {place.name}")
             if source is not None:
                 stamp = Stamp.of(scratch)
-                self._ledger.add(self._name(place), Entry(self.keyword, self._as_text(source), stamp))
+                self._add(place, source, stamp)
             return place
 
         with atomic(path, choose_place=choose_place) as scratch:
@@ -244,7 +258,7 @@ class Outputs:
         self.forget(path)
         if source is not None and not is_special(path):
             stamp = Stamp.of(path) if os.path.isfile(path) else Stamp()
-            self._ledger.add(self._name(path), Entry(self.keyword, self._as_text(source), stamp))
+            self._add(path, source, stamp)
 
     def forget(self, path: Path, but: Stamp | None = None) -> None:
         self._ledger.forget(self._name(path), but)
@@ -257,6 +271,18 @@ class Outputs:
                 with translating_os_errors(path, "write"):
                     path.unlink(missing_ok=True)
                 self.forget(path)
+
+    def sharp_files(self, keywords: Collection[str], redone: Iterable[StrPath]) -> Iterator[Path]:
+        """The unblurred files in the folder, but for those that these options make again from the sources `redone`."""
+        own = None
+        for name, kind, source in self._ledger.sharp_files() if self.folder else ():
+            own = own or {self._as_text([path]) for path in redone}
+            path = Path(self.folder or "", name)
+            if (kind not in keywords or source not in own) and self.is_unchanged(path):
+                yield path
+
+    def _add(self, path: Path, source: Sequence[StrPath], stamp: Stamp) -> None:
+        self._ledger.add(self._name(path), Entry(self.keyword, self._as_text(source), stamp, self.are_sharp))
 
     def _entries(self, path: Path) -> list[Entry]:
         return self._ledger.entries(self._name(path))

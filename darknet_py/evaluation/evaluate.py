@@ -24,7 +24,7 @@ from .report import Mistakes, write_report
 from .scorers import Accuracy, ClassificationScorer, DetectionScorer, OnPicture
 
 _IOU_STEP = 0.05
-_COCO_RESULTS = marked_by(rb'\A\[\s+(\]|{"image_id": .+, "category_id": \d+, "bbox": \[.+\], "score": )')
+_COCO_RESULTS = marked_by(rb'\A\[\s+(\]|{"image_id":.+"category_id":.+"bbox":.+"score":)')
 
 
 @recording_inputs()

@@ -183,7 +183,8 @@ def _arrivals_from_url(source: Live) -> Iterator[Arrival]:
         raise DarknetError(f"{source}: cannot open it: {_cause(error)}") from None
     with container:
         decoder = Decoder(container, source)
-        is_picture = decoder.format.endswith("_pipe") and (container.size or 0) > 0  # such as a camera's snapshot
+        # A camera's snapshot is known by the suffix of its URL, or else by its bytes and its stated length.
+        is_picture = decoder.format == "image2" or (decoder.format.endswith("_pipe") and (container.size or 0) > 0)
         is_live = not (container.duration or is_picture)
         try:
             for frame, seconds in decoder:

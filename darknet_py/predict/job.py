@@ -8,6 +8,7 @@ detects and saves pixels for its share of the items, and the main one writes the
 """
 
 import inspect
+import io
 import os
 import time
 from collections import Counter
@@ -89,7 +90,8 @@ def detect(
         if on_result:
             on_result(found)
 
-    sources = source if isinstance(source, Iterable) and not isinstance(source, str | bytes | np.ndarray) else [source]
+    is_one = isinstance(source, str | bytes | np.ndarray | io.IOBase)
+    sources = source if isinstance(source, Iterable) and not is_one else [source]
     with recording_inputs():
         job = DetectJob(model, weights, [_as_source(each) for each in sources], JobOptions(**options))
         if not job.items.all:
@@ -273,7 +275,7 @@ class DetectJob(Job[Detections]):
         names, classes, blur = pipeline.names, self.options.classes, self.options.blur
         chosen = None if classes is None else typed_class_numbers(classes, names)
         self._reported = np.array([number for number in chosen or range(len(names)) if is_shown(names[number])])
-        self._blurred = typed_class_numbers(blur, names) if blur not in (None, (), []) else ()
+        self._blurred = typed_class_numbers(blur, names) if blur else ()
         self._blur_pass = None
         if self._blurred and self.options.agnostic_nms:
             self._blur_pass = pipeline.with_options(classes=self._blurred)

@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 from ..base.errors import DarknetError, option
@@ -26,6 +27,7 @@ LabelFormat = Literal["yolo", "voc", "coco"]
 
 STDOUT = "-"  # in place of a file's name
 DEFAULT_FOLDER = "predictions"
+_FOLDERS = ("out", "save_labels", "save_crops")
 INTERNAL = {"is_size_fixed", "hints_at_tiles", "scored_classes", "nms_in_pixels"}  # fields that no user sets
 
 
@@ -140,11 +142,17 @@ class JobOptions(InferenceOptions, DetectionOptions):
     def writes_files(self) -> bool:
         return self.saves_pixels or any(name != STDOUT for name in self.reports)
 
+    def keywords_of(self, folder: Path) -> list[str]:
+        """The options that name this folder."""
+        return [each for each in _FOLDERS if getattr(self, each) and as_path(getattr(self, each)) == folder]
+
     def _read_values(self) -> None:
         """A program may give a path for a name, and any option as it is typed."""
-        for keyword in ("out", "json", "jsonl", "csv", "save_labels", "save_crops"):
+        for keyword in (*_FOLDERS, "json", "jsonl", "csv"):
             if not isinstance(getattr(self, keyword), str | None):
                 object.__setattr__(self, keyword, str(as_path(getattr(self, keyword))))
+        blur = () if self.blur is None else self.blur
+        object.__setattr__(self, "blur", (blur,) if isinstance(blur, str | int) else tuple(blur))
         try:
             if self.shard is not None:
                 typed = "/".join(map(str, self.shard)) if isinstance(self.shard, tuple | list) else str(self.shard)
@@ -163,11 +171,13 @@ class JobOptions(InferenceOptions, DetectionOptions):
             raise OptionError("an output is a file or a folder, and cannot be a URL")
         if self.out is not None and self.no_save:
             raise OptionError(f"give {option('out')} or {option('no_save')}, not both")
-        if len(set(map(os.path.abspath, self.reports))) < len(self.reports):
-            raise OptionError(f"{option('json')}, {option('jsonl')} and {option('csv')} each need a file of their own")
+        files = [*self.reports, *filter(None, [self.out])]
+        if len(set(map(os.path.abspath, files))) < len(files):
+            each = ", ".join(map(option, ("out", "json", "jsonl")))
+            raise OptionError(f"{each} and {option('csv')} each need a file of their own")
         if self.label_format and not self.save_labels:
             raise OptionError(f"{option('label_format')} is for {option('save_labels')}")
-        if self.blur not in (None, (), []) and not self.saves_pixels:
+        if self.blur and not self.saves_pixels:
             raise OptionError(f"{option('blur')} is for what is saved, and nothing is")
 
     def _require_resumable(self) -> None:

@@ -59,13 +59,15 @@ class LabelSink(Sink[Row]):
     def check(self) -> None:
         """Raise if a picture would count as labelled because another folder's picture of the same name is."""
         for item in self._context.pending if os.path.isdir(self._folder) and not self._outputs.force else ():
-            picture = self._context.items.name(str(item))
-            if self._has_label(picture) and (reason := self._outputs.why_anothers(self._place(picture), [str(item)])):
-                raise self._outputs.refusal(self._place(picture), reason)
+            self._require_own_label(str(item), self._context.items.name(str(item)))
+
+    def _require_own_label(self, source: str, picture: Path) -> None:
+        if self._has_label(picture) and (reason := self._outputs.why_anothers(self._place(picture), [source])):
+            raise self._outputs.refusal(self._place(picture), reason)
 
     def start(self) -> None:
         for path in (self._folder / name for name in self.names_files):
-            if not os.path.lexists(path):
+            if not _has_content(path):
                 write_text(path, "".join(f"{name}\n" for name in self._names))
                 self._context.on_written(path)
 
@@ -73,6 +75,8 @@ class LabelSink(Sink[Row]):
         picture = self._context.items.picture_name(row["source"], row["frame"], row.get("timestamp"))
         if self._is_labelled(picture, row):
             self._kept += 1
+            with self._context.saving(row["source"]):
+                self._require_own_label(row["source"], picture)  # another run may have come first
             return
         self._left_out.update(found["name"] for found in row["objects"] if found["class_id"] not in self._numbers)
         known = (found for found in row["objects"] if found["class_id"] in self._numbers)
@@ -83,7 +87,8 @@ class LabelSink(Sink[Row]):
 
     def _is_labelled(self, picture: Path, row: Row) -> bool:
         """Whether it has labels here, or anywhere else that training looks. New ones would hide those."""
-        if self._outputs.force:
+        is_outdated = os.path.abspath(row["source"]) in self._context.replaced
+        if self._outputs.force or (is_outdated and self._outputs.is_unchanged(self._place(picture))):
             return False
         file = Path(row["source"]) if row["frame"] is None else self._folder / picture
         found = find_labels(file)
@@ -102,6 +107,8 @@ class LabelSink(Sink[Row]):
 
     def _label(self, picture: Path, row: Row, source: list[str] | None) -> None:
         path = self._place(picture)
+        if path.name in _NAMES_FILES:
+            raise DarknetError(f"its labels would replace {path}; rename it")
         if self._has_label(picture) and not self._outputs.is_unchanged(path):
             set_aside(path, as_bak=True)  # a person's work outlasts even `force`
         with self._outputs.writing(path, source) as scratch:
@@ -253,13 +260,18 @@ def _listed_classes(folder: Path) -> tuple[list[str], Path] | None:
             places += [above / "labels" / part, above / "images" / part, above / "labels", above]
             places += [above.parent] if above.name in ("train", "valid", "val", "test") else []
     for place in places:
-        if files := [place / name for name in _NAMES_FILES if (place / name).is_file()]:
-            names = read_names(files[0], Report())
-            for other in files[1:]:
-                if read_names(other, Report()) != names:
-                    raise DarknetError(f"{files[0]} and {other} list other classes; delete the one that is wrong")
-            return names, files[0]
+        files = [place / name for name in _NAMES_FILES if _has_content(place / name)]
+        if lists := {file: read_names(file, Report()) for file in files}:
+            longest = max(lists, key=lambda file: len(lists[file]))  # labelImg adds new classes to its own list alone
+            for file, names in lists.items():
+                if names != lists[longest][: len(names)]:
+                    raise DarknetError(f"{longest} and {file} list other classes; delete the one that is wrong")
+            return lists[longest], longest
     return None
+
+
+def _has_content(path: Path) -> bool:
+    return os.path.isfile(path) and os.path.getsize(path) > 0
 
 
 def _boxes(row: Row) -> Iterator[tuple[tuple[float, ...], dict[str, Any]]]:

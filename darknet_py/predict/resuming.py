@@ -86,8 +86,8 @@ class Journal(JsonLinesSink):
     path: Path
 
     def __init__(self, context: Context) -> None:
-        super().__init__(context)
         self._run = _Run({})
+        super().__init__(context)
         self._is_started = False
         self._new_sources: dict[str, str | None] = {}  # rows to rename or, with None, to drop
         self._stamps = Ledger(self.path.with_name(f".{self.path.name}.db"), is_shared=False)
@@ -160,7 +160,7 @@ class Journal(JsonLinesSink):
 
     def _follow_files(self, sources: Collection[str], items: Sequence[Named], folder: str) -> None:
         """Rows belong to a file, not to its path. They follow one that was moved, and go if it was replaced."""
-        changed = set()
+        changed = self._context.replaced
         missing = defaultdict[str, list[str]](list)  # the sources that are gone, by their files' names
         is_elsewhere = folder != os.getcwd()
         for source in sources:
@@ -299,7 +299,6 @@ def settings_of(model: Model, pipeline: DetectionPipeline, context: Context, out
     }
     source = model.graph.source
     nms = pipeline.nms_options
-    blur = [options.blur] if isinstance(options.blur, str | int) else options.blur or ()
     start = os.path.dirname(os.path.abspath(as_path(str(options.jsonl))))
     return given | {
         "cfg_digest": _digest([str(text).split() for text in (source.text, *source.linked.values())]),
@@ -314,12 +313,12 @@ def settings_of(model: Model, pipeline: DetectionPipeline, context: Context, out
         "classes": nms.classes and sorted(nms.classes),
         "class_thresh": nms.class_thresh or None,
         "overlap": options.tile and options.overlap,
-        "every": options.every,
+        "every": int(options.every),
         "out": out and os.path.normpath(out),
         "save_crops": options.save_crops and os.path.normpath(options.save_crops),
         "save_labels": options.save_labels and os.path.normpath(options.save_labels),
         "label_format": options.save_labels and (options.label_format or "yolo"),
-        "blur": sorted(map(str, blur)) or None,
+        "blur": sorted(map(str, options.blur)) or None,
         "shard": options.shard and "{}/{}".format(*options.shard),
         "sources_root": seen_from(start, items.root) if options.saves_pixels and items.root else None,
         # One more file would move all that follow it to another shard. A sum is the same in whatever order.

@@ -15,6 +15,7 @@ from typing import Any, ClassVar, TextIO
 from ..base.boxes import from_xyxy
 from ..base.errors import option, warn
 from ..base.files import as_path, closing_quietly, is_special, translating_os_errors
+from ..base.ledger import marked_by
 from ..base.outputs import atomic, locked, report_path, set_aside
 from ..formats.data import as_url
 from .options import STDOUT
@@ -25,6 +26,7 @@ _PICTURE_COLUMNS = ["source", "frame", "time"]
 _COLUMNS = [*_PICTURE_COLUMNS, "class_id", "name", "score", "x1", "y1", "x2", "y2"]
 _STARTS_A_FORMULA = tuple("=+-@\t\r")
 _LIST_END = "\n]\n"
+_WAS_OURS = marked_by(rb"(?is)\A(?=.{0,999}(source|filename)).{0,999}class.id")
 _NOT_ROWS = (ValueError, TypeError, KeyError, RecursionError, csv.Error)
 
 
@@ -54,10 +56,13 @@ class TextSink(Sink[T]):
         reason = self._outputs.why_kept(path, (), None if is_live and self.has_content else self._is_from_pictures)
         if reason is None:
             return
-        if not (self.has_content and (is_live or may_set_aside) and self._starts_as_ours(path)):
+        if self.has_content and (is_live or may_set_aside) and self._starts_as_ours(path):
+            self._appends = is_live
+            self._sets_aside = not is_live
+        elif self.has_content and is_live and _WAS_OURS(path):  # as when a spreadsheet has saved it in its own way
+            self._sets_aside = True
+        else:
             raise self._outputs.refusal(path, reason)
-        self._appends = is_live
-        self._sets_aside = not is_live
 
     def _starts_as_ours(self, path: Path) -> bool:
         with suppress(*_NOT_ROWS), closing(self._rows_in(path)) as rows:
@@ -88,8 +93,10 @@ class TextSink(Sink[T]):
                     self.enter_context(writing_alone(self.path))
                 if self._sets_aside:
                     self._set_aside(self.path)
-                self._outputs.forget(self.path)
-                self.callback(self._record, self.path)
+                is_edited = self._appends and self._outputs.is_changed(self.path)  # which it is to stay
+                if not is_edited:
+                    self._outputs.forget(self.path)
+                self.callback(self._record, self.path, is_edited)
             self._start()
 
     def _set_aside(self, path: Path) -> None:
@@ -108,10 +115,12 @@ class TextSink(Sink[T]):
     def _write(self, result: T) -> None:
         raise NotImplementedError
 
-    def _record(self, path: Path) -> None:
+    def _record(self, path: Path, is_edited: bool) -> None:
+        context = self._context
         if os.path.isfile(path):
-            self._context.on_written(path)
-            self._outputs.record(path, None if self._appends or self._context.has_camera_results else ())
+            context.on_written(path)
+            if not (is_edited or context.has_camera_results or (self._appends and context.items.live)):
+                self._outputs.record(path)
 
 
 class JsonLinesSink(TextSink[Row]):
@@ -230,7 +239,8 @@ class JsonSink(TextSink[Detections | Classifications]):
         end = entries = 0
         for line in file:
             content = line.rstrip(b", \r\n")
-            if content.endswith(b"]}"):
+            is_whole = line.endswith(b"\n") or content.endswith(b"]}")  # a power cut may have torn the last
+            if is_whole and content.strip() not in (b"", b"[", b"]"):
                 end = file.tell() - len(line) + len(content)
                 entries += 1
         self._frame_ids = count(entries + 1)
@@ -284,13 +294,15 @@ def _is_torn(line: str) -> bool:
 
 
 def _last_line(path: Path) -> bytes:
-    """What follows the last newline of a file that is not empty."""
+    """What follows the last newline of a file."""
+    if not path.stat().st_size:
+        return b""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return content[content.rfind(b"\n") + 1 :]
 
 
 def _end_the_line(path: Path) -> None:
-    if path.stat().st_size and _last_line(path):
+    if _last_line(path):
         with path.open("ab") as file:
             file.write(b"\n")
 

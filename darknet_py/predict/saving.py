@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..base.errors import DarknetError, counted, log, option
+from ..base.errors import DarknetError, counted, log, option, warn
 from ..base.file_kinds import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from ..base.files import as_path, files_under, suffix_of
 from ..base.ledger import Source
@@ -20,7 +20,7 @@ from ..base.outputs import free_path
 from ..base.process_group import current_group
 from ..base.types import Floats, Pixels
 from ..media.drawing import blurred, regions
-from ..media.pictures import Frame, Live, encoded
+from ..media.pictures import Frame, encoded
 from ..media.sources import frame_count, is_video
 from .items import as_stem
 from .options import DEFAULT_FOLDER, OptionError
@@ -94,13 +94,23 @@ class PixelSink(Sink[Detections]):
         self._context = context
         self._items = context.items
         self._folder = folder
-        self._outputs = replace(context.outputs(self.keyword, folder), on_written=self._note)
+        self._outputs = replace(
+            context.outputs(self.keyword, folder), on_written=self._note, are_sharp=not context.blurred
+        )
         self._frame: Frame | None = None  # the first of the item that is being saved
         self._count = 0
 
     def check(self) -> None:
         """Raise, before any work is done, if a file that must be kept is in the way."""
-        raise NotImplementedError
+        nearest = next(filter(os.path.lexists, [self._folder, *self._folder.absolute().parents]))
+        if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK)):
+            raise DarknetError(f"{nearest} is no folder that can be written to; choose another {option(self.keyword)}")
+        if self._context.blurred and not (self._outputs.force or self._items.live):  # a camera is never refused
+            keywords = {self.keyword, *self._context.options.keywords_of(self._folder)}
+            for path in self._outputs.sharp_files(keywords, self._items.files):
+                raise DarknetError(
+                    f"{path} is from an earlier run, and would stay sharp; delete it or choose another folder"
+                )
 
     def add(self, found: Detections) -> None:
         frame = frame_of(found)
@@ -135,17 +145,19 @@ class PixelSink(Sink[Detections]):
         self._last_path = path
         self._count += 1
 
-    def _files_of_items(self, folders: Iterable[Path], *endings: str) -> Iterator[tuple[Path, str, re.Match[str]]]:
-        """Each file in the `folders` that is named by an item's stem and an ending, with that item and the match."""
+    def _files_of_items(
+        self, folders: Iterable[Path], of_picture: str | None, of_video: str
+    ) -> Iterator[tuple[Path, str, re.Match[str]]]:
+        """Each file in the `folders` whose name is an item's stem and then that ending, with the item and the match."""
         folders = list(filter(os.path.isdir, folders))
-        files = (item for item in self._context.pending if folders and isinstance(item, str))
-        stems = {os.path.splitext(self._items.name(file))[0]: file for file in files}
-        for folder in folders:
+        items = (item for item in self._context.pending if isinstance(item, str) and (of_picture or is_video(item)))
+        stems = {os.path.splitext(self._items.name(item))[0]: item for item in items} if folders else {}
+        for folder in folders if stems else ():
             for file in files_under(folder):
-                name = os.path.relpath(file, folder)
-                matches = (re.fullmatch(f"(.+){each}", name, re.DOTALL) for each in endings)
-                if match := next((match for match in matches if match and match[1] in stems), None):
-                    yield Path(file), stems[match[1]], match
+                for ending in filter(None, [of_picture, of_video]):
+                    match = re.fullmatch(f"(?s)(.+){ending}", os.path.relpath(file, folder))
+                    if match and match[1] in stems and is_video(stems[match[1]]) == (ending == of_video):
+                        yield Path(file), stems[match[1]], match
 
 
 class AnnotatedSink(PixelSink):
@@ -167,12 +179,11 @@ class AnnotatedSink(PixelSink):
         self._lost_item: int | None = None  # one whose video could not be written
 
     def check(self) -> None:
+        super().check()
         if self._file and len(self._items.all) > 1:
             raise OptionError(f"{self._file} is one file, but there are several sources; give {option('out')} a folder")
         for item in self._context.pending if self._file or os.path.isdir(self._folder) else ():
-            if isinstance(item, Live):
-                self._path_for(str(item), has_frames=True)
-            else:
+            if isinstance(item, str):
                 has_frames = is_video(item) or (self._file is not None and frame_count(Path(item)) > 1)
                 self._outputs.require_replaceable(self._path_for(item, has_frames), [item])
 
@@ -186,8 +197,8 @@ class AnnotatedSink(PixelSink):
         if self._context.blurred and frame is self._frame:  # a copy under another name would stay sharp
             self._outputs.remove_earlier([source])
         image = found[~np.isin(found.class_id, self._context.blurred)].draw()
-        if frame.time is None:
-            self._write(self._path_for(source, has_frames=False), image, frame)
+        if frame.time is None or (frame.timestamp and not frame.is_live):  # the second is a camera's snapshot
+            self._write(self._new_path(frame, has_frames=False), image, frame)
             return
         if frame.timestamp and frame.time - (self._video_start or 0) >= self._context.options.segment:
             self.finish_item()
@@ -202,9 +213,7 @@ class AnnotatedSink(PixelSink):
     def _open_video(self, frame: Frame) -> None:
         from ..media.video_writing import writing_video
 
-        path = self._path_for(str(frame.source), has_frames=True)
-        if frame.timestamp and (self._file is None or os.path.lexists(path)):
-            path = free_path(path.with_stem(f"{path.stem}-{as_stem(frame.timestamp)}"))
+        path = self._new_path(frame, has_frames=True)
         writing = partial(self._outputs.writing, source=_source_of(frame))
         self._add_frame = self._video.enter_context(writing_video(path, frame, writing))
         self._video_start = frame.time if frame.timestamp else 0
@@ -216,6 +225,17 @@ class AnnotatedSink(PixelSink):
             self._video_start = None
             with self._context.saving(str(self._frame.source)):
                 self._video.close()
+
+    def _new_path(self, frame: Frame, has_frames: bool) -> Path:
+        """A camera's files are named by their time. Only the first can have a name that the user gave."""
+        path = self._path_for(str(frame.source), has_frames)
+        if not frame.timestamp or (self._file and not os.path.lexists(path)):
+            return path
+        suffix = path.suffix if has_frames or self._file else ".jpg"
+        timed = free_path(path.with_name(f"{path.name.partition('.')[0]}-{as_stem(frame.timestamp)}{suffix}"))
+        if self._file and not self._count:
+            warn(f"{path} is kept, and what the camera gives now is saved as {timed}")
+        return timed
 
     def _path_for(self, source: str, has_frames: bool) -> Path:
         """Where a source's copy goes. A name that we made up gives way to another source's own."""
@@ -240,9 +260,8 @@ def default_folder(context: Context) -> str:
     reasons = []
 
     def is_taken(folder: Path) -> bool:
-        if os.path.lexists(folder) and not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
-            reasons.append(f"{folder} is no folder that can be written to")
-            return True
+        if not os.path.lexists(folder):
+            return False
         try:
             AnnotatedSink(context, folder).check()
         except DarknetError as error:
@@ -262,10 +281,9 @@ class CropSink(PixelSink):
     keyword = "save_crops"
 
     def check(self) -> None:
-        if not os.path.isdir(self._folder):
-            return
+        super().check()
         ending = r"_\d+(?:_id\d+)?\.jpg"
-        for path, item, _ in self._files_of_items(self._folder.iterdir(), ending, rf"_\d{{6,}}{ending}"):
+        for path, item, _ in self._files_of_items(self._folder.glob("*"), ending, rf"_\d{{6,7}}{ending}"):
             self._outputs.require_replaceable(path, [item])
             if self._outputs.force:  # so that it goes with the source's other crops, even if no new one has its name
                 self._outputs.record(path, [item])
@@ -293,9 +311,8 @@ class FrameSink(PixelSink):
     keyword = "save_labels"
 
     def check(self) -> None:
-        for path, item, match in self._files_of_items([self._folder], r"_(\d{6,})\.jpg"):
-            if not is_video(item):
-                continue
+        super().check()
+        for path, item, match in self._files_of_items([self._folder], None, r"_(\d{6,7})\.jpg"):
             if self._context.blurred:
                 self._outputs.require_replaceable(path, [item])
                 if int(match[2]) % self._context.options.every:

@@ -39,6 +39,7 @@ class Context:
     has_camera_results: bool = False
     is_resumed: bool = False
     earlier_rows: Callable[[], Iterable[Row]] = tuple  # those that a resumed run goes on from
+    replaced: set[str] = field(default_factory=set)  # the absolute paths of the sources that have changed since then
     failed: set[str] = field(default_factory=set)  # the sources of which an output could not be saved
 
     def outputs(self, keyword: str, folder: Path | None = None) -> Outputs:

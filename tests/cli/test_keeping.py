@@ -18,7 +18,7 @@ import av
 import PIL.Image
 import pytest
 from support import DEMO, STORED, fixed_boxes, json_lines, noise, start, write, write_pictures
-from videos import network_camera, read_by_opencv, write_video
+from videos import network_camera, read_by_opencv, serving, write_video
 
 import darknet_py as dn
 
@@ -157,6 +157,48 @@ def test_a_camera_goes_on_after_a_row_that_a_power_cut_tore(flag, detect):
     assert [row["frame"] for row in rows_in(flag)] == [0, 0]
 
 
+def test_a_camera_goes_on_after_its_rows_were_edited(detect):
+    with network_camera([10], [10]) as url:
+        detect(url, "--json", "rows", "--csv", "a.csv", status=1)
+        write(Path("rows"), Path("rows").read_text().replace("]}", '], "note": "seen"}'))
+        resaved = write(Path("a.csv"), Path("a.csv").read_text().replace(",", ";")).read_bytes()
+        detect(url, "--json", "rows", "--csv", "a.csv", status=1)
+    assert [row.get("note") for row in rows_in("--json")] == ["seen", None]
+    assert Path("a.csv.bak").read_bytes() == resaved
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ""])
+def test_each_snapshot_of_a_camera_is_kept(suffix, detect):
+    jpeg = Path(*write_pictures("a.jpg")).read_bytes()
+
+    def send(request):
+        request.send_response(200)
+        request.send_header("Content-Length", len(jpeg))
+        request.end_headers()
+        request.wfile.write(jpeg)
+
+    with serving(send) as url:
+        for _ in range(2):
+            detect(url + suffix, "--out", "out", "--csv", "rows")
+    assert len({row["timestamp"] for row in rows_in("--csv")}) == len(list(Path("out").glob("*.jpg"))) == 2
+
+
+def test_rows_of_the_last_release_are_replaced_but_not_once_they_are_edited(detect):
+    for suffix in (".jsonl", ".jsonl.run.json"):
+        shutil.copy(STORED / f"run-v1{suffix}", f"a{suffix}")
+    for flags in ([], ["--resume"]):
+        detect(*write_pictures("a.png"), "--jsonl", "a.jsonl", *flags)
+    write(Path("a.jsonl"), Path("a.jsonl").read_text().replace("cat", "dog"))
+    detect("a.png", "--jsonl", "a.jsonl", "--resume")
+    assert "has been changed" in detect("a.png", "--jsonl", "a.jsonl", status=1).stderr
+
+
+def test_a_pictures_crops_are_not_taken_for_frames_of_another(detect):
+    for name in write_pictures("a_202401.png", "a.png"):
+        detect(name, "--save-crops", "crops", "--force")
+    assert len(files("crops")) == 2
+
+
 def test_a_camera_is_saved_in_segments(detect):
     with network_camera([10] * 40) as url:
         detect(url, "--out", "rec", "--segment", 0.05, status=1)
@@ -223,6 +265,7 @@ def test_a_stored_ledger_is_read_and_a_damaged_one_loses_nothing(detect):
     write(Path("out/a.png"), "an earlier copy")
     ledger = write(Path("out/.darknet-py.db"), "no database" * 100)
     detect("in", "--out", "out", status=1)
+    assert not ledger.exists()
     shutil.copy(STORED / "ledger-v1.db", ledger)
     detect("in", "--out", "out")
     with closing(sqlite3.connect(ledger)) as database:

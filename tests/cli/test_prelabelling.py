@@ -182,6 +182,8 @@ def test_blurring_leaves_nothing_sharp_of_an_earlier_run(detect):
     assert files_in("crops") == ["dog/a_1.jpg", "dog/b_000000_1.jpg", "dog/b_000001_1.jpg"]
     detect("in", "--blur", "cat")
     assert files_in("predictions") == ["sub/a.png", "sub/b.mp4"]
+    detect(*write_pictures("other.png"))
+    assert "would stay sharp; this run saves in predictions-2" in detect("in", "--blur", "cat").stderr
     write(Path("labels/b_000001.jpg"), sharp)
     assert "has been changed" in detect("in/sub", *outputs, "--blur", "cat", status=1).stderr
 
@@ -210,6 +212,15 @@ def test_labels_take_the_numbers_of_their_folder(listed, detect):
     assert "leave out 0" in detect("ds/images", "--save-labels", "ds/images").stderr
     assert np.loadtxt("ds/images/a.txt").tolist() == [2, 0.5, 0.5, 0.5, 0.5]
     assert Path("ds/images/classes.txt").read_text() == "bird\ndog\ncat\n"
+
+
+def test_a_class_may_be_added_to_the_list_and_a_replaced_picture_is_labelled_again(detect):
+    line = "in", "--save-labels", "in", "--no-save", "--jsonl", "a.jsonl", "--resume"
+    write_pictures("in/a.png")
+    detect(*line)
+    write(Path("in/classes.txt"), "cat\ndog\n0\nbird\n")
+    cv2.imwrite("in/a.png", noise(32, 32))
+    assert "labelled 1 picture" in detect(*line).stderr
 
 
 def test_force_labels_again_and_keeps_a_copy_of_a_persons_work(detect):

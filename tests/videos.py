@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from fractions import Fraction
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -76,6 +77,11 @@ def serving(handle):
             server.shutdown()
 
 
+@cache  # so that a test may fork while a server's thread runs, which would otherwise hold OpenCV's locks
+def grey_jpeg(shade):
+    return cv2.imencode(".jpg", np.full((480, 640, 3), shade, np.uint8))[1].tobytes()
+
+
 def network_camera(*connections):
     """An MJPEG server. Each connection in turn has the shades of grey to send, or None to be refused."""
     waiting = iter(connections)
@@ -88,7 +94,7 @@ def network_camera(*connections):
         request.end_headers()
         with suppress(ConnectionError):
             for shade in shades:
-                jpeg = cv2.imencode(".jpg", np.full((480, 640, 3), shade, np.uint8))[1].tobytes()
+                jpeg = grey_jpeg(shade)
                 head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(jpeg)}\r\n\r\n"
                 request.wfile.write(head.encode() + jpeg + b"\r\n")
                 time.sleep(0.005)

@@ -302,7 +302,7 @@ def natural_order(file: str) -> str:
 
 def is_special(path: str | os.PathLike[str]) -> bool:
     """Whether it is a pipe, a socket or a device. A broken link is none, so that it is reported as missing."""
-    return not os.path.isfile(path) and not os.path.isdir(path) and os.path.exists(path)
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
 def suffix_of(file: str | Path) -> str:

@@ -219,6 +219,7 @@ class Outputs:
         """
         place = path
         stamp = None
+        replaces = os.path.lexists(path)
 
         def choose_place(scratch: Path) -> Path:
             nonlocal place, stamp
@@ -232,7 +233,8 @@ class Outputs:
 
         with atomic(path, choose_place=choose_place) as scratch:
             yield scratch
-        self.forget(place, but=stamp)
+        if replaces:
+            self.forget(place, but=stamp)
         self.on_written(place)
 
     @contextmanager

@@ -67,14 +67,20 @@ def atomic(path: Path, *, durable: bool = False, choose_place: Callable[[Path], 
         if is_special(path):  # such as /dev/null, which must not be replaced
             yield path
             return
-        scratch = _scratch_in(Path(os.path.realpath(path)).parent, path.suffix)
+        scratch = _scratch_in(_followed(path).parent, path.suffix)
         try:
             yield scratch
             if durable:
                 flush_to_disk(scratch)
-            scratch.replace(os.path.realpath(choose_place(scratch) if choose_place else path))
-        finally:
+            os.replace(scratch, _followed(choose_place(scratch) if choose_place else path))
+        except BaseException:
             scratch.unlink(missing_ok=True)
+            raise
+
+
+def _followed(path: Path) -> Path:
+    """A link stays, and the file that it leads to is replaced."""
+    return Path(os.path.realpath(path)) if os.path.islink(path) else path
 
 
 def flush_to_disk(path: Path) -> None:
@@ -141,9 +147,9 @@ def atomic_folder(folder: Path, if_taken: Callable[[Path, Path], object] = _refu
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def remove_abandoned(folder: Path) -> None:
+def remove_abandoned(folder: StrPath) -> None:
     """Delete the scratch files and folders that nothing has written to for a long time."""
-    for path in folder.glob(".partial-*"):
+    for path in Path(folder).glob(".partial-*"):
         with suppress(OSError):
             if _SCRATCH.fullmatch(path.stem) and time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
                 remove = shutil.rmtree if path.is_dir() else os.unlink
@@ -154,10 +160,11 @@ _remove_abandoned_once = lru_cache(maxsize=4096)(remove_abandoned)  # a job may 
 
 
 def _scratch_in(folder: Path, suffix: str = "") -> Path:
-    if folder.is_file():
-        raise NotADirectoryError(f"{folder} is a file, not a folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    _remove_abandoned_once(folder)
+    if not os.path.isdir(folder):
+        if folder.is_file():
+            raise NotADirectoryError(f"{folder} is a file, not a folder")
+        folder.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned_once(os.path.abspath(folder))
     return folder / f".partial-{secrets.token_hex(6)}{suffix}"
 
 

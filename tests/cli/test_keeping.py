@@ -18,7 +18,7 @@ import av
 import PIL.Image
 import pytest
 from support import DEMO, STORED, fixed_boxes, json_lines, noise, start, write, write_pictures
-from videos import network_camera, read_by_opencv, serving, write_video
+from videos import grey_jpeg, network_camera, read_by_opencv, serving, write_video
 
 import darknet_py as dn
 
@@ -275,6 +275,7 @@ def test_a_stored_ledger_is_read_and_a_damaged_one_loses_nothing(detect):
 
 def run_and_kill(operations, model, job):
     """Run a job, and kill the process just before one of its operations on a file or on a database."""
+    signal.alarm(60)  # a hang fails the test
     done = count()
 
     def watch(event, _):
@@ -301,6 +302,7 @@ def test_no_sequence_of_jobs_and_kills_loses_a_file(seed):
     dn.detect(*model, source="day1", out="warm-up")
     owners = dict.fromkeys(files(), "user")  # or the source that a file was made from
     endings = set()
+    grey_jpeg(10), grey_jpeg(90)
 
     with network_camera(*[[10, 90]] * 100) as camera:
         for _ in range(60):

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from ..base.errors import DarknetError, Report, log, option
-from ..base.file_kinds import DATA_SUFFIXES
-from ..base.files import suffix_of
+from ..base.file_kinds import DATA_SUFFIXES, FileKind
+from ..base.files import StrPath, as_path, kind_of, suffix_of
 from ..formats.labels import c_label_path, find_labels
-from ..formats.names import names_file, read_names
+from ..formats.names import YAML_SUFFIXES, names_file, read_names
 from ..media.decoding import count_frames
+from .class_folders import ClassFolders
 from .coco import Coco
 from .dataset import NO_LABELS, LabelledPictures
 from .dataset_format import ClassNames, DatasetFormat, Infos, Labels, class_name
@@ -24,7 +25,7 @@ from .voc import Voc
 from .yolo import DarknetFolder, TextFormat, Ultralytics
 
 # Where a folder holds several formats, the first of these is read.
-FORMATS: list[type[DatasetFormat]] = [Ultralytics, DarknetFolder, Coco, Voc]
+FORMATS: list[type[DatasetFormat]] = [Ultralytics, DarknetFolder, Coco, Voc, ClassFolders]
 
 _USUAL_VALID_SHARE = 0.2
 
@@ -37,11 +38,20 @@ class ImportedDataset:
     parts: dict[Part, list[Path]]
     labels: dict[Path, Labels]
     infos: Infos
+    is_for_classifiers: bool = False  # then each picture's one label is its class, with a box of zeros
+    is_optimistic: bool = False  # whether the split cuts through one scene, so that the score is too good
 
     def labelled(self, part: Part) -> LabelledPictures:
         pictures = self.parts[part]
         sizes = np.array([self.infos[picture].size for picture in pictures])
         return LabelledPictures.of(pictures, [self.labels[picture].rows for picture in pictures], sizes)
+
+
+def is_importable(path: StrPath) -> bool:
+    """Whether it is a data set for `import_dataset`: a folder, a data.yaml or an annotation file, and no .data file."""
+    path = as_path(path)
+    has_suffix = os.path.isfile(path) and suffix_of(path) in {*YAML_SUFFIXES, ".json", ".xml", ".csv"}
+    return os.path.isdir(path) or (has_suffix and kind_of(path) is not FileKind.DATA)
 
 
 def import_dataset(
@@ -87,7 +97,8 @@ def import_dataset(
     if twins := [name for name in classes.names if spellings[name.casefold()] > 1]:
         report.warn(f"these classes differ at most in capitals, so they may be one: {_some(twins)}", path)
     _say_what_was_found(source, classes, split, labels)
-    return ImportedDataset(classes.names, split.parts, labels, infos)
+    is_for_classifiers = isinstance(source, ClassFolders)
+    return ImportedDataset(classes.names, split.parts, labels, infos, is_for_classifiers, split.is_optimistic)
 
 
 def _find_format(path: Path, report: Report) -> DatasetFormat:
@@ -196,7 +207,8 @@ def _numbered_classes(labels: dict[Path, Labels], path: Path, report: Report) ->
 def _say_what_was_found(source: DatasetFormat, classes: ClassNames, split: Split, labels: dict[Path, Labels]) -> None:
     boxes = sum(len(each.rows) for each in labels.values())
     difficult = sum(len(each.difficult) for each in labels.values())
-    log.info("found %s: %d pictures with %d boxes", source.title, len(labels), boxes)
+    with_boxes = "" if isinstance(source, ClassFolders) else f" with {boxes} boxes"
+    log.info("found %s: %d pictures%s", source.title, len(labels), with_boxes)
     log.info("classes, %s: %s", classes.origin, _some(classes.names))
     log.info("split %s: %s", split.origin, ", ".join(f"{len(each)} {part}" for part, each in split.parts.items()))
     source.notes["difficult or crowd boxes are neither trained on nor scored"] = difficult

@@ -27,6 +27,7 @@ class Split:
 
     parts: dict[Part, list[Path]]
     origin: str
+    is_optimistic: bool = False
 
     @property
     def pictures(self) -> list[Path]:

@@ -101,7 +101,7 @@ def test_pickled_results():
     expected = dn.Detector(STORED / "spp.cfg", STORED / "spp.weights", engine="torch", thresh=0.2)(found.image)
     assert len(found) == len(expected) > 0
     np.testing.assert_allclose(found[:3].clipped().xyxy, expected[:3].clipped().xyxy, atol=1e-3)
-    assert (type(evaluation), evaluation.map) == (dn.Evaluation, 0.5)
+    assert (type(evaluation), evaluation.map, evaluation.best_thresh) == (dn.Evaluation, 0.5, 0.25)
 
 
 def test_results_that_were_pickled_before_their_modules_moved():
@@ -109,5 +109,5 @@ def test_results_that_were_pickled_before_their_modules_moved():
     expected = dn.Detector(STORED / "spp.cfg", STORED / "spp.weights", engine="torch", thresh=0.2)(found.image)
     assert len(found) == len(expected) > 0
     np.testing.assert_allclose(found[:3].clipped().xyxy, expected[:3].clipped().xyxy, atol=1e-3)
-    assert (accuracy.top1, accuracy.top_k) == (0.5, 0.75)
+    assert (accuracy.top1, accuracy.top_k, len(accuracy.names), len(accuracy.by_class)) == (0.5, 0.75, 0, 0)
     assert (type(pruning), pruning.parameters) == (dn.Pruning, (100, 50))

@@ -27,6 +27,9 @@ from numpy.typing import NDArray
 from ..base.boxes import iou
 from ..base.types import Floats, Indices
 
+THRESHOLDS = np.arange(1, 100) / 100
+RECALLS = np.linspace(0, 1, 101)
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -45,6 +48,7 @@ class Evaluation:
     coco: dict[str, float] | None = None  # COCO's twelve figures, if they were asked for
     unlabelled: tuple[int, ...] = ()  # the classes with no truths, whose `ap` is 0 and is left out of `map`
     darknet: "Evaluation | None" = field(default=None, repr=False)  # the same with C's mean and C's counts
+    best_thresh: float = 0.25  # the one threshold, in hundredths, that gives the best F1 over all the classes
 
     @property
     def ap(self) -> NDArray[np.float64]:
@@ -106,6 +110,32 @@ class Ranking(NamedTuple):
     truths: int
 
 
+class Curves:
+    """`f1` has a value for each of THRESHOLDS, and `precisions` the best precision at each of RECALLS or beyond."""
+
+    def __init__(self, ranking: Ranking) -> None:
+        scores, is_tp, self.truths = ranking
+        hits = np.append(0, is_tp.cumsum())  # among the first 0, 1, 2, ... detections
+        kept = np.searchsorted(-scores, -THRESHOLDS.astype(np.float32))  # those that score above each threshold
+        self.f1 = 2 * hits[kept] / np.maximum(kept + self.truths, 1)
+        ties = np.flatnonzero(self.f1 == self.f1.max())
+        plateau = max(np.split(ties, np.flatnonzero(np.diff(ties) > 1) + 1), key=len)
+        best = plateau[len(plateau) // 2]  # the middle of the widest one leaves the most room on both sides
+        self.threshold = float(THRESHOLDS[best])
+        self.best_f1 = float(self.f1[best])
+        self.best_precision = hits[kept[best]] / max(kept[best], 1)
+        self.best_recall = hits[kept[best]] / max(self.truths, 1)
+        self.precisions = _precisions_at(RECALLS, is_tp, self.truths)
+
+    @classmethod
+    def of_all(cls, rankings: Sequence[Ranking]) -> "Curves":
+        """The curves of all the classes, taken as one."""
+        scores = np.concatenate([ranking.scores for ranking in rankings])
+        is_tp = np.concatenate([ranking.is_tp for ranking in rankings])
+        order = np.argsort(-scores, kind="stable")
+        return cls(Ranking(scores[order], is_tp[order], sum(ranking.truths for ranking in rankings)))
+
+
 class AveragePrecision:
     """Collects the detections of one picture after another, and then scores them. It knows nothing of the model."""
 
@@ -153,6 +183,7 @@ class AveragePrecision:
             ap_by_iou=ap,
             truths=int(self._truths.sum()),
             detections=len(ranked),
+            best_thresh=Curves.of_all(self.rankings(iou_thresholds[0])).threshold,
             **self._counts(rows, iou_thresholds[0], thresh),
         )
         unlabelled = tuple(np.flatnonzero(self._truths == 0).tolist())
@@ -216,11 +247,11 @@ def _average_precision(is_tp: NDArray[np.bool_], truths: int, points: int) -> fl
     precision at that many evenly spaced recalls, such as 11 for VOC 2007 or 101 for COCO.
     """
     if points:
-        return float(precisions_at(np.arange(points) / (points - 1), is_tp, truths).mean())
+        return float(_precisions_at(np.arange(points) / (points - 1), is_tp, truths).mean())
     return float(_envelope(is_tp)[is_tp].sum() / max(truths, 1))
 
 
-def precisions_at(recalls: NDArray[np.floating], is_tp: NDArray[np.bool_], truths: int) -> NDArray[np.float64]:
+def _precisions_at(recalls: NDArray[np.floating], is_tp: NDArray[np.bool_], truths: int) -> NDArray[np.float64]:
     """The highest precision at each of these recalls or beyond. A recall that is never reached gets 0."""
     reached = np.searchsorted(is_tp.cumsum() / max(truths, 1), recalls)
     return np.append(_envelope(is_tp), 0)[reached]

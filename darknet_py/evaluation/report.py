@@ -14,11 +14,9 @@ from ..base.errors import command_line
 from ..base.types import Floats, Indices
 from ..predict.results import relative_boxes
 from ..reports.page import Boxes, Figure, as_label, chart, figure_of, write_page
-from .average_precision import Evaluation, Ranking, precisions_at
+from .average_precision import RECALLS, THRESHOLDS, Curves, Evaluation, Ranking
 from .scorers import Scored
 
-THRESHOLDS = np.arange(1, 100) / 100
-RECALLS = np.linspace(0, 1, 101)
 BACKGROUND = -1  # the class of a label or a detection that is not there
 
 # These keep the page small.
@@ -27,31 +25,6 @@ _PIXELS = 200_000  # of each picture
 _MOST_CLASSES = 300
 _MOST_IN_MATRIX = 90
 _MOST_COLOURS = 10
-
-
-class Curves:
-    """`f1` has a value for each of THRESHOLDS, and `precisions` the best precision at each of RECALLS or beyond."""
-
-    def __init__(self, ranking: Ranking) -> None:
-        scores, is_tp, self.truths = ranking
-        hits = np.append(0, is_tp.cumsum())  # among the first 0, 1, 2, ... detections
-        kept = np.searchsorted(-scores, -THRESHOLDS.astype(np.float32))  # those that score above each threshold
-        self.f1 = 2 * hits[kept] / np.maximum(kept + self.truths, 1)
-        ties = np.flatnonzero(self.f1 == self.f1.max())
-        best = ties[len(ties) // 2]  # the middle of a plateau leaves room on both sides
-        self.threshold = float(THRESHOLDS[best])
-        self.best_f1 = float(self.f1[best])
-        self.best_precision = hits[kept[best]] / max(kept[best], 1)
-        self.best_recall = hits[kept[best]] / max(self.truths, 1)
-        self.precisions = precisions_at(RECALLS, is_tp, self.truths)
-
-    @classmethod
-    def of_all(cls, rankings: Sequence[Ranking]) -> "Curves":
-        """The curves of all the classes, taken as one."""
-        scores = np.concatenate([ranking.scores for ranking in rankings])
-        is_tp = np.concatenate([ranking.is_tp for ranking in rankings])
-        order = np.argsort(-scores, kind="stable")
-        return cls(Ranking(scores[order], is_tp[order], sum(ranking.truths for ranking in rankings)))
 
 
 @dataclass(frozen=True, order=True)

@@ -5,7 +5,7 @@ A scorer reads the pictures' labels once, and then scores any number of networks
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,19 +86,24 @@ class Accuracy:
 
     ranks: NDArray[np.int64]
     k: int
+    names: Sequence[str] = ()
+    labels: Sequence[int] = field(default=(), repr=False)  # each picture's true class
 
     @classmethod
-    def of(cls, rankings: Iterable[NDArray[np.int64]], classes: Iterable[int], k: int, tree: Tree | None) -> "Accuracy":
+    def of(
+        cls, rankings: Iterable[Indices], classes: Iterable[int], k: int, tree: Tree | None, names: Sequence[str] = ()
+    ) -> "Accuracy":
         """Find each picture's true class in its ranking, which lists the classes best first.
 
         In a WordTree only the leaves compete with it, since a parent is never less likely than its child.
         """
         parents = np.unique(tree.parents if tree else [])
+        labels = [int(label) for label in classes]
         ranks = []
-        for ranking, label in zip(rankings, classes, strict=True):
+        for ranking, label in zip(rankings, labels, strict=True):
             competitors = ranking[~np.isin(ranking, parents) | (ranking == label)]
             ranks.append(np.flatnonzero(competitors == label)[0])
-        return cls(np.array(ranks, np.int64), k)
+        return cls(np.array(ranks, np.int64), k, list(names), labels)
 
     @property
     def top1(self) -> float:
@@ -109,6 +114,14 @@ class Accuracy:
     def top_k(self) -> float:
         """The share of the pictures whose true class was among the first `k`."""
         return float((self.ranks < self.k).mean())
+
+    @property
+    def by_class(self) -> NDArray[np.float64]:
+        """Each class's `top1`, which is NaN for a class that has no picture."""
+        labels = np.array(self.labels, int)
+        pictures = np.bincount(labels, minlength=len(self.names))
+        right = np.bincount(labels[self.ranks[: len(labels)] == 0], minlength=len(pictures))
+        return right / np.where(pictures, pictures, np.nan)
 
     def __str__(self) -> str:
         """The last line of C's `classifier valid`."""
@@ -125,7 +138,7 @@ class ClassificationScorer:
 
     def __call__(self, classifier: ClassificationPipeline, watch: OnPicture | None = None) -> Accuracy:
         rankings = (ranked.class_id for ranked in _results(classifier, self._valid.pictures, watch))
-        return Accuracy.of(rankings, self._valid.rows[:, 0], self._k, self._tree)
+        return Accuracy.of(rankings, self._valid.rows[:, 0], self._k, self._tree, classifier.names)
 
 
 class Scorer:

@@ -59,6 +59,23 @@ def test_the_best_detection_takes_the_truth_but_in_c_the_first_does():
     assert (result.darknet.tp[0], result.darknet.fp[0], result.darknet.average_iou) == (0, 1, 0)
 
 
+@pytest.mark.parametrize(
+    ("boxes", "scores", "best"),
+    [
+        ([0.1, 0.3], [0.999, 0.998], 0.5),  # F1 is 1 at every threshold
+        ([0.1, 0.3, 0.9], [0.9, 0.805, 0.595], 0.7),  # it is 1 from 0.6 to 0.8
+        ([0.1, 0.7, 0.9, 0.3], [0.805, 0.595, 0.4, 0.195], 0.7),  # it is 2/3 from 0.6 to 0.8, and from 0.01 to 0.19
+    ],
+)
+def test_the_best_threshold_is_in_the_middle_of_the_widest_plateau(boxes, scores, best):
+    assert accumulated(boxes, scores, truth=[0.1, 0.3]).result([0.5], 0, 0.25).best_thresh == best
+
+
+def test_accuracy_by_class():
+    result = dn.Accuracy.of(np.array([[0, 1, 2], [2, 0, 1], [2, 1, 0]]), [0, 0, 2], 1, None, ["a", "b", "c"])
+    np.testing.assert_equal(result.by_class, [0.5, np.nan, 1])
+
+
 def test_with_no_truth_at_all_the_mean_is_0():
     assert accumulated([0.1], [0.9], truth=[]).result([0.5], 0, 0.25).map == 0
 

@@ -11,8 +11,8 @@ import pytest
 from support import DEMO, fixed_boxes, json_lines, write, write_pictures
 
 import darknet_py as dn
-from darknet_py.evaluation.average_precision import Ranking
-from darknet_py.evaluation.report import BACKGROUND, Curves, Mistakes
+from darknet_py.evaluation.average_precision import Curves, Ranking
+from darknet_py.evaluation.report import BACKGROUND, Mistakes
 from darknet_py.evaluation.scorers import Scored
 
 HOSTILE = ["<script>alert(1)</script>", 'it\'s "$x$" & {{ 7 }}', "_猫"]

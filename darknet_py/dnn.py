@@ -41,7 +41,7 @@ def readNetFromDarknet(
                 folder = folders.enter_context(tempfile.TemporaryDirectory())
                 files[index] = Path(folder, f"buffer{_DARKNET_SUFFIXES[index]}")
                 files[index].write_bytes(bytes(given))
-        return Net(open_trained_model(files[0], files[1] or None, None))
+        return Net(open_trained_model(files[0], files[1] or None, like_c=True))
 
 
 def readNet(*arguments: Any, **options: Any) -> Any:

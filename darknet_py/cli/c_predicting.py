@@ -41,7 +41,7 @@ _DEFAULTS = DetectionOptions()
 
 def test(arguments: Arguments, data: str, cfg: str, weights: str, picture: str | None = None) -> None:
     """Run `detector test`: print each picture's detections, and draw them in predictions.jpg (test_detector)."""
-    detector = _detector(arguments, open_trained_model(cfg, weights), data)
+    detector = _detector(arguments, open_trained_model(cfg, weights, like_c=True), data)
     if "out" in arguments:
         report_path(arguments.get("out"), [*arguments.positions, "/dev/stdin"], "-out")
     with _c_json_file(arguments.get("out")) as add_entry:
@@ -56,7 +56,7 @@ def test(arguments: Arguments, data: str, cfg: str, weights: str, picture: str |
 
 def yolo_test(arguments: Arguments, cfg: str, weights: str, picture: str | None = None) -> None:
     """Run YOLOv1's `yolo test`, for which C has VOC's names built in, and other thresholds (test_yolo)."""
-    model = open_trained_model(cfg, weights)
+    model = open_trained_model(cfg, weights, like_c=True)
     names = VOC_NAMES if model.graph.classes == len(VOC_NAMES) else None
     detector = _detector(arguments, model, names, defaults=DetectionOptions(thresh=0.2, nms=0.4))
     for path, found, seconds in _predictions(detector, picture):
@@ -69,7 +69,7 @@ def predict(arguments: Arguments, data: str, cfg: str, weights: str, picture: st
     """Run `classifier predict`: print each picture's likeliest classes (predict_classifier)."""
     top = arguments.get("t") or open_dataset(data, Report()).settings.number("top", 1)
     inference = InferenceOptions(device=arguments.device, pixels="darknet")
-    classifier = ClassificationPipeline(open_trained_model(cfg, weights), data, inference)
+    classifier = ClassificationPipeline(open_trained_model(cfg, weights, like_c=True), data, inference)
     for path, ranked, seconds in _predictions(classifier, picture):
         lines = (f"{name}: {score:f}" for name, score in zip(ranked[:top].name, ranked.score, strict=False))
         console.say("\n".join([f"{path}: Predicted in {1000 * seconds:f} milli-seconds.", *lines]))
@@ -77,7 +77,7 @@ def predict(arguments: Arguments, data: str, cfg: str, weights: str, picture: st
 
 def demo(arguments: Arguments, data: str, cfg: str, weights: str, video: str | None = None) -> None:
     """Run `detector demo` on a video or a camera, until it ends, Escape is pressed or -time_limit_sec is over."""
-    detector = _detector(arguments, open_trained_model(cfg, weights), data)
+    detector = _detector(arguments, open_trained_model(cfg, weights, like_c=True), data)
     saved = arguments.get("out_filename")
     prefix = arguments.get("prefix")
     if any(as_url(arguments.get(flag) or "") for flag in ("out_filename", "prefix", "json_file_output")):

@@ -142,7 +142,10 @@ def valid(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
         thresh=_VALID_THRESH, nms=_VALID_NMS, scored_classes=tuple(classes or ()), nms_in_pixels=True
     )
     detector = DetectionPipeline(
-        open_trained_model(cfg, weights), data, InferenceOptions(device=arguments.device, pixels="darknet"), detection
+        open_trained_model(cfg, weights, like_c=True),
+        data,
+        InferenceOptions(device=arguments.device, pixels="darknet"),
+        detection,
     )
     folder = dataset.settings.folder("results")
     if layout == "coco":
@@ -159,7 +162,7 @@ def valid(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
 
 def recall(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
     """Run `detector recall`: print the recall so far after each picture, to stderr as C does."""
-    model = open_trained_model(cfg, weights)
+    model = open_trained_model(cfg, weights, like_c=True)
     report = Report()
     dataset = open_dataset(data, report, pixels="darknet")
     labelled = dataset.read_boxes(dataset.scored_split, model.graph.classes, check_pictures=False)

@@ -1,16 +1,22 @@
 """Options that several commands share."""
 
 import functools
+import os
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
+from ..base.file_kinds import MODEL_SUFFIXES, PICTURE_SUFFIXES, VIDEO_SUFFIXES
+from ..base.files import as_path, files_matching, suffix_of
 from ..base.flags import Flag, flags_of, read_size
 from ..base.process_group import ProcessGroup
 from ..base.types import PRECISIONS
 from ..engines.choice import ENGINES
 from ..engines.spec import AUTO
+from ..formats.data import as_url
+from ..model.catalogue import files_in, is_name
 from ..model.model import is_onnx, is_safetensors
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -81,7 +87,7 @@ inference = together(
 def model_then(
     metavar: str, name: str | None, least: int = 0, most: int | None = None, *, needs_weights: bool = True
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command the arguments CFG WEIGHTS, or one .safetensors or .onnx file, and then its own.
+    """Give a command the arguments CFG WEIGHTS, or one that stands for both, and then its own.
 
     The command receives `cfg` and `weights`, and from `least` to `most` further arguments as a tuple under `name`.
     `metavar` stands for those in the usage line.
@@ -91,17 +97,40 @@ def model_then(
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def split(*context: Any, arguments: tuple[str, ...], **settings: Any) -> None:
-            is_one_file = is_safetensors(arguments[0]) or is_onnx(arguments[0])
-            taken = 1 if is_one_file or (len(arguments) == 1 and not needs_weights) else 2
+            model, *following = arguments
+            if is_safetensors(model) or is_onnx(model):
+                has_weights = False
+            elif is_name(model) or os.path.isdir(as_path(model)):
+                # Whatever might be mistyped weights counts as weights, so that it never runs another model.
+                has_weights = len(following) > least and not _is_source(following[0])
+                if name == "sources" and following and suffix_of(following[0]) == ".weights":  # no source was given
+                    has_weights = True
+            else:
+                has_weights = needs_weights or bool(following)
+            taken = 2 if has_weights else 1
             count = len(arguments) - taken
             if count < least or (most is not None and count > most):
                 raise click.UsageError(f"expected {usage}")
             rest = {name: arguments[taken:]} if name else {}
-            command(*context, cfg=arguments[0], weights=arguments[1] if taken == 2 else None, **rest, **settings)
+            command(*context, cfg=model, weights=following[0] if has_weights else None, **rest, **settings)
 
         return click.argument("arguments", nargs=-1, required=True, metavar=usage)(split)
 
     return decorate
+
+
+def _is_source(argument: str) -> bool:
+    """Whether it surely names pictures, a video, a list of them, a camera or a stream."""
+    path = as_path(argument)
+    media = PICTURE_SUFFIXES | VIDEO_SUFFIXES
+    if suffix_of(path) in {*media, ".txt"}:
+        return True
+    if as_url(argument):
+        return suffix_of(argument.partition("?")[0]) not in MODEL_SUFFIXES
+    if os.path.exists(path):
+        return path.is_char_device() or (path.is_dir() and not files_in(path, ".weights"))
+    is_camera = re.fullmatch("[0-9]{1,3}", argument) is not None
+    return is_camera or any(suffix_of(file) in media for file in files_matching(path))
 
 
 model_and_sources = model_then("SOURCE...", "sources", least=1)

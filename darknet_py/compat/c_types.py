@@ -52,7 +52,7 @@ class Handle:
     """Stands for C's pointer to a network. It predicts, and keeps the outputs until boxes are asked for."""
 
     def __init__(self, cfg: StrPath, weights: StrPath | None, device: str | None) -> None:
-        self.model = open_trained_model(cfg, weights, None)
+        self.model = open_trained_model(cfg, weights, like_c=True)
         self.graph = self.model.graph
         if not self.graph.heads:
             raise DarknetError(f"{self.graph.file} has no head; darknet_py.load gives its raw output")

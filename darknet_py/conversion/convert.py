@@ -84,9 +84,9 @@ def convert(
     options = SimpleNamespace(**locals())
     path = as_path(out)
     write = _writer_for(path, options)
-    require_not_input(path, [model, weights, names], "name")
-    outputs = Outputs("out", force)
     source = model_files(model, weights)
+    require_not_input(path, [*(source or ()), names], "name")
+    outputs = Outputs("out", force)
     if path.suffix.lower() in _MARKS:  # any other file may turn out to be the same as the new one
         outputs.require_replaceable(path, source, _is_generated)
 

@@ -11,7 +11,7 @@ from ..base.files import as_path, translating_os_errors
 from ..base.limits import is_as_darknet
 from ..formats.keys import untrained_keys
 from ..formats.names import YAML_SUFFIXES, names_key
-from ..model.catalogue import bundled_cfgs, find_cfg, find_weights
+from ..model.catalogue import find_cfg, find_weights, is_name, model_in
 from ..model.classes import check_names, read_given_names
 from ..model.converted import SafetensorsFile
 from ..model.graph import Graph, read_graph
@@ -48,9 +48,11 @@ def check_files(files: Iterable[str], pixels: str = "auto") -> tuple[Report, lis
     """Check each file. If exactly one is a cfg, the weights, names and data sets are also compared with it."""
     report = Report()
     kinds = {}
-    for file in files:
-        with report.catching():
-            kinds[file] = _kind_of(file)
+    for given in files:
+        pair = None if is_name(given) else model_in(as_path(given))
+        for file in map(str, pair or [given]):
+            with report.catching():
+                kinds[file] = _kind_of(file)
     cfgs = [file for file, kind in kinds.items() if kind in (FileKind.CFG, FileKind.SAFETENSORS)]
     graph = None
     for file in cfgs:
@@ -82,7 +84,7 @@ def _kind_of(file: str) -> FileKind:
     """Tell a file's kind by its suffix, or by its first bytes if the suffix leaves doubt, as .txt does."""
     path = as_path(file)
     with translating_os_errors(path):
-        if file in bundled_cfgs() and not path.is_file():
+        if is_name(file):
             return FileKind.CFG
         by_suffix = FileKind.WEIGHTS if path.suffix[1:].isdigit() else _BY_SUFFIX.get(path.suffix.lower())
         if by_suffix and (by_suffix is not FileKind.NAMES or not path.is_file()):

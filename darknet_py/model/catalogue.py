@@ -1,12 +1,13 @@
-"""Models known by name: the cfgs that ship with the package, and the weights that their authors published."""
+"""Finding a model's files: the cfgs that ship with the package, the published weights, and the model in a folder."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from ..base.errors import DarknetError, command_line
-from ..base.files import Snapshot, StrPath, as_path, translating_os_errors
+from ..base.files import Snapshot, StrPath, as_path, suffix_of, translating_os_errors
 
 _PJREDDIE = "https://data.pjreddie.com/files"
 _PJREDDIE_BEFORE = "https://pjreddie.com/media/files"  # reported to lead to the home page (pjreddie/darknet#2655)
@@ -160,13 +161,46 @@ def bundled_cfgs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.cfg"))}
 
 
+def is_name(model: StrPath) -> bool:
+    """Whether it is the bare name of a bundled cfg."""
+    return str(model) in bundled_cfgs() and not os.path.isfile(model)
+
+
+def files_in(folder: Path, suffix: str) -> list[Path]:
+    """A folder's own files with this suffix, in any case of letters. Anything that is no folder has none."""
+    paths = folder.glob("[!.]*") if os.path.isdir(folder) else ()
+    return sorted(path for path in paths if suffix_of(path) == suffix and os.path.isfile(path))
+
+
+def model_in(folder: Path) -> tuple[Path, Path] | None:
+    """The cfg and weights that a folder stands for: model.cfg and model.weights, or else its only such pair."""
+    pairs = [(cfg, weights) for cfg in files_in(folder, ".cfg") for weights in files_in(folder, ".weights")]
+    alike = [(cfg, weights) for cfg, weights in pairs if cfg.stem == weights.stem]
+    best = [(cfg, weights) for cfg, weights in alike if cfg.stem == "model"] or alike or pairs
+    return best[0] if len(best) == 1 else None
+
+
+def require_model_in(folder: Path) -> tuple[Path, Path]:
+    """As `model_in`, but a folder that holds several models or none is an error, which says what to give instead."""
+    if pair := model_in(folder):
+        return pair
+    cfgs = ", ".join(path.name for path in files_in(folder, ".cfg")) or "no cfg"
+    weights = ", ".join(path.name for path in files_in(folder, ".weights")) or "no weights"
+    raise DarknetError(
+        f"{folder} has no model.cfg and model.weights, nor just one such pair, so give the paths of a cfg and its "
+        f"weights in its place. It has {cfgs}; and {weights}"
+    )
+
+
 def find_cfg(model: StrPath) -> Path:
-    """The file that `model` stands for, given a path or the bare name of a bundled cfg. Raises if there is none."""
+    """The file that `model` stands for, given a path, a folder or the bare name of a bundled cfg."""
     path = as_path(model)
     bundled = bundled_cfgs()
+    if is_name(model):
+        return bundled[str(model)]
     with translating_os_errors(path):
-        if str(model) in bundled and not path.is_file():
-            return bundled[str(model)]
+        if path.is_dir():
+            return require_model_in(path)[0]
         if path.exists():
             return path
     if path.stem in bundled:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
 
+import filelock
 import requests
 
 from ..base.errors import DarknetError, log, warn
@@ -16,6 +17,7 @@ from .weights import WeightsFile
 # It is called with the bytes on disk so far, and with the total if the server gave one.
 Progress = Callable[[int, int | None], None]
 
+_CONNECT_SECONDS = 5
 _TIMEOUT_SECONDS = 30
 _RETRY_WAITS_SECONDS = (1, 2, 4, 8)
 _CHUNK_BYTES = 1 << 16
@@ -59,6 +61,19 @@ def download(entry: Published, folder: Path, progress: Progress) -> Path:
         raise DarknetError("\n".join(failures) + resume)
 
 
+def download_to_cache(entry: Published, target: Path) -> Path:
+    """Download a file that the cache lacks, or has damaged. Of several processes one does, and the others wait."""
+    log.warning("fetching %s into %s", entry.url, target.parent)
+    try:
+        with translating_os_errors(target, "write"), filelock.FileLock(f"{target}.lock"):
+            if target.exists() and _mismatch(entry, target):
+                target.unlink()
+            return download(entry, target.parent, lambda *_: None)
+    except DarknetError as error:
+        place = f"{entry.name} in the working folder or in weights/, or as {target}" if entry.hashes else target
+        raise DarknetError(f"{error}\nTo work offline, get that file in another way, and save it as {place}") from None
+
+
 def _mismatch(entry: Published, path: Path) -> str | None:
     """How the file differs from the published one, as a clause for a message, or None if it is accepted."""
     try:
@@ -79,7 +94,11 @@ def _mismatch(entry: Published, path: Path) -> str | None:
 
 
 def _fetch_with_retries(url: str, part: Path, progress: Progress) -> None:
-    """Fetch, and try again after ever longer waits for as long as the failure may be temporary."""
+    """Fetch, and try again after ever longer waits for as long as the failure may be temporary.
+
+    A connection that fails before anything has arrived means that the machine is offline, so that is final.
+    """
+    size_at_first = _size_of(part)
     for wait in (*_RETRY_WAITS_SECONDS, None):
         try:
             _fetch(url, part, progress)
@@ -88,19 +107,24 @@ def _fetch_with_retries(url: str, part: Path, progress: Progress) -> None:
             status = error.response.status_code if isinstance(error, requests.HTTPError) else None
             reason = f"the server answered {status}" if status else type(error).__name__
             is_final = status is not None and status < 500 and status not in (408, 416, 429)
-            if is_final or wait is None:
+            is_offline = isinstance(error, requests.ConnectionError) and _size_of(part) == size_at_first
+            if is_final or is_offline or wait is None:
                 raise DarknetError(f"cannot download {url}: {reason}") from error
             log.info("%s; trying again in %s s", reason, wait)
             time.sleep(wait)
 
 
+def _size_of(part: Path) -> int:
+    return part.stat().st_size if part.exists() else 0
+
+
 def _fetch(url: str, part: Path, progress: Progress) -> None:
     """Make one request, which appends to `part` if the server can resume and starts it afresh if not."""
-    done = part.stat().st_size if part.exists() else 0
+    done = _size_of(part)
     headers = {"Accept-Encoding": "identity"}
     if done:
         headers["Range"] = f"bytes={done}-"
-    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
+    with requests.get(url, headers=headers, stream=True, timeout=(_CONNECT_SECONDS, _TIMEOUT_SECONDS)) as response:
         if response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             if response.headers.get("Content-Range") == f"bytes */{done}":
                 return

@@ -1,20 +1,23 @@
 """A model is a graph with the source of its weights. This module opens one, and describes it for `info`.
 
-Whatever the user names, be it a cfg with its weights, a built-in cfg, a .safetensors or an .onnx file, becomes a
-`Model` once. Networks and engines are built from that.
+Whatever the user names, be it a cfg with its weights, a folder, a published model, a .safetensors or an .onnx file,
+becomes a `Model` once. Networks and engines are built from that.
 """
 
+import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from ..base.errors import DarknetError
-from ..base.files import StrPath
+from ..base.cache import cache_folder
+from ..base.errors import DarknetError, log
+from ..base.files import StrPath, as_path
 from ..base.types import Size
 from ..formats.weights import Header
 from ..sections.spec import Node, Spec
-from .catalogue import find_cfg, find_weights
+from .catalogue import PUBLISHED, files_in, find_cfg, find_weights, is_name, model_in, require_model_in
 from .classes import Names, class_names
 from .converted import OnnxFile, SafetensorsFile, only_for_running
 from .graph import Graph, open_graph
@@ -56,10 +59,12 @@ class Model:
 
 
 def open_model(model: StrPath, weights: StrPath | None, size: Size | None = None) -> Model:
-    """Open a cfg, the name of a bundled one, or a .safetensors file.
+    """Open a cfg, the name of a bundled one, a folder or a .safetensors file. Nothing is fetched.
 
     A cfg with no `weights` gets random ones. Whether the weights fit the graph is not checked yet.
     """
+    if weights is None and os.path.isdir(as_path(model)) and not (isinstance(model, str) and is_name(model)):
+        model, weights = require_model_in(as_path(model))
     path = find_cfg(model)
     if is_onnx(path):
         raise DarknetError(only_for_running(model))
@@ -74,8 +79,15 @@ def open_model(model: StrPath, weights: StrPath | None, size: Size | None = None
     return Model(graph, RandomWeights() if weights is None else WeightsFile(find_weights(weights), graph))
 
 
-def open_trained_model(model: StrPath, weights: StrPath | None, size: Size | None = None) -> Model:
-    """Open a model as `open_model` does, but raise if any weights would be random. It takes our .onnx too."""
+def open_trained_model(
+    model: StrPath, weights: StrPath | None, size: Size | None = None, *, like_c: bool = False
+) -> Model:
+    """Open a model as `open_model` does, but raise if any weights would be random. It takes our .onnx too.
+
+    A published model's name brings its weights, except for the stand-ins of other programs, which are `like_c`.
+    """
+    if not like_c:
+        model, weights = with_weights(model, weights)
     if is_onnx(model):
         if weights is not None:
             raise DarknetError(f"{model} holds its own weights, so give no others")
@@ -88,6 +100,41 @@ def open_trained_model(model: StrPath, weights: StrPath | None, size: Size | Non
         if node.params and node.spec.dontload:
             raise DarknetError(f"{node} has dontload, so the results would be random; delete that key")
     return opened
+
+
+def with_weights(model: StrPath, weights: StrPath | None) -> tuple[StrPath, StrPath | None]:
+    """Both files of a model that was given as a folder or as a published name. The user's folder wins over a name."""
+    if weights is not None:
+        return model, weights
+    if pair := model_in(as_path(model)):
+        return pair
+    return model, published_weights(str(model), fetch=True) if is_name(model) else None
+
+
+def published_weights(name: str, fetch: bool) -> Path | None:
+    """The weights of a published model such as yolov4-tiny, from weights/, the working folder or the cache.
+
+    If they are not there, they are fetched into the cache if `fetch` allows it. Any other name gives None.
+    """
+    entry = PUBLISHED.get(f"{name}.weights")
+    if entry is None:
+        return None
+    cached = cache_folder() / "weights" / entry.name
+    nearby = [*files_in(Path("weights"), ".weights"), *files_in(Path(), ".weights")]
+    named = [path for path in nearby if path.name == entry.name]
+    renamed = [path for path in nearby if path not in named and path.stat().st_size == entry.size]
+    for path in (*named, cached, *renamed):
+        with suppress(DarknetError):
+            has_no_sure_checksum = entry.seen_on_mirror_only or not entry.hashes
+            if WeightsFile(path).published == entry or (path == cached and has_no_sure_checksum):
+                return path
+        if path in named:
+            log.warning("%s is not used, as it lacks the published checksum; to use it, give it as WEIGHTS", path)
+    if not fetch:
+        return None
+    from .download import download_to_cache  # requests is slow to import
+
+    return download_to_cache(entry, cached)
 
 
 def is_safetensors(model: object) -> bool:

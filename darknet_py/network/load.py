@@ -37,9 +37,9 @@ def load(
     size: Size | None = None,
     partial: bool = False,
 ) -> Network:
-    """Open a cfg, a bundled one by name, or a .safetensors file as a torch module in eval mode.
+    """Open a cfg, a bundled one by name, a folder or a .safetensors file as a torch module in eval mode.
 
-    Without `weights` it has Darknet's initial values. `device` defaults to CUDA, then MPS, then the CPU,
+    A cfg without `weights` has Darknet's initial values. `device` defaults to CUDA, then MPS, then the CPU,
     and `size`, as (width, height), to the cfg's. With `partial`, the weights may be a backbone or for another number of
     classes, and the layers that they lack have initial values.
     """

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Union
 from ..base.errors import DarknetError
 from ..base.files import StrPath, as_path
 from ..base.types import Size
-from ..model.model import Model, open_trained_model
+from ..model.model import Model, open_trained_model, with_weights
 
 if TYPE_CHECKING:
     from torch import nn
 
-# A cfg, the name of a bundled one, a .safetensors file, or a Network, which may be in one of torch's wrappers.
+# A cfg, a model's name or folder, a .safetensors file, or a Network, which may be in one of torch's wrappers.
 ModelArgument = Union[StrPath, "nn.Module"]
 
 
 def model_files(model: ModelArgument, weights: StrPath | None) -> list[StrPath] | None:
-    """The paths that a model was given by, or None for a network."""
+    """The paths of a model's files, or None for a network."""
     if not isinstance(model, str | os.PathLike):
         return None
-    return [as_path(model)] if weights is None else [as_path(model), as_path(weights)]
+    return [as_path(path) for path in with_weights(model, weights) if path is not None]
 
 
 def resolve_model(model: ModelArgument, weights: StrPath | None, size: Size | None) -> Model:

@@ -1,12 +1,19 @@
 import hashlib
+import shutil
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
-from support import shared, weights_bytes
+from support import shared, weights_bytes, write
 
+import darknet_py as dn
 from darknet_py.model import catalogue, download
 from darknet_py.model.catalogue import PUBLISHED, Published
+from darknet_py.model.model import open_model, open_trained_model, published_weights
 
 CONTENT = weights_bytes(range(50_000))
 SHA256 = hashlib.sha256(CONTENT).hexdigest()
@@ -28,9 +35,9 @@ class Handler(BaseHTTPRequestHandler):
             self.send_error(mishap)
         else:
             self.send_response(206 if start else 200)
-            self.send_header("Content-Length", str(len(CONTENT) - start))
+            self.send_header("Content-Length", str(len(self.server.content) - start))
             self.end_headers()
-            self.wfile.write(CONTENT[start : start + 65536 if mishap == "cut" else None])
+            self.wfile.write(self.server.content[start : start + 65536 if mishap == "cut" else None])
 
     def log_message(self, *_):
         pass
@@ -45,7 +52,8 @@ def publish(monkeypatch):
         server.starts, server.done = [], threading.Event()
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
 
-        def publish(*mishaps, **facts):
+        def publish(*mishaps, content=CONTENT, **facts):
+            server.content = content
             server.mishaps = list(mishaps)
             url = f"http://127.0.0.1:{server.server_port}/toy.weights"
             monkeypatch.setitem(PUBLISHED, "toy.weights", Published(url, **facts))
@@ -105,3 +113,85 @@ def test_the_catalogue_has_every_published_fact():
     assert set(PUBLISHED) == {line.split("\t")[0] for line in table.splitlines()[1:]}
     for entry in PUBLISHED.values():
         assert all(fact in table for fact in (entry.urls[-1].partition("://")[2], str(entry.size or ""), *entry.hashes))
+
+
+@pytest.fixture
+def toy(publish, model, tmp_path, monkeypatch):
+    """The server of `model`, published under the name toy. The cache is empty, and a.png is a picture."""
+    content = model[1].read_bytes()
+    monkeypatch.setenv("DARKNET_PY_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(catalogue, "bundled_cfgs", lambda: {"toy": model[0]})
+    cv2.imwrite("a.png", np.random.default_rng(0).integers(0, 255, (40, 40, 3), np.uint8))
+    return publish(content=content, sha256=(hashlib.sha256(content).hexdigest(),))
+
+
+def test_a_name_is_fetched_once_and_again_if_the_cache_is_damaged(toy, model, cli):
+    expected = cli("detect", *model, "a.png").stdout
+    first = cli("detect", "toy", "a.png")
+    assert first.stdout == expected
+    assert "fetching http://127.0.0.1" in first.stderr
+    assert "fetching" not in cli("convert", "toy", "out.weights").stderr
+    Path("cache/weights/toy.weights").write_bytes(CONTENT)
+    assert len(dn.Detector("toy")("a.png")) == len(dn.Detector(*model)("a.png"))
+    assert toy.starts == [0, 0]
+
+
+def test_only_a_file_with_the_checksum_is_taken_for_the_published_one(toy, model, caplog):
+    write(Path("toy.weights"), CONTENT)
+    assert published_weights("toy", fetch=False) is None
+    assert "toy.weights is not used" in caplog.text
+    write(Path("weights/toy.weights"), model[1].read_bytes())
+    assert published_weights("toy", fetch=True) == Path("weights/toy.weights")
+    assert published_weights("other", fetch=True) is None
+    assert not toy.starts
+
+
+def test_nothing_is_fetched_where_weights_are_optional_or_for_a_stand_in(toy, cli):
+    assert open_model("toy", None).weights.path is None
+    cli("info", "toy")
+    cli("check", "toy")
+    with pytest.raises(dn.DarknetError, match="needs its weights"):
+        open_trained_model("toy", None, like_c=True)
+    assert not toy.starts
+
+
+@pytest.mark.parametrize("rest", ["my.wieghts a.png", "best a.png", "*_best* a.png", ". a.png", "small.weights"])
+def test_mistyped_weights_never_run_the_published_model(rest, toy, cli):
+    assert not cli("detect", "toy", *rest.split(), status=1 if " " in rest else 2).stdout
+    assert not toy.starts
+
+
+@pytest.mark.parametrize("source", ["a.png", "in", "in/*", "list.txt"])
+def test_a_source_may_follow_a_name(source, toy, cli):
+    write(Path("in/b.png"), Path("a.png").read_bytes())
+    write(Path("list.txt"), "in/b.png")
+    assert cli("detect", "toy", source, "a.png", "--no-save").stdout.count(".png: ") == 2
+
+
+def test_offline_the_error_comes_at_once_and_says_where_the_file_goes(toy, cli, monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}/toy.weights"
+        monkeypatch.setitem(PUBLISHED, "toy.weights", Published(url, sha256=(SHA256,)))
+        said = cli("detect", "toy", "a.png", status=1).stderr
+    assert "toy.weights in the working folder or in weights/" in said
+    assert "trying again" not in said
+
+
+def test_a_folder_stands_for_its_model(toy, model, cli):
+    Path("toy").mkdir()
+    for file in model:
+        shutil.copy(file, "toy")
+    assert cli("detect", "toy", "a.png").stdout == cli("detect", *model, "a.png").stdout
+    assert not toy.starts
+    assert open_model("toy", None).weights.path is None
+    folder = Path("toy").rename("mine")
+    assert "the weights fit" in cli("info", folder).stdout
+    cli("check", folder)
+    assert "is an input" in cli("convert", folder, "mine/small.weights", "--force", status=1).stderr
+    for file in model:
+        shutil.copy(file, folder / f"other{file.suffix}")
+    assert "other.cfg, small.cfg; and other.weights, small.weights" in cli("info", folder, status=1).stderr
+    for file in model:
+        shutil.copy(file, folder / f"model{file.suffix}")
+    assert open_trained_model(folder, None).weights.path == folder / "model.weights"

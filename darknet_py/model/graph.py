@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from ..base import limits
-from ..base.errors import DarknetError, Problem, Report, Stops
+from ..base.errors import DarknetError, Problem, Report, Stops, muting
+from ..base.files import Text
 from ..base.types import Fit, Size
 from ..formats.cfg import CfgSource, Edits, Section, Tree, as_cfg_value, edited, read_sections
 from ..formats.keys import read_keys
@@ -236,6 +237,11 @@ class Graph:
             net["width"], net["height"] = self.size
         line = self.net_section.line
         return edited(self.sections, {**edits, line: {**net, **edits.get(line, {})}})
+
+    def edited(self, edits: Edits) -> "Graph":
+        """The graph of `cfg_text` with these changes. Its warnings were given when this one was opened."""
+        with muting():
+            return open_graph(replace(self.source, text=Text.of(self.cfg_text(edits))))
 
     def write_cfg(self, path: Path, **net_keys: object) -> Path:
         """Write the cfg with these keys of [net] changed, and copy the tree and map files that it names beside it."""

@@ -104,7 +104,9 @@ class PixelSink(Sink[Detections]):
         """Raise, before any work is done, if a file that must be kept is in the way."""
         nearest = next(filter(os.path.lexists, [self._folder, *self._folder.absolute().parents]))
         if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK)):
-            raise DarknetError(f"{nearest} is no folder that can be written to; choose another {option(self.keyword)}")
+            raise self._outputs.refusal(
+                nearest, "is read-only" if os.path.isdir(nearest) else "is a file, not a folder"
+            )
         if self._context.blurred and not (self._outputs.force or self._items.live):  # a camera is never refused
             keywords = {self.keyword, *self._context.options.keywords_of(self._folder)}
             for path in self._outputs.sharp_files(keywords, self._items.files):

@@ -4,17 +4,15 @@ Each section states its own `ties`, which are followed here from layer to layer.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..base.errors import muting
-from ..base.files import Text
 from ..base.types import Floats, Indices
-from ..formats.cfg import Edits
-from ..model.graph import Graph, open_graph
+from ..model.graph import Graph
 from ..model.weights import Arrays
 from ..network.load import build_partly
 from ..network.network import Network, layer_arrays
@@ -119,18 +117,12 @@ def without_groups(network: Network, groups: Groups, stays: NDArray[np.bool_], m
             edits[node.section.line] = node.spec.pruned_keys(kept)
             arrays = node.spec.pruned_arrays(arrays, kept)
         layers.append(arrays)
-    return rebuilt(edited_graph(network.graph, edits), layers)
+    return rebuilt(network.graph.edited(edits), layers)
 
 
 def arrays_of(network: Network) -> list[Arrays]:
     with muting():
         return list(layer_arrays(network, Path("the pruned model")))
-
-
-def edited_graph(graph: Graph, edits: Edits) -> Graph:
-    """The graph of the cfg with these changes. Its warnings were given when the first was opened."""
-    with muting():
-        return open_graph(replace(graph.source, text=Text(graph.cfg_text(edits).split("\n"), "utf-8")))
 
 
 def rebuilt(graph: Graph, layers: Iterable[Arrays]) -> Network:

@@ -34,7 +34,7 @@ from ..network.resolve import ModelArgument, model_files, resolve_model
 from ..training.task import can_teach
 from .channels import pruned_by_loss, slimmed
 from .examples import Examples, for_classes, has_labels
-from .groups import arrays_of, edited_graph, rebuilt
+from .groups import arrays_of, rebuilt
 
 _LEAST_SECONDS = 0.3
 _LEAST_RUNS = 3
@@ -197,7 +197,7 @@ def _with_only_classes(network: Network, classes: Sequence[int]) -> Network:
             transfer.BASE_ANCHORS_KEY: None,
         }
     try:
-        smaller = rebuilt(edited_graph(graph, edits), layers)
+        smaller = rebuilt(graph.edited(edits), layers)
         picture = seeded_picture(graph.size, graph.input_shape.channels, 0)
         before, after = (plain_decoding(each, picture, "stretch")[1] for each in (network, smaller))
         is_same = np.allclose(after, before[:, list(classes)], atol=1e-4)

@@ -20,7 +20,7 @@ from ..predict.pipeline import ClassificationPipeline
 from ..reports.page import page_path
 from .average_precision import Evaluation
 from .coco import CocoIds, CocoScorer, writing_coco
-from .report import Mistakes, write_report
+from .report import BoxMistakes, Mistakes, write_classifier_report, write_report
 from .scorers import Accuracy, ClassificationScorer, DetectionScorer, OnPicture
 
 _IOU_STEP = 0.05
@@ -76,29 +76,29 @@ def evaluate(
     )
     opened = resolve_model(model, weights, size)
     graph = opened.graph
+    page = None if report is None else page_path(report, force, json)
+    subject = opened.weights.path or graph.file, dataset.origin(dataset.scored_split)
     if not graph.box_heads:
-        for keyword, value in {
-            "json": json,
-            "coco": coco or None,
-            "annotations": annotations,
-            "report": report,
-        }.items():
+        for keyword, value in {"json": json, "coco": coco or None, "annotations": annotations}.items():
             if value is not None:
                 raise DarknetError(f"{option(keyword)} is for detectors, and {graph.file} is a classifier")
         classifier = ClassificationPipeline(opened, names, inference)
         accuracy_of = ClassificationScorer(dataset, graph, check_pictures=False)
         problems.raise_or_warn()
-        return accuracy_of(classifier, on_picture)
+        confused = Mistakes()
+        accuracy = accuracy_of(classifier, on_picture, confused.add_ranked if page else None)
+        if page:
+            write_classifier_report(page, subject, accuracy, confused)
+        return accuracy
 
     scorer = DetectionScorer(dataset, graph, check_pictures=False)
     problems.raise_or_warn()
     detector = scorer.pipeline(opened, names, inference)
     stated = None if annotations is None else _annotations(as_path(annotations), scorer, detector.names)
     coco_scorer = CocoScorer(scorer.classes, stated) if coco or stated else None
-    page = None if report is None else page_path(report, force, json)
     outputs = Outputs("json", force)
     results = None if json is None else outputs.report_path(json, _COCO_RESULTS)
-    mistakes = Mistakes(thresh, thresholds[0])
+    mistakes = BoxMistakes(thresh, thresholds[0])
     takers = [taker.add for taker in (coco_scorer, mistakes if page else None) if taker]
     with ExitStack() as stack:
         if results:
@@ -112,7 +112,6 @@ def evaluate(
     if coco_scorer:
         result = replace(result, coco=coco_scorer.figures())
     if page:
-        subject = opened.weights.path or graph.file, dataset.origin(dataset.scored_split)
         write_report(page, subject, result, accumulator.rankings(thresholds[0]), mistakes)
     return result
 

@@ -1,79 +1,145 @@
-"""The page that `map --report` writes: how precision, recall and F1 follow the threshold, and what goes wrong."""
+"""The page that `map --report` writes: the scores, what the model confuses, and the labels that are likely wrong."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..base.boxes import iou
-from ..base.errors import command_line
-from ..base.types import Floats, Indices
-from ..predict.results import relative_boxes
-from ..reports.page import Boxes, Figure, as_label, chart, figure_of, write_page
+from ..base.boxes import as_xyxy, iou
+from ..base.errors import DarknetError, command_line
+from ..base.types import Floats, Indices, Pixels
+from ..media.pictures import read_pixels
+from ..predict.results import Classifications, relative_boxes
+from ..reports.page import Boxes, Figure, figure_of, write_page
 from .average_precision import RECALLS, THRESHOLDS, Curves, Evaluation, Ranking
-from .scorers import Scored
+from .scorers import Accuracy, Scored
 
 BACKGROUND = -1  # the class of a label or a detection that is not there
+_NO_BOXES = np.empty((0, 4), np.float32)
+
+_SAME_OBJECT = 0.5  # two boxes are of one object above this IoU
+_NEAR = 0.1
+_LEAST_DOUBT = 0.25
+_LEAST_SKILL = 0.4  # with a lower F1, or less of the way from guessing to perfect, a model cannot judge labels
 
 # These keep the page small.
-_WORST_KEPT = 24
-_PIXELS = 200_000  # of each picture
+_MOST_SUSPECTS = 60
+_PIXELS = 90_000  # of each cut-out
 _MOST_CLASSES = 300
 _MOST_IN_MATRIX = 90
-_MOST_COLOURS = 10
+
+_FAULTS = {
+    "missing": "Missing label\nThe model sees {said} ({score:.0%}), which has no label.",
+    "class": "Wrong class\nIt is labelled {labelled}, but the model sees {said} ({score:.0%}).",
+    "box": "Box far off\nThe model sees this {said} ({score:.0%}) in another place or size.",
+    "nothing": "Nothing there\nIt is labelled {labelled}, but the model sees no such thing.",
+}
 
 
-@dataclass(frozen=True, order=True)
-class Judged:
-    """One picture's mistakes. The boxes are (n, 5) rows of a class and a relative box."""
+class Suspect(NamedTuple):
+    """A label that the model disputes. The `doubt`, up to 1, is by how much score its own view beats the label's."""
 
-    badness: float
-    picture: str = field(compare=False)
-    right: Floats = field(compare=False)  # detections
-    wrong: Floats = field(compare=False)
-    wrong_scores: Floats = field(compare=False)
-    missed: Floats = field(compare=False)  # labels
-    difficult: Floats = field(compare=False)
+    doubt: float
+    fault: str  # a key of _FAULTS
+    picture: str
+    labelled: int = BACKGROUND
+    said: int = BACKGROUND
+    score: float = 0
+    label: Floats = _NO_BOXES  # these two have one relative box, or none
+    detection: Floats = _NO_BOXES
 
 
 class Mistakes:
-    """Collects one picture after another, and keeps only the counts and the worst pictures."""
+    """Collects, from one picture after another, where a classifier and the labels disagree."""
+
+    def __init__(self) -> None:
+        self.pictures = 0
+        self.confusions = Counter[tuple[int, int]]()  # by the label's class and then the model's
+        self._suspects: list[Suspect] = []
+
+    def add_ranked(self, picture: str, label: int, ranked: Classifications) -> None:
+        said = int(ranked.class_id[0])
+        self.pictures += 1
+        self.confusions[label, said] += 1
+        doubt = ranked.score[0] - ranked.score[ranked.class_id == label][0]
+        if doubt > _LEAST_DOUBT:
+            self._suspects.append(Suspect(doubt, "class", picture, label, said, ranked.score[0]))
+
+    def suspects(self) -> list[Suspect]:
+        return self._suspects
+
+
+class BoxMistakes(Mistakes):
+    """The same for a detector, whose confusions are counted at one threshold."""
 
     def __init__(self, thresh: float, iou_thresh: float) -> None:
+        super().__init__()
         self._thresh = np.float32(thresh)
         self._iou_thresh = np.float32(iou_thresh)
-        self.pictures = 0
-        self.confusions = Counter[tuple[int, int]]()  # by the label's class and then the detection's
-        self.worst: list[Judged] = []
+        self._support = defaultdict[object, list[float]](list)  # the labels' scores, by class and by size
+        self._unseen: list[Suspect] = []
 
     def add(self, scored: Scored) -> None:
-        order = np.argsort(-scored.found.score, kind="stable")[: (scored.found.score > self._thresh).sum()]
+        order = np.argsort(-scored.found.score, kind="stable")
         rows = np.column_stack([scored.labels, relative_boxes(scored.found)]).astype(np.float32)[order]
         scores = scored.found.score[order]
-        truth = scored.truth
-        is_excused = self._touches_own_class(rows, scored.difficult) & ~self._touches_own_class(rows, truth)
-        rows, scores = rows[~is_excused], scores[~is_excused]
+        is_excused = self._touches_own_class(rows, scored.difficult) & ~self._touches_own_class(rows, scored.truth)
+        self.pictures += 1
+        self._count(rows[~is_excused & (scores > self._thresh)], scored.truth)
+        self._judge(scored.picture, rows[~is_excused], scores[~is_excused], scored.truth)
+
+    def suspects(self) -> list[Suspect]:
+        """A label that the model misses is as doubtful as the model is good at others of its class and of its size."""
+        usual = {group: float(np.mean(scores)) for group, scores in self._support.items()}
+        unseen = [
+            each._replace(doubt=min(usual[group] for group in _groups(each.labelled, each.label[0])) - each.score)
+            for each in self._unseen
+        ]
+        return self._suspects + unseen
+
+    def _judge(self, picture: str, rows: Floats, scores: Floats, truth: Floats) -> None:
+        """Find the likely fault behind each confident detection that fits no label. `rows` has the best first."""
+        overlaps = iou(rows[:, None, 1:], truth[:, 1:])
+        is_same_class = _same_class(rows, truth)
+        fits = is_same_class & (overlaps > _SAME_OBJECT)
+        support = (fits * scores[:, None]).max(0, initial=0)  # the score that the model gives each label
+        is_open = support <= _LEAST_DOUBT
+        is_listed = np.zeros(len(truth), bool)
+        for index in np.flatnonzero((scores > _LEAST_DOUBT) & ~fits.any(1)):
+            score = scores[index]
+            suspect = Suspect(score, "missing", picture, BACKGROUND, int(rows[index, 0]), score)
+            suspect = suspect._replace(detection=rows[[index], 1:])
+            is_near = is_same_class[index] & is_open & (overlaps[index] > _NEAR)
+            candidates = overlaps[index] * (is_near | (overlaps[index] > _SAME_OBJECT))
+            if candidates.any():
+                nearest = candidates.argmax()
+                if is_listed[nearest]:
+                    continue
+                is_listed[nearest] = True
+                suspect = suspect._replace(
+                    doubt=score - support[nearest],
+                    fault="box" if is_same_class[index, nearest] else "class",
+                    labelled=int(truth[nearest, 0]),
+                    label=truth[[nearest], 1:],
+                )
+            self._suspects.append(suspect)
+        seen = ((overlaps > _NEAR) * is_same_class * scores[:, None]).max(0, initial=0)
+        for index, label in enumerate(truth[:, 0].astype(int).tolist()):
+            for group in _groups(label, truth[index, 1:]):
+                self._support[group].append(support[index])
+            if is_open[index] and not is_listed[index]:
+                self._unseen.append(Suspect(0, "nothing", picture, label, score=seen[index], label=truth[[index], 1:]))
+
+    def _count(self, rows: Floats, truth: Floats) -> None:
         matches = self._match(rows, truth)
-        said = rows[:, 0].astype(int)
         labelled = np.append(truth[:, 0], BACKGROUND).astype(int)[matches]
-        is_right = said == labelled
-        is_wrong = ~is_right
-        self.confusions.update(zip(labelled.tolist(), said.tolist(), strict=True))
+        self.confusions.update(zip(labelled.tolist(), rows[:, 0].astype(int).tolist(), strict=True))
         unseen = np.setdiff1d(range(len(truth)), matches)
         self.confusions.update((int(truth[index, 0]), BACKGROUND) for index in unseen)
-        missed = truth[~np.isin(range(len(truth)), matches[is_right])]
-        self.pictures += 1
-        # The share of mistakes counts too, or the fullest pictures would always be the worst.
-        if mistakes := len(missed) + 2 * float(scores[is_wrong].sum()):
-            badness = mistakes * mistakes / (mistakes + is_right.sum())
-            judged = Judged(
-                badness, scored.picture, rows[is_right], rows[is_wrong], scores[is_wrong], missed, scored.difficult
-            )
-            self.worst = sorted([*self.worst, judged], reverse=True)[:_WORST_KEPT]
 
     def _match(self, rows: Floats, truth: Floats) -> Indices:
         """The label that each detection takes, or -1. The best choose first: in their own class, and then in others.
@@ -108,101 +174,109 @@ def _same_class(rows: Floats, others: Floats) -> NDArray[np.bool_]:
     return np.equal(rows[:, :1], others[:, 0])
 
 
-class _ClassRow(NamedTuple):
-    name: str
-    ap: float
-    curves: Curves
-
-    @property
-    def lines(self) -> list[str]:
-        """The points of its two small curves, in a box of 90 by 30."""
-        pairs = (RECALLS, self.curves.precisions), (THRESHOLDS, self.curves.f1)
-        return [
-            " ".join(f"{90 * x:.0f},{30 - 30 * y:.1f}" for x, y in zip(xs[::2], ys[::2], strict=True))
-            for xs, ys in pairs
-        ]
-
-
-class _Matrix(NamedTuple):
-    names: list[str]  # with the background last
-    rows: list[list[tuple[int, float]]]  # each cell's count, and its share of the row's largest
-    left_out: int
+def _groups(label: int, box: Floats) -> tuple[object, object]:
+    """The two groups that a label is compared with: its class, and the boxes whose area has the same power of 2."""
+    return label, ("size", int(np.frexp(box[2] * box[3])[1]))
 
 
 def write_report(
     path: Path, subject: tuple[object, object], result: Evaluation, rankings: Sequence[Ranking], mistakes: Mistakes
 ) -> None:
-    """`subject` is the model and the list of pictures that it was scored on."""
-    names = result.names
+    """A detector's page. `subject` is the model and the list of pictures that it was scored on."""
     overall = Curves.of_all(rankings)
     rows = [
-        _ClassRow(name, ap, Curves(each))
-        for name, ap, each in zip(names, result.ap, rankings, strict=True)
+        {"name": name, "score": ap, "count": each.truths, "curves": Curves(each)}
+        for name, ap, each in zip(result.names, result.ap, rankings, strict=True)
         if each.truths
     ]
-    shown = sorted(rows, key=lambda row: row.ap)[:_MOST_CLASSES]
-    own = [f"{row.name}={row.curves.threshold:g}" for row in rows[:_MOST_CLASSES] if row.curves.best_f1]
-    between_classes = [
-        (count, *pair) for pair, count in mistakes.confusions.most_common() if min(pair) >= 0 and pair[0] != pair[1]
+    own = [f"{row['name']}={row['curves'].threshold:g}" for row in rows[:_MOST_CLASSES] if row["curves"].best_f1]
+    flags = command_line("--thresh", overall.threshold, *(word for each in own for word in ("--class-thresh", each)))
+    values = {"overall": overall, "flags": flags, "recalls": RECALLS, "thresholds": THRESHOLDS}
+    _write(path, subject, result, mistakes, rows, overall.best_f1 >= _LEAST_SKILL, **values)
+
+
+def write_classifier_report(path: Path, subject: tuple[object, object], result: Accuracy, mistakes: Mistakes) -> None:
+    shares = result.by_class
+    rows = [
+        {"name": result.names[label], "score": shares[label], "count": count}
+        for label, count in sorted(Counter(result.labels).items())
     ]
+    chance = 1 / len(result.names)
+    _write(path, subject, result, mistakes, rows, np.nanmean(shares) >= chance + _LEAST_SKILL * (1 - chance))
+
+
+def _write(
+    path: Path,
+    subject: tuple[object, object],
+    result: Evaluation | Accuracy,
+    mistakes: Mistakes,
+    rows: Sequence[dict[str, Any]],
+    can_judge: bool,
+    **values: object,
+) -> None:
+    """What the two pages share. `rows` has each labelled class's name, score and count."""
+    is_detector = isinstance(result, Evaluation)
+    suspects = [each for each in mistakes.suspects() if can_judge and each.doubt > _LEAST_DOUBT]
+    suspects.sort(key=lambda each: -each.doubt)
+    confused = [(pair, count) for pair, count in mistakes.confusions.most_common() if 0 <= min(pair) < max(pair)]
     write_page(
         path,
         "map.html",
         model=subject[0],
         listed=subject[1],
-        iou=result.iou_thresholds[0],
         result=result,
-        overall=overall,
-        mistakes=mistakes,
-        unlabelled=[names[index] for index in result.unlabelled],
-        pr_chart=_curves_chart(shown, overall, RECALLS, lambda curves: curves.precisions, "recall", "precision"),
-        f1_chart=_curves_chart(shown, overall, THRESHOLDS, lambda curves: curves.f1, "threshold", "F1"),
-        flags=command_line("--thresh", overall.threshold, *(word for each in own for word in ("--class-thresh", each))),
-        classes=shown,
-        classes_left_out=len(rows) - len(shown),
-        confusions=[(count, names[truth], names[said]) for count, truth, said in between_classes[:10]],
-        matrix=_matrix(mistakes.confusions, names),
-        worst=list(filter(None, (_figure(judged, names) for judged in mistakes.worst))),
+        is_detector=is_detector,
+        pictures=mistakes.pictures,
+        classes=sorted(rows, key=lambda row: row["score"])[:_MOST_CLASSES],
+        labelled_classes=len(rows),
+        confusions=confused[:10],
+        **_matrix(mistakes.confusions, result.names, is_detector),
+        can_judge=can_judge,
+        suspects=len(suspects),
+        shown=_figures(suspects[:_MOST_SUSPECTS], result.names),
+        **values,
     )
 
 
-def _curves_chart(
-    rows: Sequence[_ClassRow], overall: Curves, xs: Any, ys_of: Callable[[Curves], Any], xlabel: str, ylabel: str
-) -> str:
-    """A few classes each get a colour. Many are grey, and the table has a curve for each."""
-
-    def draw(axes: Any) -> None:
-        for row in rows:
-            is_named = len(rows) <= _MOST_COLOURS
-            style = {"label": as_label(row.name)} if is_named else {"color": "grey", "alpha": 0.25, "linewidth": 0.7}
-            axes.plot(xs, ys_of(row.curves), **style)
-        axes.plot(xs, ys_of(overall), color="black", linewidth=2.5, label="all together")
-        axes.set(xlabel=xlabel, ylabel=ylabel, xlim=(0, 1), ylim=(0, 1.02))
-        axes.grid(alpha=0.3)
-
-    return chart(draw)
-
-
-def _matrix(confusions: Counter[tuple[int, int]], names: Sequence[str]) -> _Matrix:
+def _matrix(confusions: Counter[tuple[int, int]], names: Sequence[str], has_background: bool) -> dict[str, Any]:
+    """The counts of the commonest classes, their names, and how many classes are left out."""
     totals = Counter[int]()
     for pair, count in confusions.items():
         totals.update({label: count for label in pair if label != BACKGROUND})
-    labels = [*sorted(label for label, _ in totals.most_common(_MOST_IN_MATRIX)), BACKGROUND]
-    counts = np.array([[confusions[truth, said] for said in labels] for truth in labels])
-    shares = counts / counts.max(1, keepdims=True).clip(min=1)
-    rows = [list(zip(*pair, strict=True)) for pair in zip(counts.tolist(), shares.tolist(), strict=True)]
-    return _Matrix([*(names[label] for label in labels[:-1]), "background"], rows, len(totals) + 1 - len(labels))
+    labels = sorted(label for label, _ in totals.most_common(_MOST_IN_MATRIX))
+    rarer = len(totals) - len(labels)
+    if has_background:
+        labels.append(BACKGROUND)
+    counts = [[confusions[truth, said] for said in labels] for truth in labels]
+    headings = ["background" if label == BACKGROUND else names[label] for label in labels]
+    return {"matrix": counts, "headings": headings, "rarer": rarer}
 
 
-def _figure(judged: Judged, names: Sequence[str]) -> Figure | None:
-    wrong = (
-        f"{names[int(label)]} {score:.0%}" for label, score in zip(judged.wrong[:, 0], judged.wrong_scores, strict=True)
+def _figures(suspects: Sequence[Suspect], names: Sequence[str]) -> list[Figure]:
+    """A figure for each suspect whose picture can still be read. Each picture is decoded once."""
+    figures = {}
+    for picture in {each.picture for each in suspects}:
+        with suppress(DarknetError):
+            image = read_pixels(picture, 3)
+            figures |= {at: _cut_out(image, each, names) for at, each in enumerate(suspects) if each.picture == picture}
+    return [figure for _, figure in sorted(figures.items()) if figure]
+
+
+def _cut_out(image: Pixels, suspect: Suspect, names: Sequence[str]) -> Figure | None:
+    """The suspect's boxes with some of their surroundings. A classifier's picture has no boxes, and stays whole."""
+    fault = _FAULTS[suspect.fault].format(
+        labelled=f"“{names[suspect.labelled]}”", said=f"“{names[suspect.said]}”", score=suspect.score
     )
+    size = np.array(image.shape[1::-1])
+    start = np.zeros(2, int)
+    extent = size
+    corners = as_xyxy(np.vstack([suspect.label, suspect.detection])).clip(0, 1).reshape(-1, 2) * size
+    if len(corners):
+        extent = np.minimum(int(1.5 * np.ptp(corners, axis=0).max()) + 64, size)
+        start = ((corners.min(0) + corners.max(0) - extent) / 2).clip(0, size - extent).astype(int)
     groups = [
-        Boxes("ignored", judged.difficult[:, 1:]),
-        Boxes("plain", judged.right[:, 1:]),
-        Boxes("missed", judged.missed[:, 1:], (names[int(label)] for label in judged.missed[:, 0])),
-        Boxes("wrong", judged.wrong[:, 1:], wrong),
+        Boxes(kind, (boxes * np.tile(size, 2) - [*start, 0, 0]) / np.tile(extent, 2))
+        for kind, boxes in (("label", suspect.label), ("marked", suspect.detection))
     ]
-    caption = f"{len(judged.missed)} missed, {len(judged.wrong)} wrong, {len(judged.right)} found in {judged.picture}"
-    return figure_of(judged.picture, caption, groups, _PIXELS)
+    cut = image[start[1] :, start[0] :][: extent[1], : extent[0]]
+    return figure_of(cut, f"{fault}\n{suspect.picture}", groups, _PIXELS)

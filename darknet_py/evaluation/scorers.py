@@ -22,7 +22,7 @@ from ..model.graph import Graph
 from ..model.model import Model
 from ..predict.options import DetectionOptions
 from ..predict.pipeline import ClassificationPipeline, DetectionPipeline, Pipeline
-from ..predict.results import Detections, in_c_order, relative_boxes, survivors_of, without_pixels
+from ..predict.results import Classifications, Detections, in_c_order, relative_boxes, survivors_of, without_pixels
 from .average_precision import AveragePrecision
 
 OnPicture = Callable[[Any, int], object]  # called with each picture's result and the total number of pictures
@@ -93,15 +93,11 @@ class Accuracy:
     def of(
         cls, rankings: Iterable[Indices], classes: Iterable[int], k: int, tree: Tree | None, names: Sequence[str] = ()
     ) -> "Accuracy":
-        """Find each picture's true class in its ranking, which lists the classes best first.
-
-        In a WordTree only the leaves compete with it, since a parent is never less likely than its child.
-        """
-        parents = np.unique(tree.parents if tree else [])
+        """Find each picture's true class in its ranking, which lists the classes best first."""
         labels = [int(label) for label in classes]
         ranks = []
         for ranking, label in zip(rankings, labels, strict=True):
-            competitors = ranking[~np.isin(ranking, parents) | (ranking == label)]
+            competitors = ranking[_competes(ranking, label, tree)]
             ranks.append(np.flatnonzero(competitors == label)[0])
         return cls(np.array(ranks, np.int64), k, list(names), labels)
 
@@ -128,6 +124,11 @@ class Accuracy:
         return f"{len(self.ranks) - 1}: top 1: {self.top1:f}, top {self.k}: {self.top_k:f}"
 
 
+def _competes(ranking: Indices, label: int, tree: Tree | None) -> NDArray[np.bool_]:
+    """In a WordTree only the leaves compete with the true class, since a parent is never less likely than its child."""
+    return ~np.isin(ranking, tree.parents if tree else []) | np.equal(ranking, label)
+
+
 class ClassificationScorer:
     """Scores a classifier by its top-1 and top-k accuracy (validate_classifier_single)."""
 
@@ -136,9 +137,23 @@ class ClassificationScorer:
         self._k = min(dataset.settings.number("top", 1), graph.classes)
         self._tree = graph.word_tree
 
-    def __call__(self, classifier: ClassificationPipeline, watch: OnPicture | None = None) -> Accuracy:
-        rankings = (ranked.class_id for ranked in _results(classifier, self._valid.pictures, watch))
-        return Accuracy.of(rankings, self._valid.rows[:, 0], self._k, self._tree, classifier.names)
+    def __call__(
+        self,
+        classifier: ClassificationPipeline,
+        watch: OnPicture | None = None,
+        add: Callable[[str, int, Classifications], object] | None = None,
+    ) -> Accuracy:
+        """`add` is given each picture, its true class, and the classes that compete for it."""
+        pictures = self._valid.pictures
+        labels = self._valid.rows[:, 0].astype(int).tolist()
+
+        def rankings() -> Iterator[Indices]:
+            for picture, label, ranked in zip(pictures, labels, _results(classifier, pictures, watch), strict=True):
+                if add:
+                    add(picture, label, ranked[_competes(ranked.class_id, label, self._tree)])
+                yield ranked.class_id
+
+        return Accuracy.of(rankings(), labels, self._k, self._tree, classifier.names)
 
 
 class Scorer:

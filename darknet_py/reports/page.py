@@ -115,11 +115,10 @@ def figure_of(picture: str | Pixels, caption: str, groups: Iterable[Boxes], pixe
     for kind, boxes, texts in groups:
         corners = (as_xyxy(boxes[:_MOST_BOXES]).clip(0, 1) * (size * 2)).round().astype(int)
         outlines.append((kind, "".join(f"M{x1} {y1}H{x2}V{y2}H{x1}Z" for x1, y1, x2, y2 in corners)))
-        for (left, top, _, bottom), text in zip(corners[:_MOST_BOX_LABELS].tolist(), texts, strict=False):
+        for (left, top, _, _), text in zip(corners[:_MOST_BOX_LABELS].tolist(), texts, strict=False):
             text = text if len(text) <= _LONGEST_BOX_LABEL else f"{text[: _LONGEST_BOX_LABEL - 7]}…{text[-6:]}"
-            baseline = bottom - 3 if kind == "wrong" else top + 10  # so that a missed box's name does not cover it
             x = max(min(left + 2, _WIDTH - 5 * len(text)), 0)
-            y = min(max(baseline, 10), size[1] - 2)
+            y = min(top + 10, size[1] - 2)
             labels.append((kind, x, y, text))
     return Figure(caption, _data_uri("jpeg", encoded(image, Path("figure.jpg"), quality=75)), *size, outlines, labels)
 

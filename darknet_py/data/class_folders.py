@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from ..base.file_kinds import PICTURE_SUFFIXES
-from ..base.files import suffix_of, translating_os_errors
+from ..base.files import suffix_of
 from .dataset_format import ClassNames, DatasetFormat, Infos, Labels, class_name
-from .file_index import Part, parts_named
+from .file_index import Part, parts_named, start_of
 from .splits import Split
 
 _NO_CLASS = re.compile(r"(?i)(jpeg)?(images|imgs|pictures|labels|annotations|masks)|(train|val|valid|test)\d+|val(id)?")
@@ -78,10 +78,7 @@ class ClassFolders(DatasetFormat):
         suffix = suffix_of(file)
         if suffix in _BINARY_SUFFIXES or (suffix not in PICTURE_SUFFIXES and self.index.belongs_to_a_picture(file)):
             return True
-        if suffix not in _TEXT_SUFFIXES:
-            return False
-        with translating_os_errors(file), file.open("rb") as opened:
-            return bool(_BOXES.search(opened.read(1 << 20).replace(b"\0", b"")))  # which makes ASCII of UTF-16
+        return suffix in _TEXT_SUFFIXES and bool(_BOXES.search(start_of(file, 1 << 20)))
 
 
 def _by_subfolder(pictures: Sequence[Path]) -> dict[str, list[Path]]:

@@ -27,7 +27,7 @@ from .dataset_format import (
     class_name,
     pixel_number,
 )
-from .file_index import FileIndex, Part
+from .file_index import Part
 from .splits import Split
 
 Id = int | str
@@ -99,9 +99,7 @@ class Coco(PixelFormat):
 
     @cached_property
     def _pictures_by_file(self) -> list[dict[Path, Annotation]]:
-        """A file that was given alone may lie in annotations/, with its pictures in a folder beside that."""
-        is_apart = not self.path.is_dir() and not self.index.pictures
-        index = FileIndex(self.index.folder.parent) if is_apart else self.index
+        index = self.picture_index
         by_file = []
         for file in self._files:
             found: dict[Path, Annotation] = {}

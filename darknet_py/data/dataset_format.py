@@ -61,6 +61,12 @@ class DatasetFormat:
         self.notes = Counter[str]()  # what to tell the user, as counts by the words that follow them
         self.turned = set[Path]()  # the pictures whose boxes were drawn before their EXIF rotation
 
+    @cached_property
+    def picture_index(self) -> FileIndex:
+        """A file that was given alone may lie in annotations/, with its pictures in a folder beside that."""
+        is_apart = not self.path.is_dir() and not self.index.pictures
+        return FileIndex(self.index.folder.parent) if is_apart else self.index
+
     @property
     def is_present(self) -> bool:
         """Whether the data set is in this format."""
@@ -72,7 +78,7 @@ class DatasetFormat:
 
     def split(self) -> Split | None:
         """The split that the data set states, if any."""
-        return split_in(self.index, self.pictures, self.report)
+        return split_in(self.picture_index, self.pictures, self.report)
 
     def names(self) -> ClassNames | None:
         raise NotImplementedError

@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
@@ -11,7 +12,8 @@ from typing import Literal
 
 from ..base.errors import DarknetError, Report
 from ..base.file_kinds import PICTURE_SUFFIXES
-from ..base.files import files_under, suffix_of, with_suffixes
+from ..base.files import files_under, suffix_of, translating_os_errors, with_suffixes
+from ..base.ledger import LEDGER_NAME, Ledger
 from ..formats.labels import find_labels, read_labels
 
 Part = Literal["train", "valid", "test"]
@@ -22,25 +24,34 @@ PART_WORDS: dict[str, Part] = {
     **dict.fromkeys(["test", "testing"], "test"),
 }
 _MASK_FOLDERS = {"SegmentationClass", "SegmentationObject"}  # VOC's, whose pictures have the names of the real ones
-_RESULTS = re.compile(r"(^|/)runs/(detect|segment|obb|pose|train|val)/")  # Ultralytics' charts and sample pictures
+_PREDICTIONS = re.compile(r"predictions(-\d+)?")
 
 
 class FileIndex:
-    """The files under a folder, by their absolute paths, without `init`'s projects and Ultralytics' results."""
+    """The files under a folder, by their absolute paths, without the outputs of earlier runs."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = Path(os.path.abspath(folder))
 
     @cached_property
     def files(self) -> list[Path]:
-        """All the files, with the shallowest first."""
+        """All the files, with the shallowest first. A folder that has only outputs was given for their sake."""
         files = sorted(map(Path, files_under(self.folder)), key=lambda file: (len(file.parts), file))
-        projects = {file.parent for file in files if file.name.endswith("-custom.cfg")} - {self.folder}
-        copies = tuple(
-            os.path.join(each, "") for each in projects if (each / "obj.data").exists() and (each / "pictures").is_dir()
-        )
-        files = [file for file in files if file.parent.name not in _MASK_FOLDERS and not str(file).startswith(copies)]
-        return [file for file in files if not _RESULTS.search(file.relative_to(self.folder).as_posix())]
+        files = [file for file in files if file.parent.name not in _MASK_FOLDERS]
+        under = defaultdict(list)
+        for file in files:
+            for folder in file.parents[: len(file.parts) - len(self.folder.parts)]:
+                under[folder].append(file)
+        outputs = set[Path]()
+        for folder, inside in under.items():
+            if folder != self.folder:
+                is_in_runs = folder.parent.name == "runs" and folder.parent != self.folder  # ours or Ultralytics'
+                is_output = is_in_runs or _is_a_run_or_project(folder)
+                outputs.update(inside if is_output else _saved_by_detect(folder, inside))
+        files = [file for file in files if file not in outputs]
+        outputs = _saved_by_detect(self.folder, files)
+        others = [file for file in files if file not in outputs]
+        return others if any(suffix_of(file) in PICTURE_SUFFIXES for file in others) else files
 
     @cached_property
     def pictures(self) -> list[Path]:
@@ -53,9 +64,13 @@ class FileIndex:
         """Whether a picture has the file's name, as a.jpg has that of its annotation, a.xml."""
         return file.stem.casefold() in self._by_stem
 
+    def labels_of(self, picture: Path) -> Path | None:
+        """A picture's .txt file of labels, from one of the usual places or else from a folder of any name."""
+        return find_labels(picture) or self._labels_apart.get(picture)
+
     def is_a_label_file(self, file: Path) -> bool:
         """Whether the file holds some picture's labels, as test.txt does for a test.jpg beside it."""
-        return any(find_labels(picture) == file for picture in self._by_stem.get(file.stem.casefold(), ()))
+        return any(self.labels_of(picture) == file for picture in self._by_stem.get(file.stem.casefold(), ()))
 
     def warn_of_orphan_labels(self, report: Report) -> None:
         """Count the .txt files that have boxes, and that are no picture's label file."""
@@ -63,7 +78,7 @@ class FileIndex:
         if orphans:
             report.warn(
                 f"{len(orphans)} label files with boxes match no picture, such as {orphans[0]}. A label file has its "
-                "picture's name, and lies beside it or in a labels/ folder",
+                "picture's name, and lies beside it or in a folder of labels",
                 self.folder,
             )
 
@@ -92,6 +107,26 @@ class FileIndex:
         if len(ranked) > 1 and likeness(ranked[0]) == likeness(ranked[1]):
             raise DarknetError(f"{near}: {written} could be {ranked[0]} or {ranked[1]}; move one of them away")
         return ranked[0] if ranked else None
+
+    @cached_property
+    def _labels_apart(self) -> dict[Path, Path]:
+        """For the folders of pictures with no labels in the usual places, the files of their names in other folders."""
+        usual = {picture: file for picture in self.pictures if (file := find_labels(picture))}
+        taken = {path.parent for pair in usual.items() for path in pair}
+        files = [each for each in self.with_suffix(".txt") if each.parent not in taken]
+        with_boxes = set[Path]()
+        for file in filter(self.belongs_to_a_picture, files):
+            if file.parent not in with_boxes and has_boxes(file):
+                with_boxes.add(file.parent)
+        found: dict[Path, Path] = {}
+        for file in (each for each in files if each.parent in with_boxes):
+            named = self._by_stem.get(file.stem.casefold(), [])
+            part = self.parts_in(file.parent)[-1:]
+            named = [each for each in named if not part or self.parts_in(each.parent)[-1:] in (part, [])]
+            picture = max(named, key=lambda each: _likeness(each.parent, file.parent), default=None)
+            if picture and picture.parent not in taken and found.setdefault(picture, file) != file:
+                raise DarknetError(f"{picture} could be labelled by {found[picture]} or {file}; move one folder away")
+        return found
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
@@ -125,6 +160,12 @@ def has_boxes(file: Path) -> bool:
         return False
 
 
+def start_of(file: Path, count: int) -> bytes:
+    """The first bytes of a text file, to be searched for ASCII whatever its encoding."""
+    with translating_os_errors(file), file.open("rb") as opened:
+        return opened.read(count).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff")
+
+
 def parts_named(names: Iterable[str]) -> list[Part]:
     """The part that each of these names speaks of, for those that speak of just one."""
     spoken = (
@@ -134,6 +175,31 @@ def parts_named(names: Iterable[str]) -> list[Part]:
     return [parts.pop() for parts in spoken if len(parts) == 1]
 
 
+def _is_a_run_or_project(folder: Path) -> bool:
+    """Whether `train` or `init` wrote the folder."""
+    if (folder / "model.data").exists() and (folder / "model.cfg").exists():
+        return True
+    return (folder / "obj.data").exists() and (folder / "pictures").is_dir() and any(folder.glob("*-custom.cfg"))
+
+
+def _saved_by_detect(folder: Path, files: Sequence[Path]) -> set[Path]:
+    """The annotated copies and the crops among a folder's files. Frames that were saved for labelling are data."""
+    kinds = {}
+    if (folder / LEDGER_NAME).exists():
+        with closing(Ledger(folder / LEDGER_NAME)) as ledger:
+            kinds = {
+                file: entry.kind for file in files for entry in ledger.entries(file.relative_to(folder).as_posix())
+            }
+    if _PREDICTIONS.fullmatch(folder.name) and "save_labels" not in kinds.values():
+        return set(files)  # a camera's pictures have no entries
+    return {file for file, kind in kinds.items() if kind in ("out", "save_crops")}
+
+
+def _likeness(first: Path, second: Path) -> int:
+    """How many characters two paths share at their starts and their ends, as day1_images and day1_labels do."""
+    return _shared(str(first), str(second)) + _shared(str(first)[::-1], str(second)[::-1])
+
+
 def _shared(first: Sequence[str], second: Sequence[str]) -> int:
-    """How many names two paths have in common from their start."""
+    """How many items two sequences have in common from their start."""
     return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))))

@@ -19,13 +19,17 @@ from .coco import Coco
 from .dataset import NO_LABELS, LabelledPictures
 from .dataset_format import ClassNames, DatasetFormat, Infos, Labels, class_name
 from .file_index import FileIndex, Part, indexes_around
+from .holdout import hold_out
+from .labelling_tools import Cvat, LabelMe, LabelStudio, unread_format
 from .pictures import examine_pictures, warn_of_rotations
-from .splits import Split, fresh_split
+from .splits import Split
 from .voc import Voc
-from .yolo import DarknetFolder, TextFormat, Ultralytics
+from .yolo import DarknetFolder, LabelsApart, TextFormat, Ultralytics
 
 # Where a folder holds several formats, the first of these is read.
-FORMATS: list[type[DatasetFormat]] = [Ultralytics, DarknetFolder, Coco, Voc, ClassFolders]
+FORMATS: list[type[DatasetFormat]] = [
+    Ultralytics, DarknetFolder, Coco, Voc, Cvat, LabelMe, LabelStudio, LabelsApart, ClassFolders
+]  # fmt: skip
 
 _USUAL_VALID_SHARE = 0.2
 
@@ -55,9 +59,12 @@ def is_importable(path: StrPath) -> bool:
 
 
 def import_dataset(
-    path: Path, names: Path | None, valid_share: float | None, seed: int, report: Report
+    path: Path, names: Path | None, valid_share: float | None, seed: int | None, report: Report
 ) -> ImportedDataset:
-    """Read a data set, and say what was found. It keeps its own split, unless there is a `valid_share`."""
+    """Read a data set, and say what was found. It keeps its own split, unless there is a `valid_share`.
+
+    With no `seed`, none is made: the pictures of a set that states no split are all in the part "train".
+    """
     source = _find_format(path, report)
     split = source.split() if valid_share is None else None
     pictures = split.pictures if split else source.pictures
@@ -70,6 +77,8 @@ def import_dataset(
         raise DarknetError(f"{names or path}: the class names are missing or one is blank; write one name a line")
     infos = examine_pictures(pictures, path, report)
     labels = source.read_labels(infos, classes.names if classes else [], infos)
+    if report.stopping("loading") and not any(len(each.rows) for each in labels.values()):
+        _refuse_unread_format(path, source.index)  # KITTI and DOTA have a labels/ folder of .txt files too
     report.raise_if_stopping("loading")
     if isinstance(source, TextFormat):
         classes = _add_labels_from_xml(source, infos, labels, classes, may_add_classes=names is None)
@@ -85,7 +94,6 @@ def import_dataset(
         pictures = Split(parts, split.origin).pictures
         split = Split.stated(parts, split.origin)
     _require_two(pictures, path, report)
-    split = split or fresh_split(pictures, _USUAL_VALID_SHARE if valid_share is None else valid_share, seed)
 
     warn_of_rotations([picture for picture in pictures if picture not in source.turned], infos, path, report)
     if backgrounds := [picture for picture in pictures if picture not in labels]:
@@ -93,6 +101,10 @@ def import_dataset(
         report.warn(f"{message}, such as {backgrounds[0]}", path)
     labels = {picture: labels.get(picture, Labels(NO_LABELS)) for picture in pictures}
     classes = classes or _numbered_classes(labels, path, report)
+    if split is None and seed is not None:
+        share = _USUAL_VALID_SHARE if valid_share is None else valid_share
+        split = hold_out(labels, infos, share, seed, source.index.folder)
+    split = split or Split({"train": pictures}, "not stated")
     spellings = Counter(name.casefold() for name in classes.names)
     if twins := [name for name in classes.names if spellings[name.casefold()] > 1]:
         report.warn(f"these classes differ at most in capitals, so they may be one: {_some(twins)}", path)
@@ -112,17 +124,24 @@ def _find_format(path: Path, report: Report) -> DatasetFormat:
         if source.is_present:
             return source
     report.raise_if_stopping("loading")
+    _refuse_unread_format(path, index)
     if not path.is_dir():
-        raise DarknetError(f"{path}: expected a folder, a data.yaml or a COCO file. Unpack an archive first")
+        expected = "a folder, a data.yaml or a file that annotates a whole data set"
+        raise DarknetError(f"{path}: expected {expected}. Unpack an archive first")
     if not (pictures := index.pictures):
         raise DarknetError(f"{path}: expected a folder of labelled pictures, at least two, but found 0")
     index.warn_of_orphan_labels(report)
-    titles = ", ".join(each.title for each in FORMATS)
+    titles = ", ".join(dict.fromkeys(each.title for each in FORMATS))
     raise _refusal(
-        f"{path}: none of its {len(pictures)} pictures has a label in a format that init reads ({titles}). "
+        f"{path}: none of its {len(pictures)} pictures has a label in a format that is read ({titles}). "
         f"Darknet's labels of {pictures[0]} belong in {c_label_path(pictures[0])}",
         report,
     )
+
+
+def _refuse_unread_format(path: Path, index: FileIndex) -> None:
+    if message := unread_format(index.files if path.is_dir() else [path]):
+        raise DarknetError(message)
 
 
 def _require_two(pictures: Sequence[Path], path: Path, report: Report) -> None:
@@ -211,6 +230,8 @@ def _say_what_was_found(source: DatasetFormat, classes: ClassNames, split: Split
     log.info("found %s: %d pictures%s", source.title, len(labels), with_boxes)
     log.info("classes, %s: %s", classes.origin, _some(classes.names))
     log.info("split %s: %s", split.origin, ", ".join(f"{len(each)} {part}" for part, each in split.parts.items()))
+    if split.is_optimistic:
+        log.info("the score will be optimistic, as there are too few scenes to hold out whole ones; add other scenes")
     source.notes["difficult or crowd boxes are neither trained on nor scored"] = difficult
     source.notes["pictures were labelled before their EXIF rotation, so their boxes are turned too"] = len(
         source.turned

@@ -1,8 +1,9 @@
-"""Looks at a data set's picture files: whether each one decodes, and which are copies of one another."""
+"""Looks at a data set's picture files: whether each one decodes, and what it looks like."""
 
 import os
 import re
-from collections import Counter, defaultdict
+import zlib
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +14,7 @@ from ..base.files import sha256_of
 from ..base.types import Size
 
 _AT_ONCE = 256  # pictures handed to the threads
+_THUMBNAIL = 16, 16
 # What Roboflow, augmentation scripts and file managers add to the name of the original.
 _ROBOFLOW = r"(_[a-z]{3,4})?\.rf\.[0-9a-z]{20,}"
 _ADDED = re.compile(
@@ -24,6 +26,8 @@ class PictureInfo(NamedTuple):
     size: Size  # once it is upright
     orientation: int  # EXIF's, from 1 to 8
     differs_from_c: bool  # whether C Darknet reads it as nearly blank, or not at all
+    checksum: int  # of its pixels
+    thumbnail: bytes  # in grey
 
     @property
     def stored_size(self) -> Size:
@@ -51,17 +55,23 @@ def examine_pictures(
 
 
 def _examine(picture: Path, origin: Path, as_darknet: bool) -> tuple[PictureInfo | None, list[Problem]]:
-    from ..media.decoding import PictureFile  # so that checking a cfg does not need OpenCV
+    import cv2  # only here, so that checking a cfg does not need OpenCV
+
+    from ..media.decoding import PictureFile
 
     if not os.path.lexists(picture):
         message = f"{picture} does not exist, neither from the working directory nor from this file's folder"
         return None, [Problem(message, str(origin))]
     try:
         file = PictureFile(picture, as_darknet)
-        height, width, _ = file.decode(1).shape  # the cheapest way to read all of it
+        grey = file.decode(1)  # the cheapest way to read all of it
     except DarknetError as error:
         return None, [Problem(f"{error}. Mend it or take it off the list", str(origin))]
-    info = PictureInfo((width, height), file.orientation if file.is_turned else 1, file.differs_from_c)
+    height, width, _ = grey.shape
+    step = max(min(height, width) // 256, 1)
+    thumbnail = cv2.resize(grey[::step, ::step], _THUMBNAIL, interpolation=cv2.INTER_AREA).tobytes()
+    orientation = file.orientation if file.is_turned else 1
+    info = PictureInfo((width, height), orientation, file.differs_from_c, zlib.crc32(grey.tobytes()), thumbnail)
     is_damaged = file.is_damaged or file.is_corrupt_jpeg()
     return info, [Problem(file.damage, str(origin), stops="nothing")] if is_damaged else []
 
@@ -99,24 +109,3 @@ def content_keys(pictures: Sequence[Path]) -> list[Hashable]:
 def original_name(picture: Path) -> str:
     """The picture's stem without what marks it as a copy."""
     return _ADDED.sub("", picture.stem)
-
-
-def families(pictures: Sequence[Path]) -> list[list[Path]]:
-    """Group the pictures that have the same bytes, or that are named as augmented copies of one original."""
-    originals = list(map(original_name, pictures))
-    has_copies = {original for original, picture in zip(originals, pictures, strict=True) if original != picture.stem}
-    leaders = list(range(len(pictures)))  # a union-find forest, in which each family has one root
-    first_with: dict[Hashable, int] = {}
-
-    def leader_of(index: int) -> int:
-        while leaders[index] != index:
-            index = leaders[index]
-        return index
-
-    for index, (content, original) in enumerate(zip(content_keys(pictures), originals, strict=True)):
-        for key in [content, (original,)] if original in has_copies else [content]:
-            leaders[leader_of(index)] = leader_of(first_with.setdefault(key, index))
-    groups = defaultdict(list)
-    for index, picture in enumerate(pictures):
-        groups[leader_of(index)].append(picture)
-    return list(groups.values())

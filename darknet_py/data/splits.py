@@ -1,6 +1,5 @@
-"""A data set's split into train, valid and test: the one that its files state, or else a new one."""
+"""A data set's split into train, valid and test, as its files state it. `holdout` makes one where they do not."""
 
-import random
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +13,6 @@ from ..base.file_kinds import DATA_SUFFIXES, FileKind
 from ..base.files import read_text
 from ..formats.data import read_data
 from .file_index import PART_WORDS, FileIndex, Part
-from .pictures import families
 
 _PARTS: list[Part] = ["train", "valid", "test"]
 _LIST_NAME = re.compile(rf"(.+[-_.])?({'|'.join(PART_WORDS)})(?:\d{{4}}|[-_]?list|[-_]?set)?\.txt")
@@ -27,7 +25,7 @@ class Split:
 
     parts: dict[Part, list[Path]]
     origin: str
-    is_optimistic: bool = False
+    is_optimistic: bool = False  # whether it cuts through a scene
 
     @property
     def pictures(self) -> list[Path]:
@@ -81,21 +79,6 @@ def listed_pictures(file: Path, index: FileIndex, report: Report) -> list[Path]:
     if missing:
         report.warn(f"{len(missing)} of its pictures are not in {index.folder}, such as {missing[0][:200]}", file)
     return found
-
-
-def fresh_split(pictures: Sequence[Path], valid_share: float, seed: int) -> Split:
-    """Hold out a random share. Copies of one picture stay together, or the model would be scored on what it learned."""
-    groups = families(pictures)
-    if len(groups) < 2:  # nothing can be held out, which `check` and `train` then warn of
-        groups = [[picture] for picture in pictures]
-    random.Random(seed).shuffle(groups)
-    wanted = max(round(valid_share * len(pictures)), 1)
-    valid: list[Path] = []
-    while len(valid) < wanted and len(groups) > 1:
-        valid += groups.pop(0)
-    together = ", with copies of one picture together" if len(groups) + len(valid) < len(pictures) else ""
-    train = [picture for group in groups for picture in group]
-    return Split({"train": sorted(train), "valid": sorted(valid)}, f"at random with seed {seed}{together}")
 
 
 def _lists(index: FileIndex) -> dict[Part, list[Path]]:

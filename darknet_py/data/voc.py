@@ -10,6 +10,7 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
+from ..base import limits
 from ..base.errors import DarknetError
 from ..base.file_kinds import FileKind
 from ..base.files import read_text
@@ -49,14 +50,19 @@ class Voc(PixelFormat):
         return annotations
 
 
-def read_voc(path: Path) -> Annotation | None:
-    """Read the objects, without their parts such as hands and feet. XML of any other kind gives None."""
+def read_xml(path: Path) -> Element:
     try:
-        root = ElementTree.fromstring(str(read_text(path, FileKind.XML)).lstrip())
+        root: Element = ElementTree.fromstring(str(read_text(path, FileKind.XML, limits.LIST_BYTES)).lstrip())
     except ParseError as error:
         raise DarknetError(f"{path}: this is not valid XML: {error}") from None
     except DefusedXmlException:
         raise DarknetError(f"{path}: it defines XML entities, which are refused; delete its DOCTYPE") from None
+    return root
+
+
+def read_voc(path: Path) -> Annotation | None:
+    """Read the objects, without their parts such as hands and feet. XML of any other kind gives None."""
+    root = read_xml(path)
     if root.tag != "annotation":
         return None
     try:

@@ -29,7 +29,7 @@ class TextFormat(DatasetFormat):
     def read_labels(self, pictures: Iterable[Path], names: Sequence[str], infos: Infos) -> dict[Path, Labels]:
         labels = {}
         for picture in pictures:
-            if file := find_labels(picture):
+            if file := self.index.labels_of(picture):
                 with self.report.catching():
                     labels[picture] = Labels(self.read_file(file, names))
         rows = np.concatenate([NO_LABELS, *(each.rows for each in labels.values())])
@@ -106,6 +106,14 @@ class DarknetFolder(TextFormat):
             choices = " or ".join(each.origin for each in found)
             raise DarknetError(f"{self.path}: the classes could be {choices}; choose with {option('names')}")
         return found[0] if found else None
+
+
+class LabelsApart(DarknetFolder):
+    """Labels in a folder of any name. They may be a model's guesses, so every other format of boxes goes first."""
+
+    @property
+    def is_present(self) -> bool:
+        return self.path.is_dir() and any(map(self.index.labels_of, self.index.pictures))
 
 
 class Ultralytics(TextFormat):

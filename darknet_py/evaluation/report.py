@@ -1,5 +1,6 @@
 """The page that `map --report` writes: the scores, what the model confuses, and the labels that are likely wrong."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,12 +23,13 @@ BACKGROUND = -1  # the class of a label or a detection that is not there
 _NO_BOXES = np.empty((0, 4), np.float32)
 
 _SAME_OBJECT = 0.5  # two boxes are of one object above this IoU
-_NEAR = 0.1
+_NEAR = 0.1  # above this one, a label may be a badly drawn box of the object
 _LEAST_DOUBT = 0.25
 _LEAST_SKILL = 0.4  # with a lower F1, or less of the way from guessing to perfect, a model cannot judge labels
 
 # These keep the page small.
 _MOST_SUSPECTS = 60
+_MOST_OF_A_PICTURE = 6
 _PIXELS = 90_000  # of each cut-out
 _MOST_CLASSES = 300
 _MOST_IN_MATRIX = 90
@@ -46,11 +48,11 @@ class Suspect(NamedTuple):
     doubt: float
     fault: str  # a key of _FAULTS
     picture: str
+    said: int
+    score: float
+    detection: Floats = _NO_BOXES  # one relative box, or none
     labelled: int = BACKGROUND
-    said: int = BACKGROUND
-    score: float = 0
-    label: Floats = _NO_BOXES  # these two have one relative box, or none
-    detection: Floats = _NO_BOXES
+    label: Floats = _NO_BOXES
 
 
 class Mistakes:
@@ -67,7 +69,7 @@ class Mistakes:
         self.confusions[label, said] += 1
         doubt = ranked.score[0] - ranked.score[ranked.class_id == label][0]
         if doubt > _LEAST_DOUBT:
-            self._suspects.append(Suspect(doubt, "class", picture, label, said, ranked.score[0]))
+            self._suspects.append(Suspect(doubt, "class", picture, said, ranked.score[0], labelled=label))
 
     def suspects(self) -> list[Suspect]:
         return self._suspects
@@ -107,32 +109,32 @@ class BoxMistakes(Mistakes):
         is_same_class = _same_class(rows, truth)
         fits = is_same_class & (overlaps > _SAME_OBJECT)
         support = (fits * scores[:, None]).max(0, initial=0)  # the score that the model gives each label
-        is_open = support <= _LEAST_DOUBT
+        is_open = support <= _LEAST_DOUBT  # the labels that no detection accounts for
         is_listed = np.zeros(len(truth), bool)
-        for index in np.flatnonzero((scores > _LEAST_DOUBT) & ~fits.any(1)):
+        for index in np.flatnonzero((scores > _LEAST_DOUBT) & ~fits.any(1)).tolist():
+            said = int(rows[index, 0])
             score = scores[index]
-            suspect = Suspect(score, "missing", picture, BACKGROUND, int(rows[index, 0]), score)
-            suspect = suspect._replace(detection=rows[[index], 1:])
+            box = rows[[index], 1:]
             is_near = is_same_class[index] & is_open & (overlaps[index] > _NEAR)
             candidates = overlaps[index] * (is_near | (overlaps[index] > _SAME_OBJECT))
-            if candidates.any():
-                nearest = candidates.argmax()
-                if is_listed[nearest]:
-                    continue
+            if not candidates.any():
+                repeated = iou(box, rows[:index, 1:]).max(initial=0)  # it may be a second box on one object
+                self._suspects.append(Suspect(score * (1 - repeated), "missing", picture, said, score, box))
+                continue
+            nearest = candidates.argmax()
+            if not is_listed[nearest]:
                 is_listed[nearest] = True
-                suspect = suspect._replace(
-                    doubt=score - support[nearest],
-                    fault="box" if is_same_class[index, nearest] else "class",
-                    labelled=int(truth[nearest, 0]),
-                    label=truth[[nearest], 1:],
-                )
-            self._suspects.append(suspect)
+                labelled = int(truth[nearest, 0])
+                fault = "box" if labelled == said else "class"
+                doubt = score - support[nearest]
+                self._suspects.append(Suspect(doubt, fault, picture, said, score, box, labelled, truth[[nearest], 1:]))
         seen = ((overlaps > _NEAR) * is_same_class * scores[:, None]).max(0, initial=0)
         for index, label in enumerate(truth[:, 0].astype(int).tolist()):
             for group in _groups(label, truth[index, 1:]):
                 self._support[group].append(support[index])
             if is_open[index] and not is_listed[index]:
-                self._unseen.append(Suspect(0, "nothing", picture, label, score=seen[index], label=truth[[index], 1:]))
+                unseen = Suspect(0, "nothing", picture, label, seen[index], labelled=label, label=truth[[index], 1:])
+                self._unseen.append(unseen)
 
     def _count(self, rows: Floats, truth: Floats) -> None:
         matches = self._match(rows, truth)
@@ -202,7 +204,7 @@ def write_classifier_report(path: Path, subject: tuple[object, object], result: 
         for label, count in sorted(Counter(result.labels).items())
     ]
     chance = 1 / len(result.names)
-    _write(path, subject, result, mistakes, rows, np.nanmean(shares) >= chance + _LEAST_SKILL * (1 - chance))
+    _write(path, subject, result, mistakes, rows, float(np.nanmean(shares)) >= chance + _LEAST_SKILL * (1 - chance))
 
 
 def _write(
@@ -217,7 +219,9 @@ def _write(
     """What the two pages share. `rows` has each labelled class's name, score and count."""
     is_detector = isinstance(result, Evaluation)
     suspects = [each for each in mistakes.suspects() if can_judge and each.doubt > _LEAST_DOUBT]
-    suspects.sort(key=lambda each: -each.doubt)
+    worst = _worst(suspects)
+    files = [each.picture for each in worst]
+    folder = os.path.dirname(os.path.commonprefix(files))  # noqa: RUF071 (commonpath refuses two drives)
     confused = [(pair, count) for pair, count in mistakes.confusions.most_common() if 0 <= min(pair) < max(pair)]
     write_page(
         path,
@@ -233,7 +237,8 @@ def _write(
         **_matrix(mistakes.confusions, result.names, is_detector),
         can_judge=can_judge,
         suspects=len(suspects),
-        shown=_figures(suspects[:_MOST_SUSPECTS], result.names),
+        folder=folder,
+        shown=_figures(worst, result.names, folder),
         **values,
     )
 
@@ -252,17 +257,30 @@ def _matrix(confusions: Counter[tuple[int, int]], names: Sequence[str], has_back
     return {"matrix": counts, "headings": headings, "rarer": rarer}
 
 
-def _figures(suspects: Sequence[Suspect], names: Sequence[str]) -> list[Figure]:
+def _worst(suspects: Sequence[Suspect]) -> list[Suspect]:
+    """The most doubtful, but few of each picture, or one that was never labelled would fill the list."""
+    taken = Counter[str]()
+    worst = []
+    for suspect in sorted(suspects, key=lambda each: -each.doubt):
+        taken[suspect.picture] += 1
+        if taken[suspect.picture] <= _MOST_OF_A_PICTURE:
+            worst.append(suspect)
+    return worst[:_MOST_SUSPECTS]
+
+
+def _figures(suspects: Sequence[Suspect], names: Sequence[str], folder: str) -> list[Figure]:
     """A figure for each suspect whose picture can still be read. Each picture is decoded once."""
     figures = {}
     for picture in {each.picture for each in suspects}:
         with suppress(DarknetError):
             image = read_pixels(picture, 3)
-            figures |= {at: _cut_out(image, each, names) for at, each in enumerate(suspects) if each.picture == picture}
+            for place, each in enumerate(suspects):
+                if each.picture == picture:
+                    figures[place] = _cut_out(image, each, names, picture.removeprefix(folder + os.sep))
     return [figure for _, figure in sorted(figures.items()) if figure]
 
 
-def _cut_out(image: Pixels, suspect: Suspect, names: Sequence[str]) -> Figure | None:
+def _cut_out(image: Pixels, suspect: Suspect, names: Sequence[str], file: str) -> Figure | None:
     """The suspect's boxes with some of their surroundings. A classifier's picture has no boxes, and stays whole."""
     fault = _FAULTS[suspect.fault].format(
         labelled=f"“{names[suspect.labelled]}”", said=f"“{names[suspect.said]}”", score=suspect.score
@@ -279,4 +297,4 @@ def _cut_out(image: Pixels, suspect: Suspect, names: Sequence[str]) -> Figure | 
         for kind, boxes in (("label", suspect.label), ("marked", suspect.detection))
     ]
     cut = image[start[1] :, start[0] :][: extent[1], : extent[0]]
-    return figure_of(cut, f"{fault}\n{suspect.picture}", groups, _PIXELS)
+    return figure_of(cut, f"{fault}\n{file}", groups, _PIXELS)

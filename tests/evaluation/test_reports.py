@@ -14,7 +14,7 @@ from support import DEMO, fixed_boxes, json_lines, weights_bytes, write, write_p
 
 import darknet_py as dn
 from darknet_py.evaluation.average_precision import Curves, Ranking
-from darknet_py.evaluation.report import BACKGROUND, BoxMistakes, Suspect, _cut_out
+from darknet_py.evaluation.report import BACKGROUND, BoxMistakes, Suspect, _cut_out, _worst
 from darknet_py.evaluation.scorers import Scored
 
 HOSTILE = ["<script>alert(1)</script>", 'it\'s "$x$" & {{ 7 }}', "_猫"]
@@ -78,12 +78,17 @@ def test_each_planted_fault_is_named_and_no_right_label_is():
     assert '<path class="marked" d="M100 75H300V225H100Z"/>' in page()  # so small a picture stays whole
 
 
+def test_one_picture_does_not_fill_the_list():
+    suspects = [Suspect(0.5, "missing", "other.png", 0, 0.5)] + [Suspect(0.9, "missing", "full.png", 0, 0.9)] * 100
+    assert [each.picture for each in _worst(suspects)] == ["full.png"] * 6 + ["other.png"]
+
+
 def test_a_cut_out_is_around_its_box():
     """A box of 24 pixels gets 100 around it, which start at the picture's edge. The page makes them 400."""
     image = np.zeros((200, 1000, 3), np.uint8)
     image[8:32, 588:612] = 255
-    suspect = Suspect(1, "nothing", "a.png", 0, label=np.float32([[0.6, 0.1, 0.0241, 0.12]]))
-    figure = _cut_out(image, suspect, ["cat"])
+    suspect = Suspect(1, "nothing", "a.png", 0, 0, labelled=0, label=np.float32([[0.6, 0.1, 0.0241, 0.12]]))
+    figure = _cut_out(image, suspect, ["cat"], "a.png")
     assert dict(figure.outlines)["label"] == "M152 32H248V128H152Z"
     shown = cv2.imdecode(np.frombuffer(base64.b64decode(figure.image.partition(",")[2]), np.uint8), 0)
     assert cv2.boundingRect(np.uint8(shown > 128)) == (38, 8, 24, 24)

@@ -23,7 +23,8 @@ from ..base.limits import checked_size
 from ..base.types import Floats, Size
 from ..model.graph import Graph
 from ..sections.heads import AnchorHead, MaskedHead
-from .dataset import open_dataset
+from .importing import is_importable
+from .in_memory import open_any_dataset
 
 _STARTS = 5
 _MAX_ROUNDS = 1000
@@ -55,13 +56,14 @@ def find_anchors(data: StrPath, clusters: int, size: Size, seed: int = 0, pixels
     """Cluster the training boxes of a data set into `clusters` anchors, for an input or a grid of this `size`."""
     size = checked_size(size)
     report = Report()
-    dataset = open_dataset(data, report, pixels=pixels)
+    dataset = open_any_dataset(data, report, pixels)
     rows = dataset.read_boxes("train", None, check_pictures=False).rows
     report.raise_or_warn()
     rows = rows[(rows[:, 3:] > 0).all(1)]  # a row is class, x, y, width and height, relative to its picture
     sizes = rows[:, 3:] * np.array(size, np.float32)
     centres = cluster(sizes, clusters, seed, data)
-    counters = np.bincount(rows[:, 0].astype(int), minlength=dataset.settings.number("classes", 0))
+    classes = len(dataset.listed_names()) if is_importable(data) else dataset.settings.number("classes", 0)
+    counters = np.bincount(rows[:, 0].astype(int), minlength=classes)
     return Anchors(centres, average_iou(sizes, centres), counters.tolist(), size[0] <= _LARGEST_GRID)
 
 

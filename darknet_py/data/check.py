@@ -10,14 +10,16 @@ from ..base.file_kinds import DATA_SUFFIXES, SNIFF_BYTES, FileKind, sniff
 from ..base.files import as_path, translating_os_errors
 from ..base.limits import is_as_darknet
 from ..formats.keys import untrained_keys
-from ..formats.names import YAML_SUFFIXES, names_key
+from ..formats.names import YAML_SUFFIXES, names_key, read_data_yaml
 from ..model.catalogue import find_cfg, find_weights, is_name, model_in
 from ..model.classes import check_names, read_given_names
 from ..model.converted import SafetensorsFile
 from ..model.graph import Graph, read_graph
 from ..model.weights import Arrays, WeightsFile, require_valid_values
-from .dataset import LabelledPictures, Split, open_dataset, read_training, read_validation
+from .dataset import LabelledPictures, Split, read_training, read_validation
 from .file_index import indexes_around
+from .importing import is_importable
+from .in_memory import DatasetInMemory, open_any_dataset
 from .warnings import warn_of_the_data, warn_of_the_schedule
 
 _BY_SUFFIX = {
@@ -86,6 +88,9 @@ def _kind_of(file: str) -> FileKind:
     with translating_os_errors(path):
         if is_name(file):
             return FileKind.CFG
+        is_yaml = path.suffix.lower() in YAML_SUFFIXES  # which may have only names
+        if is_importable(path) and (not is_yaml or "train" in map(str.lower, read_data_yaml(path).entries)):
+            return FileKind.DATA
         by_suffix = FileKind.WEIGHTS if path.suffix[1:].isdigit() else _BY_SUFFIX.get(path.suffix.lower())
         if by_suffix and (by_suffix is not FileKind.NAMES or not path.is_file()):
             return by_suffix
@@ -96,7 +101,7 @@ def _kind_of(file: str) -> FileKind:
     if by_suffix:
         return by_suffix
     looks = f"this appears to be {by_content.value}, but " if by_content else ""
-    raise DarknetError(f"{path}: {looks}check takes .cfg, .weights, .names and .data files")
+    raise DarknetError(f"{path}: {looks}check takes .cfg, .weights, .names and .data files, and data sets")
 
 
 def _check_weights(path: Path, graph: Graph | None, report: Report, may_be_partial: bool) -> None:
@@ -139,7 +144,7 @@ def _check_arrays(path: Path, graph: Graph, layers: Iterable[Arrays], report: Re
 def _check_names(path: Path, graph: Graph | None, report: Report) -> list[str]:
     names, origin = read_given_names(path, report)
     if path.suffix.lower() in YAML_SUFFIXES:
-        log.info("only the names in %s are checked; `darknet-py init` checks its pictures and labels", path)
+        log.info("only the names in %s are checked, as it has no `train`", path)
     if graph and graph.classes:
         check_names(names, origin, graph, report)
     return names
@@ -147,10 +152,13 @@ def _check_names(path: Path, graph: Graph | None, report: Report) -> list[str]:
 
 def _check_data(data: CheckedData, report: Report, pixels: str) -> None:
     """Check a data set's names, pictures and labels, and put them into `data`."""
+    dataset = open_any_dataset(data.path, report, pixels)
+    if isinstance(dataset, DatasetInMemory):
+        _check_import(data, dataset)
+        return
     graph = data.graph
     classes = graph.classes if graph else None  # without a cfg, the names will tell
     data.names = [str(number) for number in range(classes or 0)]
-    dataset = open_dataset(data.path, report, pixels=pixels)
     with report.catching():
         entry = dataset.settings.entries.get("classes")
         if entry and graph and entry.value != str(graph.classes):
@@ -178,6 +186,18 @@ def _check_data(data: CheckedData, report: Report, pixels: str) -> None:
             data.splits["valid"], _ = read_validation(dataset, classes, check_pictures=True)
     for index in indexes_around(Path(picture) for split in data.splits.values() for picture in split.pictures):
         index.warn_of_orphan_labels(report)
+
+
+def _check_import(data: CheckedData, dataset: DatasetInMemory) -> None:
+    """Reading it has checked the files. A cfg for other classes is only a model to start from, so it has no say."""
+    data.names = dataset.listed_names()
+    graph = data.graph
+    if graph and (graph.classes != len(data.names) or bool(graph.box_heads) == dataset.is_for_classifiers):
+        dataset.report.warn(f"not compared with {graph.file}, which is for other classes", data.path)
+        data.graph = None
+    splits: list[Split] = ["train", "valid"]
+    data.splits = {split: dataset.imported.labelled(split) for split in splits if dataset.has(split)}
+    warn_of_the_data(dataset, data.graph, data.splits["train"], data.names)
 
 
 def check_trainable(graph: Graph, report: Report) -> None:

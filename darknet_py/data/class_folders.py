@@ -13,11 +13,12 @@ from ..base.file_kinds import PICTURE_SUFFIXES
 from ..base.files import suffix_of
 from .dataset_format import ClassNames, DatasetFormat, Infos, Labels, class_name
 from .file_index import Part, parts_named, start_of
+from .labelling_tools import unread_format
 from .splits import Split
 
 _NO_CLASS = re.compile(r"(?i)(jpeg)?(images|imgs|pictures|labels|annotations|masks)|(train|val|valid|test)\d+|val(id)?")
 _TEXT_SUFFIXES = {".txt", ".csv", ".tsv", ".xml", ".json", ".jsonl", ".ndjson", ".manifest"}
-_BINARY_SUFFIXES = {".tfrecord", ".tfrecords", ".record", ".mat", ".parquet", ".pkl", ".npy", ".h5", ".xlsx"}
+_BINARY_SUFFIXES = {".mat", ".parquet", ".pkl", ".npy", ".h5", ".xlsx"}
 # The words for a box, or four numbers in a row.
 _BOXES = re.compile(
     rb'(?i)x_?min|b(nd|ounding)?[-_]?box|"(box|points|polygon|shapes|objects|x1?)"|(-?[\d.]{1,24}[ \t,;]+){3}-?\d'
@@ -78,12 +79,12 @@ class ClassFolders(DatasetFormat):
         suffix = suffix_of(file)
         if suffix in _BINARY_SUFFIXES or (suffix not in PICTURE_SUFFIXES and self.index.belongs_to_a_picture(file)):
             return True
-        return suffix in _TEXT_SUFFIXES and bool(_BOXES.search(start_of(file, 1 << 20)))
+        return bool(unread_format([file]) or (suffix in _TEXT_SUFFIXES and _BOXES.search(start_of(file, 1 << 20))))
 
 
 def _by_subfolder(pictures: Sequence[Path]) -> dict[str, list[Path]]:
     """The pictures by the first folder in which their paths differ. Those that lie above it are left out."""
-    depth = len(Path(os.path.commonpath([picture.parent for picture in pictures] or [""])).parts)
+    depth = len(Path(os.path.commonpath([picture.parent for picture in pictures] or [Path()])).parts)
     found = defaultdict(list)
     for picture in pictures:
         if len(picture.parts) > depth + 1:

@@ -1,6 +1,6 @@
 """A data set as Darknet has it: a .data file that names lists of pictures, with a .txt file of labels for each picture.
 
-Training, scoring, `check` and `anchors` get their data from `open_dataset`. Other formats are read in `importing`.
+It is opened by `open_dataset`. Other formats are read in `importing`, and `in_memory` lets them stand in for it.
 """
 
 import os

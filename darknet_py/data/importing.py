@@ -13,7 +13,6 @@ from ..base.file_kinds import DATA_SUFFIXES, FileKind
 from ..base.files import StrPath, as_path, kind_of, suffix_of
 from ..formats.labels import c_label_path, find_labels
 from ..formats.names import YAML_SUFFIXES, names_file, read_names
-from ..media.decoding import count_frames
 from .class_folders import ClassFolders
 from .coco import Coco
 from .dataset import NO_LABELS, LabelledPictures
@@ -65,6 +64,8 @@ def import_dataset(
 
     With no `seed`, none is made: the pictures of a set that states no split are all in the part "train".
     """
+    from ..media.decoding import count_frames  # only here, so that checking a cfg does not need OpenCV
+
     source = _find_format(path, report)
     split = source.split() if valid_share is None else None
     pictures = split.pictures if split else source.pictures

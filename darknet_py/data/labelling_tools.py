@@ -174,7 +174,7 @@ class LabelMe(ToolFormat):
         content = _read_json(file, '"shapes"') if self.path.is_dir() else None
         if not isinstance(content, dict) or "shapes" not in content:
             return
-        objects = defaultdict(list)
+        objects = defaultdict[tuple[str, str | int], list[tuple[float, float]]](list)
         for number, shape in enumerate(content["shapes"]):
             kind = shape.get("shape_type") or "polygon"
             points = _points(shape["points"])

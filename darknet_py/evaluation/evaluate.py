@@ -12,9 +12,10 @@ from ..base.limits import checked_fraction
 from ..base.machine import require
 from ..base.types import Device, Size
 from ..data.coco import CocoFile, read_coco
-from ..data.dataset import open_dataset
+from ..data.in_memory import DatasetInMemory, open_any_dataset
 from ..engines.spec import InferenceOptions
 from ..media.sources import Source
+from ..model.classes import Names
 from ..network.resolve import ModelArgument, resolve_model
 from ..predict.pipeline import ClassificationPipeline
 from ..reports.page import page_path
@@ -53,6 +54,8 @@ def evaluate(
 ) -> Evaluation | Accuracy:
     """A detector's average precision or a classifier's accuracy, on the `valid` list of a .data file.
 
+    `data` may also be any data set that `init` reads. Its classes are matched to the model's by name.
+
     `iou_thresh` may be a range such as "0.5:0.95". `points` is 0 for the area under the curve, or else the number of
     recall points. `thresh` decides only what counts as TP and FP. `json` is a file for COCO results. `list` is a
     list of pictures to score in place of the .data file's. `coco` adds COCO's figures, from the labels or from a COCO
@@ -67,15 +70,18 @@ def evaluate(
     if coco or annotations is not None:
         require("coco", option("coco"))
     problems = Report()
-    dataset = open_dataset(data, problems, model, pixels)
+    dataset = open_any_dataset(data, problems, pixels)
     if list is not None:
         dataset = replace(dataset, valid_list=as_path(list))
-    names = dataset.names()
+    names: Names | None = dataset.names()
     inference = InferenceOptions(
         engine=engine, precision=precision, device=device, letterbox=letterbox, calibrate=calibrate, pixels=pixels
     )
     opened = resolve_model(model, weights, size)
     graph = opened.graph
+    if isinstance(dataset, DatasetInMemory):
+        dataset = dataset.for_scoring(graph, opened.names(None))
+        names = dataset.listed_names()
     page = None if report is None else page_path(report, force, json)
     subject = opened.weights.path or graph.file, dataset.origin(dataset.scored_split)
     if not graph.box_heads:

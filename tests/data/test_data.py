@@ -175,5 +175,5 @@ def test_with_a_root_the_working_directory_plays_no_part():
 @pytest.mark.parametrize("name", ["my data.yaml", "labels.json"])
 def test_a_foreign_data_set_gets_the_init_line(name, model, cli):
     write(Path(name), '{"names": ["a", "b"]}')
-    for arguments in [("train", name, model[0]), ("map", name, *model)]:
-        assert shlex.join(["darknet-py", "init", str(model[0]), name]) in cli(*arguments, status=1).stderr
+    said = cli("detector", "recall", name, *model, status=1).stderr
+    assert shlex.join(["darknet-py", "init", "BASE_CFG", name]) in said

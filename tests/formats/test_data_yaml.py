@@ -23,7 +23,7 @@ def test_names_stay_as_they_are_typed(content, model):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("path: .\ntrain: a", "it has no list of class names"),
+        ("path: .", "it has no list of class names"),
         ("names: {1: a, 2: b}", "numbered from 0"),
         ("nc: 3\nnames: [a, b]", "nc is 3, but there are 2 names"),
         ("nc: 2\nnames: [a, b", "data.yaml:2: this is not valid YAML"),

@@ -117,15 +117,17 @@ def _under_torchrun(gpus: list[int]) -> int:
 
 def map_(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
     options = {name: arguments.get(name) for name in ("thresh", "iou_thresh", "points") if name in arguments}
+    model = open_trained_model(cfg, weights, like_c=True)
     with console.counting_pictures() as count:
-        result = evaluate(data, cfg, weights, device=arguments.device, pixels="darknet", on_picture=count, **options)
+        result = evaluate(data, model, device=arguments.device, pixels="darknet", on_picture=count, **options)
     console.say(f"\n{result.darknet if isinstance(result, Evaluation) else result}")
 
 
 def accuracy(arguments: Arguments, data: str, cfg: str, weights: str) -> None:
     """Run `classifier valid`: print the top-1 and top-k accuracy."""
+    model = open_trained_model(cfg, weights, like_c=True)
     with console.counting_pictures() as count:
-        console.say(str(evaluate(data, cfg, weights, device=arguments.device, pixels="darknet", on_picture=count)))
+        console.say(str(evaluate(data, model, device=arguments.device, pixels="darknet", on_picture=count)))
 
 
 def valid(arguments: Arguments, data: str, cfg: str, weights: str) -> None:

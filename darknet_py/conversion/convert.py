@@ -90,7 +90,7 @@ def convert(
     if path.suffix.lower() in _MARKS:  # any other file may turn out to be the same as the new one
         outputs.require_replaceable(path, source, _is_generated)
 
-    opened = _open(model, weights, size, dialect)
+    opened = _open(model, weights, size, dialect, is_backbone=layers is not None)
     if layers is not None:
         opened = opened.for_first_layers(layers)
     network = build(opened)
@@ -157,13 +157,15 @@ def _is_given(options: SimpleNamespace, name: str) -> bool:
     return value is not None if default is None else bool(value != default)
 
 
-def _open(model: ModelArgument, weights: StrPath | None, size: Size | None, dialect: str | None) -> Model:
+def _open(
+    model: ModelArgument, weights: StrPath | None, size: Size | None, dialect: str | None, is_backbone: bool
+) -> Model:
     """Open what any command takes, or a model in a dialect, or a cfg with a PyTorch checkpoint of our own."""
     if dialect is not None:
         return translate(dialect, model, weights, size)
     if isinstance(model, str | Path) and weights is not None and is_checkpoint(as_path(weights)):
         return Model(open_model(model, None, size).graph, OwnCheckpoint(as_path(weights)))
-    return resolve_model(model, weights, size)
+    return resolve_model(model, weights, size, like_c=is_backbone)
 
 
 # The kinds of file that nobody edits or trains, with what shows that one is ours.

@@ -10,6 +10,7 @@ from pathlib import Path
 from ..base.errors import DarknetError, Report, log, option
 from ..base.files import StrPath, as_path
 from ..formats.names import names_file, read_names
+from .catalogue import Published, files_in
 from .graph import Graph
 from .weights import Weights
 
@@ -56,6 +57,10 @@ def class_names(given: Names | None, graph: Graph, weights: Weights | None) -> l
     if origin != _GIVEN:
         log.info("class names: %s", origin)
     return names[: graph.classes]
+
+
+def built_in_names(published: Published) -> Sequence[str]:
+    return _BUILT_IN[published.classes] if published.classes else ()
 
 
 def are_numbers(names: Sequence[str]) -> bool:
@@ -105,12 +110,13 @@ def _discover(graph: Graph, weights: Weights | None, report: Report) -> tuple[li
 def _fitting_beside(graph: Graph) -> dict[tuple[str, ...], Path]:
     """The distinct lists with one name for each class among the .names files in the cfg's folder.
 
-    If one of them has the same stem as the cfg, it alone is returned.
+    If one of them has the same stem as the cfg, it alone is returned. The NAME_used.names that a training writes
+    serve only their own cfg.
     """
     fitting: dict[tuple[str, ...], Path] = {}
     ignored = Report()
-    for path in sorted(Path(graph.file).parent.glob("*.[nN][aA][mM][eE][sS]")):
-        if path.name.startswith(".") or not path.is_file():
+    for path in files_in(Path(graph.file).parent, ".names"):
+        if path.stem.endswith("_used") and path.stem != Path(graph.file).stem:
             continue
         with ignored.catching():
             names = read_names(path, ignored)

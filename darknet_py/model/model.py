@@ -4,16 +4,19 @@ Whatever the user names, be it a cfg with its weights, a folder, a published mod
 becomes a `Model` once. Networks and engines are built from that.
 """
 
+import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
 
 from ..base.cache import cache_folder
-from ..base.errors import DarknetError, log
-from ..base.files import StrPath, as_path
+from ..base.errors import DarknetError, log, option
+from ..base.files import StrPath, as_path, sha256_of
 from ..base.types import Size
 from ..formats.weights import Header
 from ..sections.spec import Node, Spec
@@ -84,7 +87,8 @@ def open_trained_model(
 ) -> Model:
     """Open a model as `open_model` does, but raise if any weights would be random. It takes our .onnx too.
 
-    A published model's name brings its weights, except for the stand-ins of other programs, which are `like_c`.
+    A published model's name brings its weights, and weights from a run of ours bring the input that they were trained
+    for. Neither holds for the stand-ins of other programs, which are `like_c`.
     """
     if not like_c:
         model, weights = with_weights(model, weights)
@@ -99,7 +103,56 @@ def open_trained_model(
     for node in opened.graph.nodes:
         if node.params and node.spec.dontload:
             raise DarknetError(f"{node} has dontload, so the results would be random; delete that key")
-    return opened
+    return opened if like_c else as_trained(opened, keeps_size=size is not None)
+
+
+def as_trained(model: Model, keeps_size: bool) -> Model:
+    """The model with the size and `letter_box` that its training was given in place of the cfg's, if there were any.
+
+    A cfg whose size was edited since keeps it, as raising it is the usual way to find small objects. So does a cfg that
+    lies beside the weights under the same name, as those two were made for each other.
+    """
+    graph = model.graph
+    weights = model.weights
+    if not isinstance(weights, WeightsFile) or weights.path.resolve() == Path(graph.file).resolve().with_suffix(
+        ".weights"
+    ):
+        return model
+    try:
+        state = _state_of(weights)
+        keys = state["given"].get("set") or {}
+        size = state["given"].get("size") or (keys.get("width", graph.size[0]), keys.get("height", graph.size[1]))
+        size = int(size[0]), int(size[1])
+        letter_box = bool(int(keys.get("letter_box", graph.net.letter_box)))
+        size_now = "{}x{}".format(*graph.size)
+        was_edited = state.get("origin", {}).get("cfg_size", size_now) != size_now
+    except (LookupError, TypeError, ValueError, AttributeError):  # there is no state, or a damaged one
+        return model
+    if size != graph.size and not keeps_size and not was_edited:
+        log.info(
+            "%s was trained at %dx%d, so it runs at that size unless given %s", weights.path, *size, option("size")
+        )
+        graph = graph.resized(size)
+    if letter_box != graph.net.letter_box:
+        log.info("%s was trained with letter_box=%d, which replaces the cfg's", weights.path, letter_box)
+        graph = replace(graph, net=replace(graph.net, letter_box=letter_box))
+    return replace(model, graph=graph)
+
+
+def _state_of(weights: WeightsFile) -> dict[str, Any]:
+    """The values of the training state that knows these weights by their checksum (see training/checkpoints.py)."""
+    folder = weights.path.resolve().parent
+    states: dict[str, dict[str, Any]] = {}  # by the checksum of their weights
+    for path in sorted([*folder.glob("*.state*"), *folder.glob("*.old[0-9]*/*.state*")]):
+        with suppress(Exception), np.load(path) as archive:  # a damaged one matters only to training
+            about = json.loads(archive["about"].item())
+            state = states[about["weights_sha256"]] = about.get("trainer") or about["counters"]
+            states.setdefault(state.get("best_sha256"), state)
+    name, _, label = weights.path.resolve().stem.rpartition("_")
+    last = folder / f"{name}_last.weights"
+    if states and weights.content.sha256 not in states and label in ("best", "ema") and last.exists():
+        return states.get(sha256_of(last), {})  # these two have no state of their own, and may be newer than any
+    return states.get(weights.content.sha256, {}) if states else {}
 
 
 def with_weights(model: StrPath, weights: StrPath | None) -> tuple[StrPath, StrPath | None]:

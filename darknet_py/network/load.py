@@ -18,7 +18,7 @@ from ..formats.weights import Header, Param
 from ..layers.layer import copy_with_hooks
 from ..model.catalogue import Published
 from ..model.graph import Graph
-from ..model.model import Model, open_model
+from ..model.model import Model, as_trained, open_model
 from ..model.weights import Arrays, Weights, WeightsFile, require_valid_values
 from ..sections.spec import Node, Spec
 from .alterations import find_alteration, layer_tensors
@@ -40,10 +40,10 @@ def load(
     """Open a cfg, a bundled one by name, a folder or a .safetensors file as a torch module in eval mode.
 
     A cfg without `weights` has Darknet's initial values. `device` defaults to CUDA, then MPS, then the CPU,
-    and `size`, as (width, height), to the cfg's. With `partial`, the weights may be a backbone or for another number of
-    classes, and the layers that they lack have initial values.
+    and `size`, as (width, height), to the cfg's or to the one that `train` was given. With `partial`, the weights may
+    be a backbone or for another number of classes, and the layers that they lack have initial values.
     """
-    opened = open_model(model, weights, size)
+    opened = as_trained(open_model(model, weights, size), keeps_size=size is not None)
     if partial and not opened.weights.covers_all_layers(opened.graph):
         network = build_partly(
             opened.graph, opened.weights.path, *opened.weights.to_train_from(opened.graph), variance=1

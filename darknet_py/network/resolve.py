@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 # A cfg, a model's name or folder, a .safetensors file, or a Network, which may be in one of torch's wrappers.
-ModelArgument = Union[StrPath, "nn.Module"]
+ModelArgument = Union[StrPath, "nn.Module", Model]
 
 
 def model_files(model: ModelArgument, weights: StrPath | None) -> list[StrPath] | None:
@@ -22,10 +22,15 @@ def model_files(model: ModelArgument, weights: StrPath | None) -> list[StrPath] 
     return [as_path(path) for path in with_weights(model, weights) if path is not None]
 
 
-def resolve_model(model: ModelArgument, weights: StrPath | None, size: Size | None) -> Model:
-    """Make a Model whose weights are a file or a network. Anything else raises, so random weights are never run."""
+def resolve_model(model: ModelArgument, weights: StrPath | None, size: Size | None, *, like_c: bool = False) -> Model:
+    """Make a Model whose weights are a file or a network. Anything else raises, so random weights are never run.
+
+    With `like_c`, the input is the cfg's, whatever the weights were trained for.
+    """
     if isinstance(model, str | os.PathLike):
-        return open_trained_model(model, weights, size)
+        return open_trained_model(*with_weights(model, weights), size, like_c=like_c)
+    if isinstance(model, Model):  # one that a command has opened itself
+        return model if size is None else model.resized(size)
     from ..layers.layer import Layer
     from .load import NetworkWeights, unwrapped
 

@@ -2,6 +2,7 @@
 
 A state holds what the weights do not, so that a run continues exactly. It is a NumPy .npz file with no pickled objects:
 the optimiser's arrays, and JSON under the name "about". resuming.py tells how a run takes it up.
+A folder holds one run of each name. The files of earlier ones are in its subfolders NAME.old1, NAME.old2 and so on.
 """
 
 import filecmp
@@ -9,9 +10,10 @@ import json
 import math
 import os
 import re
+import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self, get_origin, get_type_hints
@@ -20,18 +22,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..base.errors import DarknetError, muting, option, warn
+from ..base.errors import option, warn
 from ..base.files import StrPath, as_path, sha256_of, translating_os_errors
-from ..base.outputs import atomic, atomic_folder, locked, reading_archive, remove_abandoned, set_aside
+from ..base.outputs import atomic, copy_file, free_path, locked, reading_archive, remove_abandoned, set_aside
 from ..data.dataset import DarknetDataset
 from ..model.graph import Graph
 from ..model.weights import write_weights
 from ..network.network import Network, layer_arrays
-from .recipe import write_used_cfg
 
 STATE_VERSION = 4
 
 _IF_DAMAGED = "this training state is damaged; delete it to go on from the weights alone"
+_LABELS = r"last|best|final|ema|\d+"
+# What follows the run's name in the names of its files. pjreddie's Darknet calls the last checkpoint NAME.backup.
+_ENDINGS = rf"_({_LABELS})\.(weights|state|state-new)|_used(\.cfg|\.names|-\d+\.\w+)|\.csv|\.backup"
 _SETUP_KEYS_BEFORE_VERSION_4 = {
     "the layers": "layers",
     "the list of pictures": "pictures",
@@ -60,6 +64,7 @@ class TrainerState:
     fp16_good_updates: int | None = None  # since the loss scale last changed
     given: dict[str, Any] = field(default_factory=dict)  # the options that `resume` recalls
     setup: dict[str, str] = field(default_factory=dict)  # see `setup_of` in resuming.py
+    origin: dict[str, str] = field(default_factory=dict)  # see `_origin_of` there
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,7 @@ class Checkpoints:
     """
 
     def __init__(self, dataset: DarknetDataset, graph: Graph, backup: StrPath | None) -> None:
+        self.dataset = dataset
         settings = dataset.settings
         self.folder = settings.folder("backup") if backup is None else as_path(backup)
         self.save_every = settings.number("savelast", 100)
@@ -89,7 +95,8 @@ class Checkpoints:
         self.name = Path(graph.file).name.partition(".")[0]  # up to the first dot (basecfg)
         self.log = self.folder / f"{self.name}.csv"
         self.tensorboard = self.folder / "tensorboard" / self.name
-        self._protected = {"final", "best"}  # an earlier run's file with such a label is set aside, not overwritten
+        self.chart = self.folder / f"chart_{self.name}.png"  # chart.png is shared, so C keeps this copy of it too
+        self.used_cfg = self.folder / f"{self.name}_used.cfg"
 
     def path(self, label: str | int) -> Path:
         return self.folder / f"{self.name}_{label}.weights"
@@ -100,7 +107,8 @@ class Checkpoints:
             return None
         real = Path(os.path.realpath(weights))
         label = real.stem.removeprefix(f"{self.name}_")
-        return label if Path(os.path.realpath(self.path(label))) == real else None
+        is_checkpoint = re.fullmatch(_LABELS, label) and Path(os.path.realpath(self.path(label))) == real
+        return label if is_checkpoint else None
 
     @contextmanager
     def claimed(self) -> Iterator[Self]:
@@ -114,33 +122,54 @@ class Checkpoints:
         with locked(self.folder / self.name, f"another run is writing {self.path('*')}; {advice}"):
             yield self
 
-    def prepare(self, start: Path | None, iteration: int, state: TrainerState) -> None:
-        """Protect what an earlier run left in the folder.
+    def files(self) -> list[Path]:
+        """All that a run of this name has left in the folder, be it ours or C's."""
+        endings = {path.name[len(self.name) :] for path in self.folder.iterdir()}
+        named = [self.folder / f"{self.name}{ending}" for ending in endings if re.fullmatch(_ENDINGS, ending)]
+        return [path for path in (*named, self.chart, self.tensorboard) if path.exists()]
 
-        `start` is the weights file that this run starts from, at `iteration`. It is overwritten only if it is the
-        "last" that the run continues. `state.best_score` is cleared unless it is that of the folder's "best".
+    def set_aside(self, files: Collection[Path], staying: Collection[Path]) -> None:
+        """Move files into a new subfolder, under their own names. Those that are `staying` are copied there.
+
+        The subfolder gets its number only once it is complete, so after a kill the next run goes on filling it.
+        "last" goes first, so that `resume` cannot take up a run that is half gone.
         """
-        last, final, best = map(self.path, ("last", "final", "best"))
-        is_finished = last.exists() and final.exists() and _was_made_from(final, last)
-        label = self.label_of(start)
-        goes_on_for_longer = is_finished and label in ("last", "final") and iteration > 0
-        if final.exists() and not goes_on_for_longer:
-            warn(
-                f"{final} is from a finished run. It will be kept under another name, but that run's "
-                f"other checkpoints will be overwritten; use {option('backup')} for a new folder"
-            )
-        if label == "last" and iteration == 0:
-            warn(f"this run starts again at iteration 0; to continue where {last} stopped, leave out {option('clear')}")
-            self._set_aside("last")
-        elif label != "last" and last.exists() and not is_finished:
-            warn(f"{last} is from an unfinished run, which this one does not continue; to do so, train from that file")
-            self._set_aside("last")
-        if best.exists() and sha256_of(best) == state.best_sha256:
-            self._protected.remove("best")
-        else:  # the score to beat is not that of this folder's file
-            state.best_score = None
-        if label and label != "last":
-            self._protected.add(label)
+        unfinished = self.folder / f"{self.name}.old"
+        order = [self.path("last"), *state_paths(self.path("last")), *sorted(files)]
+        with translating_os_errors(unfinished, "write"):
+            for path in filter(files.__contains__, dict.fromkeys(order)):
+                kept = free_path(unfinished / path.relative_to(self.folder))
+                kept.parent.mkdir(parents=True, exist_ok=True)
+                if path in staying:
+                    copy_file(path, kept)
+                elif path.is_symlink():  # a relative link would break
+                    kept.symlink_to(path.resolve())
+                    path.unlink()
+                else:
+                    shutil.move(path, kept)
+            if unfinished.is_dir():
+                whole = unfinished.rename(free_path(unfinished, "{stem}.old{n}", start=1))
+                warn(f"the earlier files of {self.name} are kept in {whole}")
+
+    def was_set_aside(self, path: Path) -> bool:
+        copies = (folder / path.name for folder in self.folder.glob("*.old[0-9]*"))
+        return any(are_same(path, copy) for copy in copies)
+
+    def claim_chart(self, chart: Path) -> None:
+        """Before a chart is drawn over, see that its run has a copy. C's runs and older ones of ours may have none.
+
+        It is taken to be of the run that saved weights last.
+        """
+        copies = [*self.folder.glob("chart_*.png"), *self.folder.glob("*.old*/chart_*.png")]
+        if not chart.is_file() or any(are_same(chart, copy) for copy in copies):
+            return
+        weights = filter(Path.is_file, self.folder.glob("*_*.weights"))
+        newest = max(weights, key=os.path.getmtime, default=None)
+        copy = newest and self.folder / f"chart_{newest.name.rpartition('_')[0]}.png"
+        if copy and chart.suffix == ".png" and not copy.exists():
+            copy_file(chart, copy)
+        elif chart == self.folder / "chart.png":
+            set_aside(chart)
 
     def save(
         self, label: str | int, network: Network, state: SavedState | None = None, instead: Mapping[str, Tensor] = {}
@@ -154,9 +183,6 @@ class Checkpoints:
         current, pending = state_paths(path)
         with atomic(path, durable=True) as scratch:
             write_weights(scratch, network.graph.nodes, network.header, layer_arrays(network, path, instead))
-            if str(label) in self._protected and path.exists():
-                self._set_aside(label)
-            self._protected.discard(str(label))
             if state:
                 write_state(pending, state, sha256_of(scratch))
         if state:
@@ -164,29 +190,9 @@ class Checkpoints:
                 pending.replace(current)
         return path
 
-    def save_cfg(self, graph: Graph) -> None:
-        """Write the cfg that the run uses. Another that is there goes with earlier weights, and so is kept."""
-        used = self.folder / f"{self.name}_used.cfg"
 
-        def keep_if_different(new: Path, place: Path) -> None:
-            if place == used and used.exists() and not filecmp.cmp(new, used, shallow=False):
-                set_aside(used)
-
-        with atomic_folder(self.folder, keep_if_different) as scratch:
-            write_used_cfg(graph, scratch / used.name)  # with the tree and the map that it names
-
-    def _set_aside(self, label: str | int) -> None:
-        earlier = self.path(label)
-        warn(f"the earlier {earlier.name} is kept as {set_aside(earlier, state_paths)}")
-
-
-def _was_made_from(final: Path, last: Path) -> bool:
-    """Whether the two are of the same update. They differ in batch norm's statistics if those were refreshed."""
-    with suppress(DarknetError), muting():
-        state = read_state(final, sha256_of(final))
-        if state and state.trainer.last_sha256:
-            return state.trainer.last_sha256 == sha256_of(last)
-    return filecmp.cmp(last, final, shallow=False)
+def are_same(one: Path, other: Path) -> bool:
+    return one.is_file() and other.is_file() and filecmp.cmp(one, other, shallow=False)
 
 
 def state_paths(weights: Path) -> tuple[Path, Path]:

@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,10 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from ..base import limits
-from ..base.errors import DarknetError, log, muting, option, warn
+from ..base.errors import DarknetError, muting, option, warn
 from ..base.file_kinds import MODEL_SUFFIXES, PICTURE_SUFFIXES, FileKind
 from ..base.files import read_text, translating_os_errors
-from ..base.outputs import atomic, report_path, require_not_input, set_aside, write_text
+from ..base.outputs import atomic, copy_file, report_path, require_not_input, write_text
 from ..data.dataset import DarknetDataset
 from ..reports.page import as_label
 from .options import LOSS_PARTS, Update, updates_to_average
@@ -45,19 +46,18 @@ class TrainingLog:
         chart: Path,
         iteration: int,
         *,
-        is_same_run: bool,
+        own_chart: Path,
         classes: Sequence[str] | None = None,
         charts_cs_average: bool = False,
     ) -> None:
         """Open the log to continue after `iteration`. Later rows are dropped, as their updates will be done again.
 
-        If those are another run's, the old log is kept under another name. If it cannot be read back whole, as after a
-        spreadsheet has saved it in its own way, so is its chart.
-
+        `own_chart` gets a PNG copy of the chart, which other runs may draw over.
         For a detector, `classes` are those that are scored, if any, and the log has the parts of the loss too.
         """
         self._log = log_file
         self._chart = chart
+        self._own_chart = own_chart
         # A name loses the marks that a spreadsheet would take for separators.
         self._ap_columns = [
             re.sub(r'[\s,;"]+', " ", f"ap {number} {name}").strip() for number, name in enumerate(classes or ())
@@ -68,14 +68,9 @@ class TrainingLog:
         self._unwritten: list[str] = []
         self._has_header = False
         self._failing: set[Path] = set()
-        self._to_set_aside: set[Path] = set()
 
-        rows, is_whole = _read(log_file, self._columns)
-        kept = [row for row in rows if row["iteration"] <= iteration]
-        if not is_whole:
-            self._to_set_aside = {log_file, chart}
-        elif len(kept) < len(rows) and not is_same_run:
-            self._to_set_aside = {log_file}
+        kept = [row for row in read_log(log_file)[0] if row["iteration"] <= iteration]
+        self._columns = list(dict.fromkeys([*self._columns, *(column for row in kept for column in row)]))
         for row in kept:
             self._take(row)
         self._write(log_file, self._flush)
@@ -90,7 +85,9 @@ class TrainingLog:
             self.draw()
 
     def draw(self) -> None:
-        self._write(self._chart, self._curves.draw)
+        self._write(self._own_chart, self._curves.draw)
+        can_copy = self._chart.suffix == ".png" and self._own_chart not in self._failing
+        self._write(self._chart, partial(copy_file, self._own_chart) if can_copy else self._curves.draw)
         self._drawn_at = time.monotonic()
 
     def _take(self, row: Row) -> None:
@@ -108,12 +105,9 @@ class TrainingLog:
         self._unwritten.clear()
 
     def _write(self, path: Path, write: Callable[[Path], None]) -> None:
-        """Write a file, once the old one is set aside if it must be. Warn of a failure once, until a write succeeds."""
+        """Write a file. Warn of a failure once, until a write succeeds."""
         try:
             with translating_os_errors(path, "write"):
-                if path in self._to_set_aside and path.is_file():
-                    log.info("the earlier %s is kept as %s", path.name, set_aside(path))
-                self._to_set_aside.discard(path)
                 write(path)
         except DarknetError as error:
             if path not in self._failing:
@@ -123,8 +117,8 @@ class TrainingLog:
             self._failing.discard(path)
 
 
-def _read(log_file: Path, columns: Sequence[str]) -> tuple[list[Row], bool]:
-    """The rows of an earlier log that are as we write them, and whether these `columns` of them are all that it has."""
+def read_log(log_file: Path) -> tuple[list[Row], bool]:
+    """The rows of a log that are as we write them, and whether that is all. A spreadsheet may have saved it since."""
     if not (log_file.is_file() and log_file.stat().st_size):
         return [], True
     try:
@@ -138,8 +132,7 @@ def _read(log_file: Path, columns: Sequence[str]) -> tuple[list[Row], bool]:
             row = {column: float(cell) for column, cell in zip(header, line.split(","), strict=True) if cell}
             if "iteration" in row and all(abs(value) < 1e30 for value in row.values()):  # as the chart needs
                 rows.append(row)
-    has_only_our_columns = set(header) <= set(columns) and len(set(header)) == len(header)
-    return rows, has_only_our_columns and len(rows) == len([line for line in lines if line])
+    return rows, len(set(header)) == len(header) and len(rows) == len([line for line in lines if line])
 
 
 def _values(row: Row, columns: Sequence[str]) -> list[float]:

@@ -5,25 +5,32 @@
    the run takes up its seed, its best score and its optimiser. The weights themselves tell the iteration.
 3. Nothing else needs restoring, since every random draw follows from the seed and a counter (see schedule.py).
 4. The state also holds the run's setup, which is all that decides its course. The user is told of any change in it.
+5. Before it writes, a run sets aside what is not its own, and whatever of its own it would otherwise lose.
 """
 
 import hashlib
 import os
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import fields, replace
+from pathlib import Path
 
 import torch
 
 from ..base.errors import DarknetError, log, option, warn
+from ..base.files import StrPath, recorded_inputs, seen_from, sha256_of
+from ..base.outputs import atomic_folder, write_text
 from ..base.process_group import ProcessGroup
 from ..formats.cfg import Section
+from ..model.classes import are_numbers
 from ..model.graph import Graph
 from ..model.model import Model
 from ..model.weights import RandomWeights, WeightsFile
 from ..network.network import Network
-from .checkpoints import Checkpoints, SavedState, TrainerState, read_state
+from .checkpoints import Checkpoints, SavedState, TrainerState, are_same, read_state, state_paths
+from .logs import read_log
 from .options import TrainingOptions
+from .recipe import write_used_cfg
 from .task import Task
 
 # The parts of a setup that are hashes, with the words for them in a message.
@@ -36,21 +43,31 @@ def resumed(
     """The model and the options to go on with. The options that were `given` win over those that the run had.
 
     The command that started a run may be given again with `resume`. Its weights and `clear` then count only while there
-    is no checkpoint.
+    is no checkpoint. Another experiment's counts as none.
     """
-    path = model.weights.path
-    if path is None or options.clear or checkpoints.label_of(path) is None:
-        path = checkpoints.path("last")
-    if not path.exists():
+
+    def start_afresh(reason: str, advice: str) -> tuple[Model, TrainingOptions]:
         if isinstance(model.weights, RandomWeights) and not options.clear:
-            advice = f"if the run had a {option('backup')}, give that again"
-            raise DarknetError(f"there is no {path} to resume from; {advice}")
-        log.info("there is no %s yet, so the run starts", path)
+            raise DarknetError(f"{reason}; {advice}")
+        log.info("%s, so the run starts", reason)
         return model, options
+
+    label = None if options.clear else checkpoints.label_of(model.weights.path)
+    path = checkpoints.path(label or "last")
+    if not path.exists():
+        advice = f"if the run had a {option('backup')}, give that again"
+        return start_afresh(f"there is no {path} to resume from", advice)
     weights = WeightsFile(path, model.graph)
     saved = read_state(path, weights.content.sha256)
     if saved is None:
-        raise DarknetError(f"{path} has no .state file of its own to recall the options from; give it as WEIGHTS")
+        reason = f"{path} has no .state file of its own to recall the options from"
+        if options.clear:
+            return start_afresh(reason, "")
+        raise DarknetError(f"{reason}; give it as WEIGHTS")
+    other = None if label else _other_input(saved.trainer.origin, _origin_of(model, checkpoints))
+    if other or not weights.covers_all_layers(model.graph):
+        advice = f"leave out {option('resume')} to start this one, or give that file as WEIGHTS to go on from it"
+        return start_afresh(f"{path} is of another experiment, with {other or 'other layers'}", advice)
     try:
         options = options.recalling(saved.trainer.given, given)
     except DarknetError as error:
@@ -59,10 +76,37 @@ def resumed(
     return Model(model.graph, weights), replace(options, clear=False, old_names=None)
 
 
+def _origin_of(model: Model, checkpoints: Checkpoints) -> dict[str, str]:
+    """What tells one experiment from another: the path and a digest of its cfg, its data and its first weights."""
+    pictures = checkpoints.dataset.pictures("train")
+    sizes = [os.path.getsize(picture) for picture in filter(os.path.exists, pictures[:100])]
+    inputs: dict[str, tuple[StrPath, object]] = {
+        "cfg": (model.graph.file, [(section.name, _entries(section)) for section in model.graph.sections]),
+        "data": (checkpoints.dataset.path, [*map(os.path.basename, pictures), *sizes]),
+    }
+    origin = {"cfg_size": f"{model.graph.net.width}x{model.graph.net.height}"}
+    for key, (path, content) in inputs.items():
+        origin[key] = seen_from(checkpoints.folder, path)
+        origin[f"{key}_digest"] = _digest(repr(content).encode())
+    weights = model.weights
+    origin["weights"] = seen_from(checkpoints.folder, weights.path) if weights.path else ""
+    origin["weights_digest"] = weights.content.sha256 if weights.content else ""
+    return origin
+
+
+def _other_input(then: dict[str, str], now: dict[str, str]) -> str | None:
+    """The input that shows a state to be another experiment's. A file that was only edited, or only moved, does not."""
+    for key in ("cfg", "data", "weights"):
+        if key in then and now[key] and all(then.get(part) != now[part] for part in (key, f"{key}_digest")):
+            return f"the {key} {then[key]}" if then[key] else "no WEIGHTS"
+    return None
+
+
 class Start:
     """What a run starts from: a `weights` file or none, and the state `saved` beside it if the run continues that."""
 
     def __init__(self, model: Model, options: TrainingOptions) -> None:
+        self._model = model
         self._options = options
         content = model.weights.content
         self.weights = model.weights.path if content else None
@@ -104,11 +148,76 @@ class Start:
         earlier = self.saved.trainer if self.saved else TrainerState(seed, started_at=iteration)
         return replace(earlier, seed=seed, setup=setup, given=self._options.to_recall(), last_sha256=None)
 
-    def continues_the_log(self, checkpoints: Checkpoints, now: TrainerState) -> bool:
-        """Whether the log's rows after the first iteration are this run's own, and may be written over."""
-        if self.saved is None or checkpoints.label_of(self.weights) != "last":
-            return False
-        return all(self.saved.trainer.setup.get(key) == now.setup[key] for key in ("batch", "subdivisions", "size"))
+    def take_over(
+        self, checkpoints: Checkpoints, iteration: int, state: TrainerState, graph: Graph, names: Sequence[str]
+    ) -> None:
+        """Make room in the folder for a run that starts at `iteration`, and write the cfg and names that it uses.
+
+        It continues the folder's run if it starts from one of that run's checkpoints, and not at 0. Otherwise that
+        whole run is set aside. Files that were given to this run stay where they are, and are copied.
+        """
+        own_label = checkpoints.label_of(self.weights)
+        label = "last" if self.weights and are_same(self.weights, checkpoints.path("last")) else own_label
+        continues = label is not None and iteration > 0
+        origin = _origin_of(self._model, checkpoints)
+        if continues and own_label:  # the run's first weights are still those that it had, if they are known
+            del origin["weights"], origin["weights_digest"]
+        state.origin = state.origin | origin
+        best = checkpoints.path("best")
+        if not (continues and best.exists() and sha256_of(best) == state.best_sha256):
+            state.best_score = state.best_sha256 = None
+
+        files = checkpoints.files()
+        given = {os.path.realpath(path) for path in (*recorded_inputs(), self._model.weights.path) if path}
+        staying = {path for path in files if os.path.realpath(path) in given}
+        if own_label and self.saved:
+            staying.update(state_paths(checkpoints.path(own_label)))
+        with atomic_folder(checkpoints.folder, lambda *_: None) as scratch:
+            used_cfg = scratch / checkpoints.used_cfg.name
+            write_used_cfg(graph, used_cfg)  # with the tree and the map that it names
+            if not are_numbers(names):
+                write_text(used_cfg.with_suffix(".names"), "".join(f"{name}\n" for name in names))
+            if continues:
+                leaving, copied = self._at_risk(checkpoints, str(label), iteration, state)
+                if leaving or copied or not are_same(used_cfg, checkpoints.used_cfg):
+                    copied += [checkpoints.folder / new.name for new in scratch.iterdir()]
+                files = [path for path in files if path in (*leaving, *copied)]
+                staying.update(copied)
+            checkpoints.set_aside(files, staying)
+
+    def _at_risk(
+        self, checkpoints: Checkpoints, label: str, iteration: int, state: TrainerState
+    ) -> tuple[list[Path], list[Path]]:
+        """What a run that continues from `label` would replace: the files to move away, and those to leave a copy of.
+
+        From "last", that is as a rule nothing. From an older checkpoint, it is all that came after.
+        """
+        last = checkpoints.path("last")
+        made_from = self.saved.trainer.last_sha256 if self.saved else None
+        is_at_the_end = label == "last" or (last.exists() and sha256_of(last) == made_from)
+        labels = filter(None, map(checkpoints.label_of, checkpoints.files()))
+        later = ["final", *(each for each in labels if each.isdecimal() and int(each) > iteration)]
+        if not is_at_the_end:
+            later += ["last", "ema"]
+
+        def files_of(labels: list[str]) -> list[Path]:
+            paths = filter(Path.exists, map(checkpoints.path, labels))
+            unkept = (path for path in paths if not checkpoints.was_set_aside(path))
+            return [file for path in unkept for file in (path, *state_paths(path))]
+
+        leaving = files_of(later)
+        copied = []
+        # A "best" that the state does not know may still be this run's: C's, or one saved shortly before a kill.
+        if state.best_sha256 is None and (self._options.map or not self.saved):
+            copied += files_of(["best"])
+        elif state.best_sha256 is None:
+            leaving += files_of(["best"])
+        rows, is_whole = read_log(checkpoints.log)
+        then = self.saved.trainer.setup if self.saved else {}
+        will_be_redone = is_at_the_end and all(then.get(key) == state.setup[key] for key in ("batch", "size"))
+        if not is_whole or (any(row["iteration"] > iteration for row in rows) and not will_be_redone):
+            copied += [checkpoints.log, checkpoints.chart]
+        return leaving, copied
 
     def say_how_it_continues(self, now: TrainerState, device: torch.device) -> None:
         """Say whether the run that saved the state would have done just what this one will."""

@@ -58,7 +58,7 @@ def verify(
     for name, given in (("size", size and list(size)), ("letterbox", letterbox)):
         if about and given is not None and given != about[name]:
             raise DarknetError(f"{against} was recorded with {name} {about[name]}, and holds that; give none")
-    opened = resolve_model(model, weights, size or about.get("size"))
+    opened = resolve_model(model, weights, size or about.get("size"), like_c=True)
     graph = opened.graph
     network = build(opened)
     fit = graph.fit(about.get("letterbox") if letterbox is None else letterbox)

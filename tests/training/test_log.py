@@ -11,7 +11,7 @@ from support import write
 
 import darknet_py as dn
 from darknet_py.network.network import summed_loss
-from darknet_py.training.logs import TrainingLog
+from darknet_py.training.logs import TrainingLog, read_log
 from darknet_py.training.options import Update
 from darknet_py.training.update import Updater
 
@@ -23,12 +23,12 @@ CLEAN = "\r\n".join([HEADER, *ROWS, ""])
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",").replace("e-05", ",00E-05")
 ADDED = "3,4,0.5,2.25,0.001,0.25,12,"
 LOG = Path("toy.csv")
+OWN_CHART = Path("chart_toy.png")
 
 
-def continue_log(content, iteration=2, is_same_run=True):
+def continue_log(content):
     LOG.write_bytes(content)
-    write(Path("chart.png"), b"the earlier chart")
-    logger = TrainingLog(LOG, Path("chart.png"), iteration, is_same_run=is_same_run)
+    logger = TrainingLog(LOG, Path("chart.png"), 2, own_chart=OWN_CHART)
     logger.add(Update(3, 4, 0.5, 2.25, 0.001, 0.25, 12, None))
     logger.draw()
     return LOG.read_text().splitlines()
@@ -36,7 +36,7 @@ def continue_log(content, iteration=2, is_same_run=True):
 
 def test_a_log_goes_on_after_the_checkpoints_row():
     assert continue_log(f"{CLEAN}3,4,9,9,0.001,0.25,12,\r\n".encode("utf-8-sig")) == [HEADER, *ROWS, ADDED]
-    assert not list(Path().glob("*.old*"))
+    assert read_log(LOG)[1]
 
 
 @pytest.mark.parametrize(
@@ -51,16 +51,14 @@ def test_a_log_goes_on_after_the_checkpoints_row():
     ],
     ids=["semicolons", "thousands", "a column added", "a row added", "a row with no iteration", "a workbook"],
 )
-def test_a_log_that_cannot_be_read_back_whole_is_kept_with_its_chart(saved, rows):
-    write(Path("toy.old1.csv"), "taken")
+def test_a_log_that_cannot_be_read_back_whole_is_known_as_such(saved, rows):
+    assert not read_log(write(LOG, saved.encode()))[1]
     assert continue_log(saved.encode()) == [HEADER, *rows, ADDED]
-    assert Path("toy.old2.csv").read_bytes() == saved.encode()
-    assert Path("chart.old1.png").read_bytes() == b"the earlier chart" != Path("chart.png").read_bytes()
 
 
-def test_another_runs_log_is_kept():
-    assert continue_log(CLEAN.encode(), iteration=0, is_same_run=False) == [HEADER, ADDED]
-    assert Path("toy.old1.csv").read_bytes() == CLEAN.encode()
+def test_a_column_that_the_run_no_longer_writes_stays():
+    saved = f"{HEADER},ap 0 cat\r\n{ROWS[0]},0.5\r\n"
+    assert continue_log(saved.encode()) == [f"{HEADER},ap 0 cat", f"{ROWS[0]},0.5", f"{ADDED},"]
 
 
 def test_a_log_or_chart_that_cannot_be_written_is_only_a_warning(data, recipe):
@@ -85,7 +83,7 @@ def test_a_log_or_chart_that_cannot_be_written_is_only_a_warning(data, recipe):
 
 def test_a_log_with_emptied_cells_is_still_charted():
     LOG.write_text(f"{HEADER}\n1,,,,,,,\n{ROWS[1]}")
-    TrainingLog(LOG, Path("chart.png"), 2, is_same_run=True).draw()
+    TrainingLog(LOG, Path("chart.png"), 2, own_chart=OWN_CHART).draw()
     assert Path("chart.png").exists()
 
 
@@ -112,10 +110,10 @@ def test_a_flat_run_is_printed_and_charted_as_flat(as_darknet, data, recipe, cli
 
 def test_an_older_log_gains_the_new_columns():
     LOG.write_text(CLEAN)
-    TrainingLog(LOG, Path("chart.png"), 2, is_same_run=True, classes=['=a;"b"', "_$猫$"]).draw()
+    TrainingLog(LOG, Path("chart.png"), 2, own_chart=OWN_CHART, classes=['=a;"b"', "_$猫$"]).draw()
     header = f"{HEADER},box_loss,objectness_loss,class_loss,ap 0 =a b,ap 1 _$猫$"
     assert LOG.read_text("utf-8").splitlines() == [header, *(f"{row},,,,," for row in ROWS)]
-    assert sorted(path.name for path in Path().iterdir()) == ["chart.png", "toy.csv"]
+    assert sorted(path.name for path in Path().iterdir()) == ["chart.png", "chart_toy.png", "toy.csv"]
 
 
 def test_the_log_and_tensorboard_have_the_parts_of_the_loss_and_each_classs_ap(data, recipe):

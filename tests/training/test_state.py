@@ -101,6 +101,10 @@ def test_a_stored_run_resumes_exactly_with_its_options(stored_run, cli):
     assert {"learning_rate=0.01", "width=32"} <= set(Path("state_used.cfg").read_text().split())
 
 
+def test_a_stored_runs_weights_load_at_its_size(stored_run):
+    assert dn.load("state.cfg", "state_last.weights", device="cpu").size == (32, 16)
+
+
 def test_every_part_of_a_stored_runs_setup_is_still_compared(stored_run, cli):
     write(Path("train.txt"), "a.png\n")
     write(Path("state.cfg"), Path("state.cfg").read_text() + "jitter=0.1\n")

@@ -30,7 +30,7 @@ def test_final_has_the_statistics_of_its_weights_and_last_the_running_ones(data,
 def test_a_run_goes_on_from_final_as_if_it_had_never_stopped(data, recipe):
     whole = dn.train(data, recipe(), seed=0, backup="whole", device="cpu").weights
     part = dn.train(data, recipe(), seed=0, max_batches=2, backup="parts", device="cpu").weights
-    with pytest.warns(dn.DarknetWarning, match="is kept as"):
+    with pytest.warns(dn.DarknetWarning, match="are kept in"):
         dn.train(data, recipe(), part, backup="parts", device="cpu")
     for label in ("last", "final"):
         assert len({each.with_name(f"toy_{label}.weights").read_bytes() for each in (whole, part)}) == 1

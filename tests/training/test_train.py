@@ -94,7 +94,7 @@ def test_a_full_disk_loses_no_checkpoint(data, recipe, real_chart):
             dn.train(data, recipe(), backup="backup", on_update=fill_the_disk)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert len(before) == 3
+    assert len(before) == 4
     assert {
         path: path.read_bytes() for path in Path("backup").iterdir() if path.suffix not in (".csv", ".lock")
     } == before
@@ -121,20 +121,9 @@ def test_finished_weights_need_clear_and_are_kept(data, recipe):
     before = final.read_bytes()
     with pytest.raises(dn.DarknetError, match="use clear=True"):
         dn.train(data, recipe(), final)
-    with pytest.warns(dn.DarknetWarning, match="finished run|is kept as"):
+    with pytest.warns(dn.DarknetWarning, match="are kept in"):
         dn.train(data, recipe(), final, clear=True)
-    assert final.with_name("toy_final.old1.weights").read_bytes() == before != final.read_bytes()
-
-
-@pytest.mark.parametrize("label", ["last", "2"])
-def test_clear_keeps_the_checkpoint_that_it_starts_from(label, data, recipe, cli):
-    data.write_text(f"{data.read_text()}savelast = 2\nsaveweights = 2\n")
-    dn.train(data, recipe(), backup="backup", seed=1).weights.unlink()
-    names = (f"toy_{label}.weights", f"toy_{label}.state", "toy.csv")
-    before = [Path("backup", name).read_bytes() for name in names]
-    said = cli("train", data, recipe(), Path("backup", names[0]).absolute(), "--clear", "--backup", "backup").stderr
-    assert f"warning: the earlier {names[0]} is kept as" in said
-    assert [Path("backup", name.replace(".", ".old1.")).read_bytes() for name in names] == before
+    assert (final.parent / "toy.old1" / final.name).read_bytes() == before != final.read_bytes()
 
 
 def test_two_runs_share_a_folder_only_under_different_names(data, recipe):
@@ -150,22 +139,14 @@ def test_two_runs_share_a_folder_only_under_different_names(data, recipe):
     assert [run.weights.name for run in (first, *others)] == ["toy_final.weights", "other_final.weights"]
 
 
-def test_an_unfinished_run_is_kept_when_another_starts(data, recipe):
-    saving_every(data, 2)
-    dn.train(data, recipe(), backup="backup", seed=1).weights.unlink()
-    with pytest.warns(dn.DarknetWarning, match="unfinished run|is kept as"):
-        dn.train(data, recipe(), backup="backup", seed=2)
-    assert seed_of(Path("backup/toy_last.old1.weights")) == 1
-
-
 @tolerates_warnings
 def test_a_best_that_the_state_does_not_know_is_kept(data, recipe):
     first = dn.train(data, recipe(), backup="backup", map=True)
     dn.train(data, recipe(), first.weights, backup="backup", map=True, max_batches=5)
-    assert not Path("backup/toy_best.old1.weights").exists()
+    assert not Path("backup/toy.old1/toy_best.weights").exists()
     write(first.best, b"a later and better model")
     dn.train(data, recipe(), first.weights, backup="backup", map=True, max_batches=6)
-    assert Path("backup/toy_best.old1.weights").read_bytes() == b"a later and better model"
+    assert Path("backup/toy.old2/toy_best.weights").read_bytes() == b"a later and better model"
     assert dn.train(data, recipe(), first.weights, backup="other", map=True, max_batches=7).best.exists()
 
 

@@ -107,20 +107,3 @@ def test_a_failure_of_the_last_scoring_still_leaves_the_final_weights(data, reci
     with pytest.raises(dn.DarknetError, match=r"00000\.jpg"):
         dn.train(data, cfg := recipe(), map=True, backup="backup", on_update=lose_a_scored_picture)
     assert dn.load(cfg, "backup/toy_final.weights").seen == 4 * 4
-
-
-def test_an_unfinished_run_is_kept_even_beside_a_newer_final(data, recipe, cli):
-    dn.train(data, recipe(), backup="backup", seed=1).weights.unlink()
-    unfinished = Path("backup/toy_last.weights").read_bytes()
-    dn.train(data, recipe(), backup="other", seed=2).weights.rename("backup/toy_final.weights")
-    cli("train", data, recipe(), "--backup", "backup")
-    assert Path("backup/toy_last.old1.weights").read_bytes() == unfinished
-    assert not list(Path("backup").glob("*.state-new"))
-
-
-def test_rows_that_a_larger_batch_renumbers_are_kept(data, recipe, cli):
-    dn.train(data, recipe(), backup="backup")
-    log = Path("backup/toy.csv").read_bytes()
-    said = cli("train", data, recipe(), "backup/toy_last.weights", "--batch", 8, "--backup", "backup").stderr
-    assert Path("backup/toy.old1.csv").read_bytes() == log
-    assert "use --backup for a new folder" not in said

@@ -16,10 +16,10 @@ from ..model.classes import check_names, read_given_names
 from ..model.converted import SafetensorsFile
 from ..model.graph import Graph, read_graph
 from ..model.weights import Arrays, WeightsFile, require_valid_values
-from .dataset import LabelledPictures, Split, read_training, read_validation
+from .dataset import LabelledPictures, Split, open_dataset, read_training, read_validation
 from .file_index import indexes_around
 from .importing import is_importable
-from .in_memory import DatasetInMemory, open_any_dataset
+from .in_memory import DatasetInMemory
 from .warnings import warn_of_the_data, warn_of_the_schedule
 
 _BY_SUFFIX = {
@@ -76,6 +76,9 @@ def check_files(files: Iterable[str], pixels: str = "auto") -> tuple[Report, lis
                 _check_names(as_path(file), graph, report)
             else:
                 datasets.append(CheckedData(as_path(file), graph, as_darknet=is_as_darknet(pixels)))
+                if is_importable(file):
+                    _check_import(datasets[-1], report)
+                    continue
                 _check_data(datasets[-1], report, pixels)
             if graph is None:
                 report.warn("not compared with a cfg, which takes exactly one cfg that loads", file)
@@ -152,10 +155,7 @@ def _check_names(path: Path, graph: Graph | None, report: Report) -> list[str]:
 
 def _check_data(data: CheckedData, report: Report, pixels: str) -> None:
     """Check a data set's names, pictures and labels, and put them into `data`."""
-    dataset = open_any_dataset(data.path, report, pixels)
-    if isinstance(dataset, DatasetInMemory):
-        _check_import(data, dataset)
-        return
+    dataset = open_dataset(data.path, report, pixels=pixels)
     graph = data.graph
     classes = graph.classes if graph else None  # without a cfg, the names will tell
     data.names = [str(number) for number in range(classes or 0)]
@@ -188,12 +188,21 @@ def _check_data(data: CheckedData, report: Report, pixels: str) -> None:
         index.warn_of_orphan_labels(report)
 
 
-def _check_import(data: CheckedData, dataset: DatasetInMemory) -> None:
-    """Reading it has checked the files. A cfg for other classes is only a model to start from, so it has no say."""
+def _check_import(data: CheckedData, report: Report) -> None:
+    """Reading it checks the files. A cfg for other classes is only a model to start from, so it has no say."""
+    found = Report()
+    try:
+        dataset = replace(DatasetInMemory.of(data.path, found), report=report)
+    except DarknetError:
+        if not found.stopping("loading"):
+            raise
+        report.problems += found.problems  # of which the error has only the first
+        return
+    report.problems += found.problems
     data.names = dataset.listed_names()
     graph = data.graph
     if graph and (graph.classes != len(data.names) or bool(graph.box_heads) == dataset.is_for_classifiers):
-        dataset.report.warn(f"not compared with {graph.file}, which is for other classes", data.path)
+        report.warn(f"not compared with {graph.file}, which is for other classes", data.path)
         data.graph = None
     splits: list[Split] = ["train", "valid"]
     data.splits = {split: dataset.imported.labelled(split) for split in splits if dataset.has(split)}

@@ -30,6 +30,10 @@ class DatasetInMemory(DarknetDataset):
     imported: ImportedDataset
     model_classes: list[int] = field(default_factory=list)  # for each class of the labels, if they are matched by name
 
+    @classmethod
+    def of(cls, path: Path, report: Report, pixels: str = "auto") -> "DatasetInMemory":
+        return cls(DataFile(path), report, pixels, imported=import_dataset(path, None, None, None, report))
+
     @property
     def is_for_classifiers(self) -> bool:
         return self.imported.is_for_classifiers
@@ -127,9 +131,9 @@ class DatasetInMemory(DarknetDataset):
 
 def open_any_dataset(data: StrPath, report: Report, pixels: str = "auto") -> DarknetDataset:
     """Open a .data file, or else read a folder, a data.yaml or an annotation file."""
-    if not is_importable(path := as_path(data)):
-        return open_dataset(data, report, pixels=pixels)
-    return DatasetInMemory(DataFile(path), report, pixels, imported=import_dataset(path, None, None, None, report))
+    if is_importable(data):
+        return DatasetInMemory.of(as_path(data), report, pixels)
+    return open_dataset(data, report, pixels=pixels)
 
 
 def _not_trained_on(pictures: Sequence[Path], folder: Path) -> list[Path]:

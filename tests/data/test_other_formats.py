@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import tolerates_warnings, write, write_pictures
+from support import tolerates_warnings, weights_bytes, write, write_pictures
 
 import darknet_py as dn
 from darknet_py.base.errors import Report
@@ -196,4 +196,13 @@ def test_check_and_anchors_take_a_data_set(model, cli):
     assert "anchors = 32,16" in said and "counters_per_class = 2, 0" in said
     assert "cannot be learned: bee" in cli("check", "set", model[0]).stdout
     write(Path("set/a.txt"), "2 0.5 0.5 0.5 0.25")
-    assert "a.txt:1: class 2 is out of range" in cli("check", "set", status=1).stdout
+    assert cli("check", "set", status=1).stdout.count("a.txt:1: class 2 is out of range") == 1
+
+
+@tolerates_warnings
+def test_map_scores_a_classifier_on_the_folders_that_it_has_a_class_for():
+    cfg = "[net]\nwidth=8\nheight=8\nchannels=3\n[connected]\noutput=3\nactivation=linear\n[softmax]"
+    weights = weights_bytes(np.r_[0, 0, 1, np.zeros(3 * 192)], 0)  # the biases make it say the last class
+    write(Path("m.names"), "dog\nemu\ncat")
+    write_pictures("set/cat/1.png", "set/cat/2.png", "set/cat/3.png", "set/dog/1.png", "set/fox/1.png")
+    assert dn.evaluate("set", write(Path("m.cfg"), cfg), write(Path("m.weights"), weights)).top1 == 0.75

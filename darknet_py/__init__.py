@@ -23,6 +23,7 @@ __all__ = [
     "Detector",
     "Evaluation",
     "Network",
+    "Project",
     "Pruning",
     "StopTraining",
     "Training",
@@ -32,6 +33,7 @@ __all__ = [
     "detect",
     "dnn",
     "evaluate",
+    "init",
     "load",
     "prune",
     "train",
@@ -56,6 +58,8 @@ _HOMES = {
     "verify": ".verification.verify",
     "Accuracy": ".evaluation.scorers",
     "evaluate": ".evaluation.evaluate",
+    "init": ".data.project",
+    "Project": ".data.project",
     "load": ".network.load",
     "Pruning": ".pruning.prune",
     "prune": ".pruning.prune",
@@ -65,6 +69,7 @@ _HOMES = {
 if _TYPE_CHECKING:
     from . import darknet, dnn
     from .conversion.convert import Conversion, convert
+    from .data.project import Project, init
     from .evaluation.average_precision import Evaluation
     from .evaluation.evaluate import evaluate
     from .evaluation.scorers import Accuracy

@@ -178,3 +178,14 @@ def overlapping_pairs(boxes: Floats, limit: np.float32, exponent: float | None) 
         pairs.append(np.stack([a, b])[:, overlap > limit])
     first, second = np.sort(order[np.concatenate(pairs, axis=1)], axis=0)
     return first, second
+
+
+def labels_in_window(labels: Floats, corner: NDArray[np.floating], size: NDArray[np.floating]) -> Floats:
+    """(n, 5) labels as a window of their picture shows them. Its `corner` and `size` are relative to the picture too.
+
+    An object is dropped if under 30% of it shows, since a sliver of it would teach the wrong thing.
+    """
+    xyxy = (as_xyxy(labels[:, 1:]) - np.tile(corner, 2)) / np.tile(size, 2)
+    shown = from_xyxy(xyxy.clip(0, 1))
+    is_kept = shown[:, 2:].prod(1) > 0.3 * (labels[:, 3:] / size).prod(1)
+    return np.hstack([labels[:, :1], shown])[is_kept].astype(np.float32)

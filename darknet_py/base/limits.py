@@ -72,7 +72,7 @@ def require_memory(needed: int, job: str, advice: str) -> None:
 
     Linux grants more memory than it has and then kills the process that uses it, so a known need is checked up front.
     """
-    most = _all_memory()
+    most = all_memory()
     if needed > most:
         raise LackOfMemoryError(
             f"there is too little memory for {job}: it needs at least {needed / 1e9:,.1f} GB, "
@@ -93,7 +93,7 @@ def explaining_lack_of_memory(job: str, advice: str) -> Iterator[None]:
         raise
 
 
-def _all_memory() -> float:
+def all_memory() -> float:
     """The bytes of memory and swap on Linux, within a container's limit. Other systems refuse what they lack."""
     try:
         kibibytes = dict(re.findall(r"(\w+): +(\d+)", Path("/proc/meminfo").read_text()))

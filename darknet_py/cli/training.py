@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -33,51 +34,50 @@ def _is_given(option: str) -> bool:
 @click.option(
     "--valid",
     type=options.FRACTION,
-    default=0.2,
     help="Split afresh, and keep this share for validation.  [default: the set's own split, or else 0.2]",
 )
 @click.option("--seed", type=int, default=0, show_default=True, help="Decides a new split.")
 @options.size
 @click.option("--fit-anchors", is_flag=True, help="Choose anchors that suit the boxes.")
-def init(base_cfg: str, dataset: str, out: str, valid: float, **settings: Any) -> None:
-    """Make a project to train from labelled pictures.
+def init(base_cfg: str, dataset: str, **settings: Any) -> None:
+    """Make a project of labelled pictures, with a planned cfg to edit or to train in C.
 
-    DATASET is a folder, a data.yaml or a COCO .json. The folder may be Darknet's, Pascal VOC's, COCO's or Ultralytics',
-    or an export from Roboflow or CVAT. It is never changed.
+    DATASET is a folder, a data.yaml or a file of annotations, as labelling tools export them. It is never changed.
     """
-    from ..data.project import create_project
+    from ..data.project import init
 
-    project = create_project(base_cfg, dataset, out, valid_share=valid if _is_given("valid") else None, **settings)
-    files = [project.data, project.cfg]
+    project = init(base_cfg, dataset, **settings)
+    console.note("the project is ready, with labels of its own. Train with:")
+    console.say(str(project))
     best = project.data.with_name("backup") / f"{project.cfg.stem}_best.weights"
-    score = command_line("darknet-py", "map", *files, best, *(["--list", project.test] if project.test else []))
-    advice = "" if project.weights else " Add pretrained weights, if you have some."
-    console.note(f"the project is ready, with labels of its own.{advice} --epochs N sets the run's length. Train with:")
-    console.say(command_line("darknet-py", "train", *files, *filter(None, [project.weights]), "--clear", "--map"))
-    console.note(f"and then score it with:\n{score}")
+    test = project.data.with_name("test.txt")
+    score = ["darknet-py", "map", project.data, project.cfg, best, *(["--list", test] if test.exists() else [])]
+    console.note(f"and then score it with:\n{command_line(*score)}")
 
 
 @click.command()
-@click.argument("data")
-@click.argument("cfg")
+@click.argument("data", metavar="DATASET|DATA")
+@click.argument("cfg", required=False)
 @click.argument("weights", required=False)
 @options.declared_by(TrainingOptions)
 @options.device
 @options.size
 @options.pixels
-def train(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
-    """Train as C Darknet does. WEIGHTS is a backbone, a model for any class count, or a checkpoint to continue."""
-    from ..training.train import train
+def train(data: str, cfg: str | None, weights: str | None, **settings: Any) -> None:
+    """Train a model on labelled pictures.
+
+    For a DATASET, such as a folder, the training is planned. CFG WEIGHTS is the model to start from, by default
+    yolov4-tiny. For a .data file, CFG is followed as in C Darknet, from a backbone, a model or a checkpoint.
+    """
+    given = {name: value for name, value in settings.items() if _is_given(name)}  # --resume recalls the others
+    chosen = TrainingOptions(data, cfg, weights, **given)  # before torch is imported, which counts among the minutes
+    from ..training.train import train_with
 
     keep_freed_memory()
-    given = {name: value for name, value in settings.items() if _is_given(name)}  # --resume recalls the others
     with _showing_updates() as show:
-        result = train(data, cfg, weights, on_update=show, **given)
-    if rank():
-        return
-    if result.best:
-        console.say(f"best score {result.best_score:.2%}: {result.best}")
-    console.say(str(result.weights))
+        result = train_with(replace(chosen, on_update=show), given)
+    if not rank():
+        console.say(str(result))
 
 
 @click.command("map")
@@ -95,7 +95,7 @@ def train(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
 @options.inference
 @options.pixels
 def map_(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
-    """Score a model on the valid list of a .data file."""
+    """Score a model on a data set, or on the valid list of a .data file."""
     from ..evaluation.evaluate import evaluate
 
     with sharing_pictures() as group, console.counting_pictures() as count:
@@ -114,7 +114,7 @@ def map_(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
 @click.option("--size", type=read_size, required=True, metavar="WxH", help="The input, or a [region]'s grid.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 def anchors(data: str, clusters: int, size: Size, seed: int) -> None:
-    """Find anchors that suit the training labels."""
+    """Find anchors that suit the training labels of a data set or a .data file."""
     from ..data.anchors import find_anchors
 
     found = find_anchors(data, clusters, size, seed)
@@ -136,6 +136,7 @@ def _showing_updates() -> Iterator[Callable[[Update], None]]:
                 if bar.total is None:  # the first update, which a continued run has part of the way along
                     bar.reset(update.max_batches)
                     bar.n = bar.initial = bar.last_print_n = update.iteration - 1
+                bar.total = update.max_batches
                 bar.set_postfix_str(status, refresh=False)
                 bar.update()
             if update.score is not None:

@@ -1,43 +1,44 @@
-"""The `init` command: it turns a base cfg and anyone's labelled pictures into a project that C can train too.
+"""A project is a planned cfg with labelled pictures, in the form that C trains on. `init` writes one, as does `train`.
 
-A project holds all that it needs and has only relative paths, so it can be moved. Its pictures are hard links to the
+It holds all that it needs and has only relative paths, so it can be moved. Its pictures are hard links to the
 originals where the disk allows that, so they take no room. Those that C cannot read are converted.
 """
 
+import math
 import os
 import re
 import shutil
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
-from ..base.errors import DarknetError, Report, log, option, warn
-from ..base.files import StrPath, as_path, suffix_of
-from ..base.outputs import atomic_folder, free_path
+from ..base import limits
+from ..base.boxes import labels_in_window
+from ..base.errors import DarknetError, Report, command_line, counted, log, option
+from ..base.file_kinds import FileKind
+from ..base.files import StrPath, as_path, read_text, suffix_of
+from ..base.machine import allowed_cpus
+from ..base.outputs import atomic_folder, free_path, write_text
 from ..base.types import Floats, Size
-from ..formats.cfg import Edits
 from ..formats.weights import Header
 from ..media.pictures import encoded, read_pixels
-from ..model import transfer
-from ..model.catalogue import find_cfg
-from ..model.graph import Graph, open_graph, prediction_layers
+from ..model.catalogue import PUBLISHED, find_cfg, is_name
+from ..model.classes import built_in_names
+from ..model.graph import Graph, open_graph
+from ..model.model import open_model, published_weights
 from ..model.weights import expected_size
-from ..sections.heads import AnchorHead, MaskedHead
-from .anchors import Anchors, anchors_in_pixels, average_iou, cluster, covering_masks
 from .check import check_trainable
-from .dataset import LabelledPictures
+from .dataset import NO_LABELS, open_dataset
+from .dataset_format import Labels
 from .importing import ImportedDataset, import_dataset
-from .pictures import PictureInfo
-from .warnings import room_for_boxes
-
-_BATCH = 64
-_SUBDIVISIONS = 16
-# The schedule is that of AlexeyAB's README and custom cfgs.
-_BATCHES_PER_CLASS = 2000
-_FEWEST_BATCHES = 6000
-_LONGEST_BURN_IN = 1000
+from .pictures import PictureInfo, content_keys
+from .planning import Plan, Situation, make_plan, tile_side, with_fitted_anchors
 
 # C finds labels only for pictures with these suffixes (replace_image_to_label).
 _C_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".tiff"}
@@ -48,145 +49,219 @@ _UNFIT_FOR_A_LIST = re.compile(r'[\x00-\x1f\\"\ud800-\udfff]|\.(?=jpe?g|png|bmp|
 
 @dataclass(frozen=True)
 class Project:
-    """The files that the next commands take. `weights` are the base cfg's own, if they were found."""
+    """What `init` made. `commands` are the lines that train it, and `str` gives them too."""
 
     data: Path
     cfg: Path
-    weights: Path | None
-    test: Path | None
+    commands: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "\n".join(self.commands)
 
 
-def create_project(
-    base: StrPath,
+def init(
+    model: StrPath,
     dataset: StrPath,
-    out: StrPath,
     *,
-    names: StrPath | None,
-    valid_share: float | None,
-    seed: int,
-    size: Size | None,
-    fit_anchors: bool,
+    out: StrPath,
+    names: StrPath | None = None,
+    valid: float | None = None,
+    seed: int = 0,
+    size: Size | None = None,
+    fit_anchors: bool = False,
 ) -> Project:
-    """Write a cfg, a .data file, the class names, the lists and the labelled pictures into `out`."""
-    graph = open_graph(find_cfg(base), size)
-    folder = as_path(out)
-    report = Report()
-    # The new cfg gets its own batch and schedule, so faults in those of the base do not matter.
-    sound_net = replace(graph.net, batch=_BATCH, subdivisions=1, max_batches=1, policy="constant")
-    check_trainable(replace(graph, net=sound_net), report)
-    report.raise_if_stopping("loading")
-    if not graph.box_heads:
-        raise DarknetError(f"{graph.file} is not a detector; init takes a cfg such as yolov4-tiny")
-    if os.path.lexists(folder / "obj.data"):  # known before a large set is read
-        raise DarknetError(f"{folder} already has obj.data; nothing was written, so choose another {option('out')}")
-    imported = import_dataset(as_path(dataset), None if names is None else as_path(names), valid_share, seed, report)
-    report.raise_or_warn()
+    """Plan a model like `model` for a data set, and write its cfg, a .data file and the labelled pictures into `out`.
 
-    cfg = f"{Path(graph.file).stem.replace('.', '_').replace(' ', '_')}-custom.cfg"
-    edits = _cfg_edits(graph, len(imported.names), imported.labelled("train"), fit_anchors, seed)
+    A project that is there already gains the pictures that it lacks. The options are those of `darknet-py init`.
+    """
+    base = open_graph(find_cfg(model))
+    folder = as_path(out)
+    cfg = folder / f"{Path(base.file).stem.replace('.', '_').replace(' ', '_')}-custom.cfg"
+    share = None if valid is None else limits.checked_fraction("valid", valid)
+    with importing_for(base, as_path(dataset), names, share, seed) as (imported, tile):
+        train = imported.labelled("train")
+        plan = make_plan(base, train, imported.names, Situation(size=size))
+        if fit_anchors:
+            plan = with_fitted_anchors(plan, base, train, seed)
+        if not os.path.lexists(folder / "obj.data"):
+            write_project(imported, plan.graph, cfg, "obj")
+            log.info("the plan:\n  %s", "\n  ".join(plan.lines(len(train))))
+        else:
+            _add_to_project(imported, folder, base.input_shape.channels)
+            if not os.path.lexists(cfg):
+                write_text(cfg, plan.graph.cfg_text())
+            elif open_graph(cfg).size != plan.graph.size:  # the crops must suit the cfg that is there
+                plan = make_plan(base, train, imported.names, Situation(size=open_graph(cfg).size))
+    if tile:
+        log.info("the pictures were cut into tiles, so detect with %s", option("tile", tile))
+    return Project(folder / "obj.data", cfg, tuple(_commands(model, base, plan, folder / "obj.data", cfg)))
+
+
+def _commands(model: StrPath, base: Graph, plan: Plan, data: Path, cfg: Path) -> Iterator[str]:
+    """The lines that train a project, from the base cfg's own weights if there are any, with the rest of the plan."""
+    published = PUBLISHED.get(f"{model}.weights") if is_name(model) else None
+    weights = published_weights(str(model), fetch=False) if published else _weights_beside(base)
+    if published and not weights:
+        yield command_line("darknet-py", "download", model, "--to", "weights")
+        weights = Path("weights", published.name)
+    line: list[object] = ["darknet-py", "train", data, cfg]
+    if weights and plan.backbone:
+        backbone = data.with_name("backbone.weights")
+        yield command_line("darknet-py", "convert", model, weights, backbone, "--layers", plan.backbone)
+        line += [backbone, "--clear", "--freeze", plan.freeze]
+    elif weights:
+        old_names = cfg.with_suffix(".old-names")
+        known = built_in_names(published) if published else open_model(model, weights).names(None)
+        _write_lines(old_names, known or map(str, range(base.classes)))
+        line += [weights, "--old-names", old_names, "--freeze", plan.freeze]
+    else:
+        log.info("no weights were found beside %s; a model learns far faster from pretrained ones", base.file)
+    yield command_line(*line, *(["--crop", "{}x{}".format(*plan.crop)] if plan.crop else []), "--map")
+
+
+@contextmanager
+def importing_for(
+    base: Graph, dataset: Path, names: StrPath | None, valid_share: float | None, seed: int
+) -> Iterator[tuple[ImportedDataset, int | None]]:
+    """Read a data set for a model like `base`. Huge pictures are cut into tiles, whose side comes with it."""
+    report = Report()
+    # The plan has its own batch and schedule, so faults in those of the base do not matter.
+    sound_net = replace(base.net, batch=4, subdivisions=1, max_batches=1, policy="constant")
+    check_trainable(replace(base, net=sound_net), report)
+    report.raise_if_stopping("loading")
+    imported = import_dataset(dataset, None if names is None else as_path(names), valid_share, seed, report)
+    report.raise_or_warn()
+    tile = tile_side(base, imported.labelled("train"))
+    with tempfile.TemporaryDirectory() as scratch:
+        yield (_tiled(imported, tile, Path(scratch)) if tile else imported), tile
+
+
+def _tiled(imported: ImportedDataset, side: int, folder: Path) -> ImportedDataset:
+    """The same data set as square tiles, which are written into `folder`."""
+
+    def cut(number: int, picture: Path) -> dict[Path, tuple[Labels, PictureInfo]]:
+        pixels = read_pixels(picture, 3)
+        size = np.array(pixels.shape[1::-1])
+        width, height = np.minimum(size, side).tolist()
+        starts = [np.linspace(0, max(length - side, 0), math.ceil(length / side)).astype(int) for length in size]
+        tiles = {}
+        (folder / str(number)).mkdir()
+        for left, top in product(*starts):
+            path = folder / str(number) / f"{picture.stem}_{left}_{top}.jpg"
+            path.write_bytes(encoded(pixels[top : top + height, left : left + width], path))
+            window = np.array([(left, top), (width, height)]) / size
+            labels = Labels(*(labels_in_window(rows, *window) for rows in imported.labels[picture]))
+            tiles[path] = (
+                labels,
+                imported.infos[picture]._replace(size=(width, height), orientation=1, differs_from_c=False),
+            )
+        return tiles
+
+    with ThreadPoolExecutor(allowed_cpus()) as pool:
+        cuts = dict(zip(imported.labels, pool.map(cut, range(len(imported.labels)), imported.labels), strict=True))
+    return replace(
+        imported,
+        parts={part: [tile for each in pictures for tile in cuts[each]] for part, pictures in imported.parts.items()},
+        labels={path: labels for tiles in cuts.values() for path, (labels, _) in tiles.items()},
+        infos={path: info for tiles in cuts.values() for path, (_, info) in tiles.items()},
+    )
+
+
+def write_project(imported: ImportedDataset, graph: Graph, cfg: Path, stem: str, notes: Sequence[str] = ()) -> None:
+    """Write `cfg`, and beside it STEM.data, STEM.names, the lists and the pictures. `notes` are lines for the .data."""
+    folder = cfg.parent
     with atomic_folder(folder) as scratch:
         inner = free_path(folder / "pictures").name  # the user may have a folder of that name there
-        lists = _write_pictures(imported, scratch, inner, graph.input_shape.channels)
-        data = {"classes": len(imported.names), "root": ".", **lists, "names": "obj.names", "backup": "backup"}
-        _write_lines(scratch / "obj.names", imported.names)
-        _write_lines(scratch / "obj.data", (f"{key} = {value}" for key, value in data.items()))
-        _write_lines(scratch / cfg, [graph.cfg_text(edits)])
+        places = _write_pictures(imported, scratch, inner, graph.input_shape.channels, set())
+        lists = _write_lists(scratch, {part: [places[each] for each in own] for part, own in imported.parts.items()})
+        names_key = "labels" if imported.is_for_classifiers else "names"
+        data = {"classes": len(imported.names), "root": ".", **lists, names_key: f"{stem}.names", "backup": "backup"}
+        data |= {"names": f"{stem}.names", "top": 1} if imported.is_for_classifiers else {}
+        _write_lines(scratch / f"{stem}.names", imported.names)
+        _write_lines(scratch / f"{stem}.data", [*(f"{key} = {value}" for key, value in data.items()), *notes])
+        _write_lines(scratch / cfg.name, [graph.cfg_text()])
         if not (folder / "backup").is_dir():
             (scratch / "backup").mkdir()
-    test = folder / lists["test"] if "test" in lists else None
-    return Project(folder / "obj.data", folder / cfg, _weights_of(graph), test)
 
 
-def _cfg_edits(graph: Graph, classes: int, train: LabelledPictures, fits_anchors: bool, seed: int) -> Edits:
-    """Give the cfg a batch size, a schedule, and heads that predict this many classes and can learn every box."""
-    edits = {graph.net_section.line: _net_edits(graph, classes, len(train))}
-    feeders = {head.index: feeder for head, feeder in prediction_layers(graph)}
-    masks = covering_masks(graph)
-    most = room_for_boxes(graph, train)
-    anchors = {"anchors": _fitted_anchors(graph, train, seed)} if fits_anchors else {}
-    for head in graph.box_heads:
-        feeder = feeders.get(head.index)
-        if feeder is None or not feeder.spec.width_key:
-            raise DarknetError(f"{head} is not fed by one layer whose size init could set; edit this cfg by hand")
-        own: dict[str, object] = {"classes": classes, "counters_per_class": None, "map": None, "tree": None, **anchors}
-        width = head.spec.input_size_for(classes)
-        if mask := masks.get(head.index):
-            own["mask"] = ",".join(map(str, mask))
-            width = width // len(head.spec.anchor_sizes) * len(mask)
-            log.info("%s gets mask=%s, so that every anchor has a head", head, own["mask"])
-        own[transfer.BASE_ANCHORS_KEY] = transfer.base_anchors_comment(head.spec) if mask or anchors else None
-        if most > head.spec.max:
-            own["max"] = most
-        edits[head.section.line] = own
-        edits[feeder.section.line] = {feeder.spec.width_key: width}
-    return edits
+def _add_to_project(imported: ImportedDataset, folder: Path, channels: int) -> None:
+    """Add the pictures that a project lacks, going by their bytes. Those that it has keep their parts and labels."""
+    project = open_dataset(folder / "obj.data", Report())
+    lists = {part: _lines_of(folder / f"{part}.txt") for part in ("train", "valid", "test")}
+    has_the_classes = "root" in project.settings.entries and project.listed_names() == imported.names
+    if not (has_the_classes and lists["train"]):
+        raise DarknetError(f"{folder} already has obj.data, of other classes; choose another {option('out')}")
+    old = [folder / line for lines in lists.values() for line in lines]
+    inner = Path(lists["train"][0]).parts[0]
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+        scratch = Path(name)
+        taken = {file.stem.casefold() for file in (folder / inner).rglob("*")}
+        places = _write_pictures(imported, scratch, inner, channels, taken)
+        keys = content_keys([*old, *(scratch / place for place in places.values())])
+        known = set(keys[: len(old)])
+        new = {
+            each: place for (each, place), key in zip(places.items(), keys[len(old) :], strict=True) if key not in known
+        }
+        if len(new) == len(places):
+            raise DarknetError(
+                f"{folder} already has obj.data, of other pictures; to add to it, give a data set that has those too, "
+                f"or else choose another {option('out')}"
+            )
+        for part, pictures in imported.parts.items():
+            lists[part] += [new[each] for each in pictures if each in new]
+        for place in map(Path, new.values()):
+            for file in (place, place.with_suffix(".txt"), _twin_of(place).with_suffix(".txt")):
+                if (scratch / file).exists():
+                    (folder / file).parent.mkdir(exist_ok=True)
+                    (scratch / file).rename(folder / file)
+    entries = _write_lists(folder, {part: lines for part, lines in lists.items() if lines})
+    missing = [f"{key} = {value}" for key, value in entries.items() if key not in project.settings.entries]
+    if missing:
+        _write_lines(folder / "obj.data", [*_lines_of(folder / "obj.data", FileKind.DATA), *missing])
+    log.info("%s gains %s, and its others stay as they are", folder, counted(len(new), "picture"))
 
 
-def _net_edits(graph: Graph, classes: int, pictures: int) -> dict[str, object]:
-    batches = max(_BATCHES_PER_CLASS * classes, pictures, _FEWEST_BATCHES)
-    edits: dict[str, object] = {
-        "batch": _BATCH,
-        "subdivisions": _SUBDIVISIONS,
-        "max_batches": batches,
-        "policy": "steps",
-        "steps": f"{batches * 8 // 10},{batches * 9 // 10}",
-        "scales": ".1,.1",
-    }
-    if graph.net.burn_in > _LONGEST_BURN_IN:
-        edits["burn_in"] = _LONGEST_BURN_IN
-    if graph.net.letter_box and graph.net.mosaic:
-        warn("C Darknet refuses mosaic with letter_box, so the new cfg has mosaic=0; darknet-py trains with either")
-        edits["mosaic"] = 0
-    return edits
+def _write_pictures(
+    imported: ImportedDataset, folder: Path, inner: str, channels: int, taken: set[str]
+) -> dict[Path, str]:
+    """Put each picture and its labels into `inner`, and return their paths from `folder`.
+
+    A classifier's picture has no label file, and goes into a folder named for its class.
+    """
+    places = {}
+    for picture in sorted(imported.labels):
+        rows, difficult = imported.labels[picture]
+        place = folder / inner / (imported.names[int(rows[0, 0])] if imported.is_for_classifiers else "")
+        place.mkdir(parents=True, exist_ok=True)
+        written = _add_picture(picture, imported.infos[picture], place, taken, channels)
+        places[picture] = written.relative_to(folder).as_posix()
+        if not imported.is_for_classifiers:
+            _write_labels(written, rows)
+        if len(difficult):
+            _write_labels(folder / _twin_of(written), difficult)
+    if converted := [picture for picture in places if not _is_read_by_c(picture, imported.infos[picture])]:
+        log.info("%d pictures that C cannot read became JPEG or PNG files, such as %s", len(converted), converted[0])
+    return places
 
 
-def _fitted_anchors(graph: Graph, train: LabelledPictures, seed: int) -> str:
-    """A [yolo] head's anchors are in the input's pixels, and a [region]'s in the cells of its grid."""
-    head = graph.box_heads[-1]
-    if not isinstance(head.spec, AnchorHead) or any(other.spec.num != head.spec.num for other in graph.box_heads):
-        raise DarknetError(f"{graph.file} has no one list of anchors to fit; leave out {option('fit_anchors')}")
-    sizes = train.box_sizes(graph.size, graph.net.letter_box)
-    before = average_iou(sizes, anchors_in_pixels(graph))
-    is_in_cells = not isinstance(head.spec, MaskedHead)
-    if is_in_cells:
-        sizes = sizes * np.divide((head.shape.width, head.shape.height), graph.size, dtype=np.float32)
-    centres = cluster(sizes, head.spec.num, abs(seed), "the training pictures")
-    fitted = Anchors(centres, average_iou(sizes, centres), [], is_in_cells)
-    log.info(
-        "anchors %s fit the boxes with an IoU of %.0f%%, where the cfg's had %.0f%%",
-        fitted.pairs(),
-        100 * fitted.average_iou,
-        100 * before,
-    )
-    return fitted.pairs()
-
-
-def _write_pictures(imported: ImportedDataset, folder: Path, inner: str, channels: int) -> dict[str, str]:
-    """Put each picture and its labels into `inner`, and write the lists. Return their names by their .data keys.
+def _write_lists(folder: Path, lists: Mapping[str, list[str]]) -> dict[str, str]:
+    """Write each part's list, and return their names by their .data keys.
 
     C takes difficult boxes from the labels of a second list, in the order of the first (validate_detector_map).
     """
-    (folder / inner).mkdir()
-    taken = set[str]()
-    names = {}
-    for picture in sorted(imported.labels):
-        written = _add_picture(picture, imported.infos[picture], folder / inner, taken, channels)
-        _write_labels(written, imported.labels[picture].rows)
-        names[picture] = written.name
-    if converted := [picture for picture in names if not _is_read_by_c(picture, imported.infos[picture])]:
-        log.info("%d pictures that C cannot read became JPEG or PNG files, such as %s", len(converted), converted[0])
-    lists: dict[str, list[str]] = {
-        part: [f"{inner}/{names[each]}" for each in pictures] for part, pictures in imported.parts.items()
-    }
-    scored = [*imported.parts["valid"], *imported.parts.get("test", [])]
-    if any(len(imported.labels[picture].difficult) for picture in scored):
-        (folder / "difficult").mkdir()
-        lists["difficult"] = [f"difficult/{names[picture]}" for picture in scored]
-        for picture in scored:
-            _write_labels(folder / "difficult" / names[picture], imported.labels[picture].difficult)
+    twins = [_twin_of(Path(line)) for part in ("valid", "test") for line in lists.get(part, ())]
+    lacking = [folder / twin for twin in twins if not (folder / twin).with_suffix(".txt").exists()]
+    if len(lacking) < len(twins):
+        for twin in lacking:
+            _write_labels(twin, NO_LABELS)
+        lists = {**lists, "difficult": [twin.as_posix() for twin in twins]}
     for key, lines in lists.items():
         _write_lines(folder / f"{key}.txt", lines)
     return {key: f"{key}.txt" for key in lists}
+
+
+def _twin_of(picture: Path) -> Path:
+    return Path("difficult", picture.name)
 
 
 def _add_picture(picture: Path, info: PictureInfo, folder: Path, taken: set[str], channels: int) -> Path:
@@ -222,11 +297,15 @@ def _write_labels(picture: Path, rows: Floats) -> None:
 
 
 def _write_lines(path: Path, lines: Iterable[str]) -> None:
-    path.write_bytes("".join(f"{line}\n" for line in lines).encode(errors="replace"))
+    write_text(path, "".join(f"{line}\n" for line in lines))
 
 
-def _weights_of(graph: Graph) -> Path | None:
-    """Weights of the cfg's name and size: beside it, or where `download` puts them."""
+def _lines_of(path: Path, kind: FileKind = FileKind.LIST) -> list[str]:
+    return list(filter(None, read_text(path, kind, limits.LIST_BYTES).lines)) if path.exists() else []
+
+
+def _weights_beside(graph: Graph) -> Path | None:
+    """Weights of the cfg's name and size: beside it, or where `download` puts such files."""
     beside = Path(graph.file).with_suffix(".weights")
     places = (beside, Path("weights", beside.name), Path(beside.name))
     size = expected_size(graph, Header())  # an old header is 4 bytes shorter

@@ -46,7 +46,9 @@ def warn_of_the_data(
         return  # the counts would be of what could be read
     if graph and graph.box_heads:
         _warn_of_the_boxes(graph, train, names, dataset.origin("train"), dataset.report)
-    if not (graph and (graph.word_tree or any(head.spec.map for head in graph.box_heads))):
+    # A tree or a map has classes that no label names, and a frozen head keeps those that it knows.
+    heads = graph.box_heads if graph else ()
+    if not (graph and (graph.word_tree or any(head.spec.map or head.index < graph.frozen for head in heads))):
         _warn_of_absent_classes(train, names, dataset.origin("train"), dataset.report)
     with suppress(DarknetError):  # a run that is not scored needs no validation list
         if dataset.has("valid"):

@@ -4,6 +4,7 @@ A weights file does not say which anchors it was trained with, and its box outpu
 `init` gives a head new anchors, it records the old ones in a comment of the new cfg, which is read back here.
 """
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -49,6 +50,12 @@ def backbone_length(graph: Graph) -> int:
     return max(shortcut_ends + route_ends)
 
 
+def old_numbers(names: Sequence[str], old_names: Sequence[str]) -> list[int | None]:
+    """Each class's number among the old ones, or None if it is new. Capitals do not count, unless they must."""
+    numbers = {name.casefold(): number for number, name in reversed(list(enumerate(old_names)))}
+    return [old_names.index(name) if name in old_names else numbers.get(name.casefold()) for name in names]
+
+
 def with_classes(
     graph: Graph, layers: Iterable[Arrays], old_count: int, sources: Sequence[int | None]
 ) -> Iterator[Arrays]:
@@ -56,13 +63,15 @@ def with_classes(
 
     `sources` has each new class's old number, or None if it had none. The outputs for boxes and objectness are kept.
     """
+    # If all classes are new, each starts as likely as a blind guess.
+    bias = _UNLIKELY if any(old is not None for old in sources) else -math.log(max(len(sources) - 1, 0.2))
     heads = {layer.index: head for head, layer in prediction_layers(graph)}
     for node, arrays in zip(graph.nodes, layers, strict=True):
         if node.index in heads:
             head = heads[node.index]
             rows = old_rows(head.spec, old_count, sources)
             stored = [param for param in node.params if param.name in arrays]
-            arrays = {param.name: _take_rows(arrays[param.name], rows, param) for param in stored}
+            arrays = {param.name: _take_rows(arrays[param.name], rows, param, bias) for param in stored}
             if "bias" in arrays:
                 arrays["bias"] = arrays["bias"] + _shifts_for_new_anchors(head, old_count)
         yield arrays
@@ -79,9 +88,9 @@ def old_rows(head: Spec, old_count: int, sources: Sequence[int | None]) -> list[
     return [next(waiting[label], -1) for label in head.classes_of_inputs(len(sources))]
 
 
-def _take_rows(values: Floats, rows: list[int], param: Param) -> Floats:
+def _take_rows(values: Floats, rows: list[int], param: Param, bias: float) -> Floats:
     """The given rows of `values`. Row -1 is a fresh one, for a new class."""
-    initial = _UNLIKELY if param.name == "bias" else param.initial
+    initial = bias if param.name == "bias" else param.initial
     fresh = np.full((1, *values.shape[1:]), initial, np.float32)
     return np.concatenate([values, fresh])[rows]
 

@@ -28,7 +28,7 @@ LabelFormat = Literal["yolo", "voc", "coco"]
 STDOUT = "-"  # in place of a file's name
 DEFAULT_FOLDER = "predictions"
 _FOLDERS = ("out", "save_labels", "save_crops")
-INTERNAL = {"is_size_fixed", "hints_at_tiles", "scored_classes", "nms_in_pixels"}  # fields that no user sets
+INTERNAL: set[str] = {"is_size_fixed", "hints_at_tiles", "scored_classes", "nms_in_pixels"}  # fields that no user sets
 
 
 class OptionError(DarknetError):

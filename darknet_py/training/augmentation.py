@@ -13,7 +13,8 @@ and y.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, repeat
 from typing import NamedTuple, cast
@@ -22,7 +23,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ..base.boxes import from_xyxy
+from ..base.boxes import as_xyxy, from_xyxy, labels_in_window
+from ..base.limits import all_memory
+from ..base.machine import allowed_cpus
 from ..base.types import Floats, Pixels, Size
 from ..data.dataset import LabelledPictures
 from ..media.pictures import as_rgb, read_pixels, resized_by_opencv
@@ -34,6 +37,8 @@ _LEVELS = np.arange(256)[:, None]
 _BACKGROUND_BLUR = 17
 _CORNERS = np.array([(0, 0), (1, 0), (0, 1), (1, 1)])  # the column and row of each of a mosaic's four tiles
 _DEFAULT_BLUR = 15
+_GREY = (127,) * 4
+_KEPT_SCALE = 1.5  # times the input's size, which leaves room to zoom in
 _PICTURES_IN_MIX = {"none": 1, "mixup": 2, "cutmix": 2, "mosaic": 4}
 
 Margins = NDArray[np.int64]  # ((left, top), (right, bottom)): the pixels cut off, or added if negative
@@ -182,6 +187,87 @@ class DetectionSamples:
                 boxes = boxes.clip(np.tile(start / input_size, 2), np.tile(end / input_size, 2))
             labels.append(_visible(np.hstack([crop.labels[:, :1], boxes]), size))
         return canvas, np.concatenate(labels)
+
+
+@dataclass(frozen=True)
+class WindowSamples(DetectionSamples):
+    """Makes samples that are windows on pictures of the graph's size. This is ours, for the option `crop`.
+
+    A convolutional network learns from a part of a picture just what it would learn there from the whole. Half of the
+    windows show a chosen object, since small objects would otherwise be rare.
+    """
+
+    _decoded: dict[int, Pixels] = field(default_factory=dict, init=False, repr=False)
+
+    def _random_crop(
+        self, index: int, size: Size, random: np.random.Generator, corner: NDArray[np.int64] | None = None
+    ) -> _Crop:
+        """The window zooms by up to the head's `resize`, and each of its sides by up to `jitter` more."""
+        net = self.graph.net
+        head = self.graph.box_heads[-1].spec
+        centre = random.random(2)
+        spread = 0.0
+        if size != self.graph.size and len(self._chances) and random.random() < 0.5:
+            row = np.searchsorted(self._chances, random.random() * self._chances[-1])
+            index = int(np.searchsorted(self.dataset.ends, row, "right")) - 1
+            centre[:] = self.dataset.rows[row, 1:3]
+            spread = 0.45
+        source = self._picture(index)
+        source_size = np.array(source.shape[1::-1])
+        zoom = head.resize ** random.uniform(-1, 1) * (1 + head.jitter) ** random.uniform(-1, 1, 2)
+        window = size / (self._fitted(source_size) * zoom)  # relative to the picture, as `start` is
+        start = centre + (random.uniform(-spread, spread, 2) - 0.5) * window
+        start = start.clip(np.minimum(1 - window, 0), np.maximum(1 - window, 0))
+
+        step = window * source_size / size  # the source's pixels for each new one
+        matrix = np.column_stack([np.diag(step), start * source_size + step / 2 - 0.5])
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        pixels = cast(Pixels, np.atleast_3d(cv2.warpAffine(source, matrix, size, flags=flags, borderValue=_GREY)))
+        labels = labels_in_window(self.dataset.labels(index), start, window)
+        if net.flip and random.random() < 0.5:
+            pixels = np.ascontiguousarray(pixels[:, ::-1])
+            labels[:, 1] = 1 - labels[:, 1]
+        labels[:, 1:] = as_xyxy(labels[:, 1:])
+        pixels = recoloured(as_rgb(pixels), net, random)
+        return _Crop(pixels, labels, self.dataset.pictures[index], np.zeros((2, 2), np.int64))
+
+    @cached_property
+    def _chances(self) -> NDArray[np.float64]:
+        """Each box's chance to be chosen, summed up. Those of rare classes are chosen more often."""
+        classes = self.dataset.rows[:, 0].astype(int)
+        return np.cumsum(np.bincount(classes)[classes] ** -0.5)
+
+    @cached_property
+    def _room(self) -> float:
+        """The bytes for decoded pictures. Each process that loads pictures has as many."""
+        return min(all_memory(), 32e9) / allowed_cpus() / 4
+
+    def _fitted(self, source_size: NDArray[np.int64]) -> NDArray[np.float64]:
+        """The size that a picture has at the network's input."""
+        scales = self.graph.size / source_size
+        return cast(NDArray[np.float64], source_size * (scales.min() if self.graph.net.letter_box else scales))
+
+    def _picture(self, index: int) -> Pixels:
+        """Decoding a photograph costs more than learning from a window of it, so shrunk copies stay in memory."""
+        if index in self._decoded:
+            return self._decoded[index]
+        pixels = read_pixels(self.dataset.pictures[index], self.graph.input_shape.channels, self.as_darknet)
+        size = np.array(pixels.shape[1::-1])
+        width, height = np.minimum(size, _KEPT_SCALE * self._fitted(size)).clip(min=1).astype(int).tolist()
+        pixels = resized_by_opencv(pixels, (width, height))
+        if (len(self._decoded) + 1) * pixels.nbytes < self._room:
+            self._decoded[index] = pixels
+        return pixels
+
+
+def turned(samples: Callable[[Size, np.random.Generator], Sample], size: Size, random: np.random.Generator) -> Sample:
+    """A sample that is turned by a random number of quarters. With the cfg's `flip`, that gives all eight ways up."""
+    quarters = int(random.integers(4))
+    pixels, truth, pictures = samples(size[::-1] if quarters % 2 else size, random)
+    for _ in range(quarters if truth.ndim == 2 else 0):  # counterclockwise, as the pixels are turned
+        label, x, y, width, height = truth.T
+        truth = np.column_stack([label, y, np.where(width > 0, 1 - x, 0), height, width])
+    return Sample(np.rot90(pixels, quarters), truth, pictures)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 from multiprocessing import reduction
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -31,7 +33,7 @@ from ..layers.backends import upload
 from ..media.decoding import with_channels
 from ..media.drawing import draw_boxes
 from ..media.pictures import as_rgb, write_picture
-from .augmentation import ClassificationSamples, DetectionSamples, Sample
+from .augmentation import ClassificationSamples, DetectionSamples, Sample, turned
 from .schedule import RandomStream, SizeSchedule, random_for
 
 Samples = DetectionSamples | ClassificationSamples
@@ -89,6 +91,7 @@ class MiniBatches(Dataset[MiniBatch | DarknetError]):
 
     samples: Samples
     sizes: SizeSchedule
+    any_orientation: bool = False
 
     def __getitem__(self, number: int) -> MiniBatch | DarknetError:
         try:
@@ -103,11 +106,11 @@ class MiniBatches(Dataset[MiniBatch | DarknetError]):
         """A mini-batch at the size that the model will detect at, whichever one multi-scale training would take."""
         return MiniBatch.of(number, self._samples(number, self.sizes.graph.size))
 
-    def numbers_from(self, first: int, group: ProcessGroup) -> Iterator[int]:
+    def numbers_from(self, first: int, group: ProcessGroup, has_an_end: bool = True) -> Iterator[int]:
         """The numbers of this process's mini-batches, in all the updates after the `first` so many."""
         net = self.sizes.graph.net
         share = net.subdivisions // group.world_size
-        for iteration in range(first, net.max_batches):
+        for iteration in range(first, net.max_batches) if has_an_end else count(first):
             start = iteration * net.subdivisions + group.rank * share
             yield from range(start, start + share)
 
@@ -138,7 +141,8 @@ class MiniBatches(Dataset[MiniBatch | DarknetError]):
         size = size or self.sizes.at(iteration)
         first = number * (_MOST_PICTURES if net.dynamic_minibatch else net.mini_batch)
         pictures = range(first, first + count)
-        return [self.samples(size, random_for(self.sizes.seed, RandomStream.PICTURE, picture)) for picture in pictures]
+        make = partial(turned, self.samples) if self.any_orientation else self.samples
+        return [make(size, random_for(self.sizes.seed, RandomStream.PICTURE, picture)) for picture in pictures]
 
 
 def refuse_to_train_while_starting() -> None:

@@ -7,14 +7,16 @@ Each option is declared once, as a field of `TrainingOptions`. The keywords of `
 # ruff: noqa: RUF009  (`flag` gives a dataclass field)
 
 import os
+import time
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass, fields, replace
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from numbers import Real
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from ..base.errors import DarknetError, option
 from ..base.files import StrPath
-from ..base.flags import flag, flags_of
+from ..base.flags import flag, flags_of, read_size
 from ..base.limits import checked_fraction, checked_size, is_as_darknet
 from ..base.machine import require
 from ..base.types import Device, Size
@@ -30,8 +32,10 @@ _OPTION_OF_KEY = {"learning_rate": "lr", "width": "size", "height": "size"}  # a
 # These say how a run starts or where it runs, so `resume` does not recall them. It recalls all the others.
 _NOT_RECALLED = {
     "data", "model", "weights", "clear", "resume", "old_names", "seed", "backup", "show_images", "device", "workers",
-    "on_update", "reports_like_c",
+    "on_update", "reports_like_c", "out", "names", "started", "valid_list",
 }  # fmt: skip
+
+INTERNAL = {"reports_like_c", "started", "valid_list", "pace"}
 
 NetKeys = Mapping[str, object] | Iterable[str]  # values by key, or texts such as "momentum=0.9"
 
@@ -80,9 +84,13 @@ class TrainingOptions:
     """The arguments of `train`, which docs/training.md explains. None leaves a choice to the cfg or to the machine."""
 
     data: StrPath
-    model: ModelArgument
+    model: ModelArgument | None = None
     weights: StrPath | None = None
     _: KW_ONLY
+
+    # For a data set, whose training is planned.
+    out: StrPath | None = flag(None, "The run's folder.  [default: a new one under runs/]", "DIR")
+    names: StrPath | None = flag(None, "The class names, in place of those that the data set has.", "FILE")
 
     # Where the run starts.
     clear: bool = flag(False, "Start at iteration 0, whatever the weights have seen.")
@@ -90,7 +98,10 @@ class TrainingOptions:
     old_names: Names | None = flag(None, "The classes of WEIGHTS, so that those that stay are kept.", "FILE")
     seed: int | None = flag(None, "[default: that of the run continued, or a new one]", "N", least=0)
 
-    # The recipe, which is otherwise the cfg's.
+    # The recipe, which is otherwise the plan's or the cfg's.
+    minutes: float | None = flag(
+        None, "The time for the whole command. The schedule is fitted to it.", "N", parse=float
+    )
     epochs: int | None = flag(None, "The run's length. The warm-up and the steps scale with it.", "N", least=1)
     max_batches: int | None = flag(None, "In place of the cfg's; its steps stay as they are.", "N", least=1)
     batch: int | None = flag(None, "In place of the cfg's.", "N", least=1)
@@ -100,6 +111,8 @@ class TrainingOptions:
     freeze: int | Literal["backbone"] | None = flag(
         None, "Leave the first layers as they are.", "N|backbone", parse=_parse_freeze
     )
+    crop: Size | None = flag(None, "Train on windows of this size, which costs less.", "WxH", parse=read_size)
+    any_orientation: bool = flag(False, "Also turn pictures by quarters, as for overhead and microscope pictures.")
     sparsity: float = flag(0, "An L1 penalty on batch norm's scales, for prune.", "S", parse=float)
     teacher: ModelArgument | None = flag(None, "A detector of the same classes, whose boxes are learned too.", "MODEL")
     teacher_weights: StrPath | None = flag(None, "The teacher's weights.", "FILE")
@@ -127,7 +140,12 @@ class TrainingOptions:
     pixels: str = "auto"
 
     on_update: Callable[[Update], object] | None = None
-    reports_like_c: bool = False  # No keyword: C's command line scores by C's mean, and charts C's average loss.
+
+    # The rest are no keywords.
+    reports_like_c: bool = False  # C's command line scores by C's mean, and charts C's average loss
+    started: float = field(default_factory=lambda: time.monotonic())  # from when `minutes` count
+    valid_list: Path | None = None  # a part of the valid list, if scoring it all would take too long
+    pace: Mapping[str, Any] | None = None  # the state of a `Pace`, for a run whose length is not fixed
 
     def __post_init__(self) -> None:
         self._check_each()
@@ -136,6 +154,8 @@ class TrainingOptions:
             "sparsity": checked_fraction("sparsity", self.sparsity),
             "lr": None if self.lr is None else float(self.lr),
             "size": None if self.size is None else checked_size(self.size),
+            "crop": None if self.crop is None else checked_size(self.crop),
+            "minutes": None if self.minutes is None else float(self.minutes),
             "set": _as_texts(self.set) or None,
             "map": bool(self.map or self.patience),
         }
@@ -167,6 +187,8 @@ class TrainingOptions:
         if "teacher" in given:
             overruled.add("teacher_weights")
         if overruled & {"epochs", "max_batches"}:
+            overruled |= {"minutes", "pace"}
+        if overruled & {"epochs", "max_batches", "minutes"}:
             overruled |= {"epochs", "max_batches"}
         recalled = {each.name for each in fields(self)} - _NOT_RECALLED - overruled
         values = {name: value for name, value in earlier.items() if name in recalled}
@@ -186,6 +208,8 @@ class TrainingOptions:
             raise DarknetError(f"training takes the precision {' or '.join(_PRECISIONS)}, not {self.precision!r}")
         if self.lr is not None and not (isinstance(self.lr, Real) and 0 < self.lr < 1000):
             raise DarknetError(f"{option('lr')} must be a number above 0, such as 0.001, not {self.lr!r}")
+        if self.minutes is not None and not (isinstance(self.minutes, Real) and 0 < self.minutes < 1e7):
+            raise DarknetError(f"{option('minutes')} must be a number above 0, not {self.minutes!r}")
         if self.freeze not in (None, "backbone") and not (isinstance(self.freeze, int) and self.freeze >= 0):
             raise DarknetError(f"{option('freeze')} must be a number of layers or backbone, not {self.freeze!r}")
         is_as_darknet(self.pixels)
@@ -196,8 +220,10 @@ class TrainingOptions:
         if self.no_labels and self.map:
             scoring = f"{option('map')} and {option('patience')}"
             raise DarknetError(f"{option('no_labels')} opens no label file, so it cannot score as {scoring} do")
-        if self.epochs and (self.max_batches or "max_batches" in self.net_keys):
-            raise DarknetError(f"{option('epochs')} and {option('max_batches')} both set the run's length; give one")
+        lengths = {"minutes": self.minutes, "epochs": self.epochs}
+        lengths["max_batches"] = self.max_batches or "max_batches" in self.net_keys
+        if len(given := [option(name) for name, value in lengths.items() if value]) > 1:
+            raise DarknetError(f"{given[0]} and {given[1]} both set the run's length; give one")
 
 
 def _as_texts(given: NetKeys | None) -> dict[str, str]:

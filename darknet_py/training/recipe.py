@@ -15,7 +15,7 @@ from ..formats.keys import keys_of, read_keys, suggest
 from ..model.classes import Names, class_names, read_given_names
 from ..model.graph import Graph
 from ..model.model import Model
-from ..model.transfer import backbone_length, with_classes
+from ..model.transfer import backbone_length, old_numbers, with_classes
 from ..model.weights import Arrays, RandomWeights, WeightsFile
 from ..network.load import NetworkWeights, build_partly, unwrapped
 from ..network.network import Network
@@ -31,11 +31,14 @@ def with_options(graph: Graph, options: TrainingOptions, count_pictures: Callabl
     flags["learning_rate"] = options.lr
     chosen = _read(options.net_keys) | {key: value for key, value in flags.items() if value}
     net = replace(graph.net, **chosen)
-    if options.epochs:
-        updates = math.ceil(options.epochs * count_pictures() / net.batch_size)
-        net = replace(net, **_scaled_schedule(graph.net, updates) | chosen)
-        net = replace(net, max_batches=updates)
     size = options.size or (chosen.get("width", graph.size[0]), chosen.get("height", graph.size[1]))
+    if options.crop and not graph.box_heads:
+        raise DarknetError(f"{option('crop')} is for detectors; a classifier's cfg has min_crop and max_crop")
+    if options.epochs:
+        samples = count_pictures() * math.prod(size) / math.prod(options.crop or size)
+        updates = math.ceil(options.epochs * samples / net.batch_size)
+        net = replace(net, **scaled_schedule(graph.net, updates) | chosen)
+        net = replace(net, max_batches=updates)
     graph = graph.resized(size)
     net = replace(net, width=graph.net.width, height=graph.net.height)  # the graph has the size, and these the cfg's
     return replace(graph, net=net, frozen=_frozen_layers(graph, options))
@@ -80,7 +83,7 @@ def _read(texts: dict[str, str]) -> dict[str, Any]:
     return {keys[name].field: getattr(net, keys[name].field) for name in texts}
 
 
-def _scaled_schedule(net: NetOptions, updates: int) -> dict[str, Any]:
+def scaled_schedule(net: NetOptions, updates: int) -> dict[str, Any]:
     """The keys that count updates, for a run of this length, so that the learning rate keeps its shape."""
     if net.max_batches < 1:
         return {}
@@ -106,8 +109,6 @@ def _frozen_layers(graph: Graph, options: TrainingOptions) -> int:
     if count > last:
         reason = f"layer {last} is the last with weights"
         raise DarknetError(f"{option('freeze', count)} would leave nothing to learn, as {reason}")
-    if count:
-        log.info("layers 0 to %d are frozen", count - 1)
     return count
 
 
@@ -127,7 +128,7 @@ def starting_network(model: Model, options: TrainingOptions, dataset: DarknetDat
         network = weights.copy_for(graph).cpu()
     else:
         network = build_partly(graph, weights.path, *weights.to_train_from(graph), variance=0)
-    if not isinstance(options.model, str | os.PathLike):  # what the user froze in their own network stays frozen
+    if not isinstance(options.model, str | os.PathLike | None):  # what the user froze in their own network stays frozen
         for name, tensor in unwrapped(options.model).named_parameters():
             if not tensor.requires_grad:
                 network.get_parameter(name).requires_grad_(False)
@@ -150,7 +151,7 @@ def _require_values_to_freeze(model: Model) -> None:
 
 
 def _by_name(model: Model, old_names: Names, names: list[str]) -> Iterable[Arrays]:
-    """The model's arrays, in which each class that the weights know keeps its outputs. Capitals do not count."""
+    """The model's arrays, in which each class that the weights know keeps its outputs."""
     graph, weights = model.graph, model.weights
     report = Report()
     old, origin = read_given_names(old_names, report)
@@ -161,11 +162,9 @@ def _by_name(model: Model, old_names: Names, names: list[str]) -> Iterable[Array
     if count != len(old):
         known = f"was trained for {count} classes" if count else "does not hold this cfg's heads"
         raise DarknetError(f"{origin} has {len(old)} names, but {weights.path} {known}")
-    numbers = {name.casefold(): number for number, name in reversed(list(enumerate(old)))}
-    sources = [old.index(name) if name in old else numbers.get(name.casefold()) for name in names]
+    sources = old_numbers(names, old)
     if new := [name for name, source in zip(names, sources, strict=True) if source is None]:
-        say = warn if len(new) == len(names) else log.info
-        say(f"{len(new)} of the {len(names)} classes are not in {origin}, and start afresh: {', '.join(new[:10])}")
+        log.info("%d of the %d classes are new to the weights: %s", len(new), len(names), ", ".join(new[:10]))
     layers = (
         weights.layers(graph, count) if isinstance(weights, WeightsFile) else weights.frozen().complete_layers(graph)
     )

@@ -6,7 +6,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -32,7 +32,7 @@ from ..network.resolve import ModelArgument, resolve_model
 from ..predict.options import DetectionOptions
 from ..predict.pipeline import DetectionPipeline
 from ..predict.results import Detections
-from .augmentation import ClassificationSamples, DetectionSamples
+from .augmentation import ClassificationSamples, DetectionSamples, WindowSamples
 from .loader import MiniBatch, Samples
 from .options import TrainingOptions
 
@@ -68,15 +68,15 @@ def read_task(dataset: DarknetDataset, graph: Graph, options: TrainingOptions, d
         names = teacher.names if are_numbers(names) else names
     if not options.no_labels:
         warn_of_the_data(dataset, graph, train, names)
-    samples = samples_of(dataset, graph, train)
+    samples = samples_of(dataset, graph, train, has_windows=options.crop is not None)
     if not options.map:
         return Task(samples, train, names, None, teacher=teacher)
-    scorer = Scorer(dataset, graph, names)
+    scorer = Scorer(replace(dataset, valid_list=options.valid_list), graph, names)
     score = partial(scorer.score, iou_thresh=options.iou_thresh, like_c=options.reports_like_c)
     return Task(samples, train, names, score, scorer.classes, teacher)
 
 
-def samples_of(dataset: DarknetDataset, graph: Graph, train: LabelledPictures) -> Samples:
+def samples_of(dataset: DarknetDataset, graph: Graph, train: LabelledPictures, has_windows: bool = False) -> Samples:
     """What makes augmented pictures of `train`, as the cfg says."""
     as_darknet = is_as_darknet(dataset.pixels)
     if not graph.box_heads:
@@ -84,7 +84,8 @@ def samples_of(dataset: DarknetDataset, graph: Graph, train: LabelledPictures) -
     if graph.net.has_cutmix:
         message = "cutmix is for classifiers, so it is ignored, as in C"
         dataset.report.warn(message, graph.file, graph.net_section.line_of("cutmix"))
-    return DetectionSamples(graph, train, dataset.settings.share("classification_share"), as_darknet)
+    kind = WindowSamples if has_windows else DetectionSamples
+    return kind(graph, train, dataset.settings.share("classification_share"), as_darknet)
 
 
 class Teacher:

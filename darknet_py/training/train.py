@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any, ParamSpec
@@ -18,6 +18,7 @@ from ..base.process_group import ProcessGroup, joining, rank, world_size
 from ..base.types import Device
 from ..data.check import check_trainable
 from ..data.dataset import DarknetDataset, PictureFolder, open_dataset, open_pictures
+from ..data.importing import is_importable
 from ..layers.backends import require_precision
 from ..model.graph import Graph
 from ..model.model import Model, open_model
@@ -28,7 +29,8 @@ from ..network.resolve import resolve_model
 from .checkpoints import Checkpoints
 from .device_check import check_training
 from .loader import refuse_to_train_while_starting
-from .options import TrainingOptions
+from .options import INTERNAL, TrainingOptions
+from .planned import train_planned
 from .recipe import with_options
 from .resuming import resumed
 from .trainer import Trainer, Training, advice_on_memory
@@ -44,7 +46,7 @@ def _with_the_arguments_of(
     """Show the options as a function's own arguments, to `help`, to editors and to type checkers."""
 
     def decorate(function: Any) -> Any:
-        parameters = [each for each in inspect.signature(options).parameters.values() if each.name != "reports_like_c"]
+        parameters = [each for each in inspect.signature(options).parameters.values() if each.name not in INTERNAL]
         function.__signature__ = inspect.Signature(parameters, return_annotation=Training)
         return function
 
@@ -53,7 +55,9 @@ def _with_the_arguments_of(
 
 @_with_the_arguments_of(TrainingOptions)
 def train(*arguments: Any, **keywords: Any) -> Training:
-    """Train a cfg on a .data file as C's CUDA build does. The options are those of `darknet-py train`.
+    """Plan and run the training for a data set, or train a cfg on a .data file as C's CUDA build does.
+
+    The options are those of `darknet-py train`.
 
     `model` may be a Network, of which a copy is trained. Ctrl-C, SIGTERM and SIGHUP save a checkpoint, and then raise
     KeyboardInterrupt.
@@ -67,6 +71,29 @@ def train(*arguments: Any, **keywords: Any) -> Training:
 @recording_inputs()
 def train_with(options: TrainingOptions, given: Collection[str] = ()) -> Training:
     """`train`, with its arguments as one object. `given` names those that the user chose, which nothing overrules."""
+    if is_importable(options.data) and not options.no_labels and not _resumes_without_labels(options):
+        with muting(rank() > 0), joining_the_run(options.device) as (group, device):
+            return train_planned(options, given, group, pick_device(device), _train_as_told)
+    if options.model is None:
+        raise DarknetError(f"{options.data} is no data set, so give a cfg to train on it")
+    if options.out is not None or options.names is not None:
+        advice = f"a .data file has its own `names` and {option('backup')}"
+        raise DarknetError(f"{option('out')} and {option('names')} are for a data set; {advice}")
+    return _train_as_told(options, given)
+
+
+def _resumes_without_labels(options: TrainingOptions) -> bool:
+    """A run that learns from a teacher alone has a plain folder of pictures too, and `resume` recalls that."""
+    if not (options.resume and options.out is None and isinstance(options.model, str | os.PathLike)):
+        return False
+    with suppress(DarknetError), muting():
+        dataset = open_pictures(options.data, Report(), options.model)
+        graph = open_model(options.model, None).graph
+        return isinstance(dataset, PictureFolder) and Checkpoints(dataset, graph, options.backup).path("last").exists()
+    return False
+
+
+def _train_as_told(options: TrainingOptions, given: Collection[str]) -> Training:
     with muting(rank() > 0):
         dataset, model, options = _settled(options, given)
         with joining_the_run(options.device) as (group, named):
@@ -107,6 +134,7 @@ def _settled(options: TrainingOptions, given: Collection[str]) -> tuple[DarknetD
 def _open_model(options: TrainingOptions) -> Model:
     if isinstance(options.model, str | os.PathLike):
         return open_model(options.model, options.weights)
+    assert options.model is not None
     model = resolve_model(options.model, options.weights, None)
     if alteration := model.weights.alteration:
         raise DarknetError(f"{alteration}, which no .weights file could hold; train this network in a loop of your own")

@@ -5,7 +5,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import count
 from pathlib import Path
 
 import torch
@@ -22,10 +23,12 @@ from ..model.weights import WeightsFile
 from ..network.load import NetworkWeights
 from ..network.network import Network
 from ..predict.results import NetworkOverflowError
+from ..sections.net import NetOptions
 from .checkpoints import Checkpoints
 from .loader import STOP_SIGNALS, MiniBatch, MiniBatches, count_workers, load, require_workers_to_start
 from .logs import TrainingLog, checked_chart, writing_tensorboard
 from .options import LOSS_PARTS, TrainingOptions, Update
+from .pace import Pace
 from .recipe import starting_network, with_shared_batch
 from .resuming import Start, setup_of
 from .schedule import RandomStream, SizeSchedule, learning_rate, random_for
@@ -37,7 +40,10 @@ _MIN_UPDATES_BETWEEN_SCORES = 100
 
 @dataclass(frozen=True)
 class Training:
-    """What `train` made. `weights` is "final", or "last" after StopTraining. `best` and its score need `map`."""
+    """What `train` made. `weights` is "final", or "last" after StopTraining. `best` and its score need `map`.
+
+    A run on a data set has a `folder`, whose model.weights are its `weights`. `str` gives what the command prints.
+    """
 
     network: Network
     weights: Path
@@ -46,6 +52,12 @@ class Training:
     loss: float | None
     iterations: int
     seed: int
+    folder: Path | None = None
+    _summary: str = field(default="", repr=False)
+
+    def __str__(self) -> str:
+        best = [f"best score {self.best_score:.2%}: {self.best}"] if self.best else []
+        return self._summary or "\n".join([*best, str(self.weights)])
 
 
 class Trainer:
@@ -64,8 +76,10 @@ class Trainer:
         seed = self.start.seed(group)
 
         graph = with_shared_batch(model.graph, group.world_size)
-        self.net = graph.net
-        sizes = SizeSchedule(graph, seed)
+        self.pace = Pace(options, graph.net) if options.minutes or options.pace else None
+        if self.pace:
+            graph = replace(graph, net=self.pace.net)
+        sizes = SizeSchedule(graph.resized(options.crop or graph.size), seed)
         sizes.require_all_fit()
         if device.type == "cpu":
             _require_room_for_a_mini_batch(graph.resized(sizes.at(0)))
@@ -75,7 +89,7 @@ class Trainer:
 
         warn_of_the_schedule(model.graph, dataset.report)
         self.task = read_task(dataset, graph, options, device)
-        self.mini_batches = MiniBatches(self.task.samples, sizes)
+        self.mini_batches = MiniBatches(self.task.samples, sizes, options.any_orientation)
         self.checkpoints = Checkpoints(dataset, graph, options.backup)
         dataset.report.raise_or_warn()
         self.chart = checked_chart(as_path(options.chart or self.checkpoints.folder / "chart.png"), dataset)
@@ -98,7 +112,7 @@ class Trainer:
         workers = count_workers(self.options.workers, self.device, self.group)
         if workers:
             require_workers_to_start()
-        numbers = self.mini_batches.numbers_from(self.first, self.group)
+        numbers = self.mini_batches.numbers_from(self.first, self.group, has_an_end=self.pace is None)
         with ExitStack() as stack:
             training_log = self._open_outputs(stack) if self.group.is_main else None
             loaded = stack.enter_context(closing(load(self.mini_batches, numbers, workers, self.device)))
@@ -122,6 +136,10 @@ class Trainer:
         )
 
     @property
+    def net(self) -> NetOptions:
+        return self.network.graph.net
+
+    @property
     def iteration(self) -> int:
         """How many updates are done."""
         return self.network.seen // self.net.batch_size
@@ -130,14 +148,14 @@ class Trainer:
         """Claim the backup folder, write what a run starts with, and attach the loggers."""
         options = self.options
         checkpoints = stack.enter_context(self.checkpoints.claimed())
-        checkpoints.prepare(self.start.weights, self.first, self.state)
-        checkpoints.save_cfg(self.network.graph)
+        checkpoints.claim_chart(self.chart)
+        self.start.take_over(checkpoints, self.first, self.state, self.network.graph, self.task.names)
 
         training_log = TrainingLog(
             checkpoints.log,
             self.chart,
             self.first,
-            is_same_run=self.start.continues_the_log(checkpoints, self.state),
+            own_chart=checkpoints.chart,
             classes=self.task.scored_classes if self.network.graph.box_heads else None,
             charts_cs_average=options.reports_like_c,
         )
@@ -146,8 +164,10 @@ class Trainer:
             board = writing_tensorboard(checkpoints.tensorboard, self.first, self.task.scored_classes)
             self._loggers.append(stack.enter_context(board))
 
-        message = "training from iteration %d to %d on %s, with seed %d"
-        log.info(message, self.first, self.net.max_batches, self.device, self.state.seed)
+        end = f"for {options.minutes:g} min in all" if options.minutes else f"to {self.net.max_batches}"
+        log.info("training from iteration %d %s on %s, with seed %d", self.first, end, self.device, self.state.seed)
+        if frozen := self.network.graph.frozen:
+            log.info("layers 0 to %d are frozen", frozen - 1)
         if options.show_images is not None:
             numbers = range(self.first * self.net.subdivisions, (self.first + 1) * self.net.subdivisions)
             shown = (self.task.add_pseudo_labels(self.mini_batches.at(number)) for number in numbers)
@@ -162,12 +182,12 @@ class Trainer:
         try:
             if self.group.is_main:
                 self._score_the_earlier_best()
-            for iteration in range(self.first + 1, self.net.max_batches + 1):
+            for iteration in count(self.first + 1):
                 self._update(iteration, mini_batches)
                 has_signal, was_asked_to_stop, should_stop_early = self._in_any_process(
                     bool(signals), self._was_asked_to_stop, self._should_stop_early
                 )
-                if should_stop_early or iteration == self.net.max_batches:
+                if should_stop_early or iteration >= self.net.max_batches:
                     break
                 if has_signal:
                     raise KeyboardInterrupt
@@ -191,8 +211,18 @@ class Trainer:
         with explaining_lack_of_memory(f"{self.net.mini_batch} pictures at a time", advice_on_memory(can_halve)):
             loss = self.updater(iteration - 1, mini_batches)
         self._has_updated = True
+        seconds = time.perf_counter() - started
+        if self.pace:
+            self.pace.after_update(iteration, seconds)
+            self._take_up_the_pace(self.pace)
         if self.group.is_main:
-            self._record(iteration, loss, time.perf_counter() - started)
+            self._record(iteration, loss, seconds)
+
+    def _take_up_the_pace(self, pace: Pace) -> None:
+        """All processes follow the main one's clock."""
+        pace.state = self.group.all_gather(pace.state)[0]
+        self.network.graph = replace(self.network.graph, net=pace.net)
+        self.state.given["pace"] = pace.state
 
     def _record(self, iteration: int, loss: float, seconds: float) -> None:
         """Log a finished update, with the score and the checkpoints that are due. The average loss is C's."""
@@ -232,6 +262,8 @@ class Trainer:
 
     def _is_scoring_due(self, iteration: int) -> bool:
         """It is due every `map_epochs` epochs once burn-in is over, and at the last iteration."""
+        if self.pace and self.options.map_epochs == TrainingOptions.map_epochs:
+            return self.pace.is_scoring_due(iteration, self.state.last_scored)
         gap = max(self.options.map_epochs * len(self.task.train) // self.net.batch_size, _MIN_UPDATES_BETWEEN_SCORES)
         return iteration >= min(max(self.state.last_scored + gap, self.net.burn_in), self.net.max_batches)
 
@@ -241,6 +273,7 @@ class Trainer:
             return None, None
         state = self.state
         state.last_scored = iteration
+        started = time.perf_counter()
         try:
             score, ap = self.task.score(Model(self.network.graph, NetworkWeights(self._network_to_detect_with())))
         except NetworkOverflowError:
@@ -257,6 +290,8 @@ class Trainer:
         if is_better or score == state.best_score:
             state.best_score = score
             state.best_sha256 = sha256_of(self.checkpoints.save("best", self._network_to_detect_with()))
+        if self.pace:
+            self.pace.after_scoring(iteration, time.perf_counter() - started, state.scorings_since_best)
         return score, ap
 
     def _score_the_earlier_best(self) -> None:

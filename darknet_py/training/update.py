@@ -22,6 +22,7 @@ from ..base.process_group import ProcessGroup
 from ..layers.backends import DTYPES, computing_in, layout_for, safely_laid_out, tuning_cudnn
 from ..layers.batch_norm import BATCH_NORM_MOMENTUM
 from ..network.network import Network, head_layers, summed_loss
+from .augmentation import WindowSamples
 from .checkpoints import SavedState, TrainerState
 from .loader import MiniBatch, MiniBatches
 from .optimizer import Optimizer
@@ -29,6 +30,7 @@ from .schedule import RandomStream, SizeSchedule, learning_rate, random_for
 
 YOUNG_UNDER = 500  # mini-batches, after which less than 1% is left of the statistics that a run started with
 _PICTURES_TO_MEASURE = 256
+_WINDOWS_TO_MEASURE = 64
 _FIRST_FP16_SCALE = 1024.0
 _FP16_GROWTH_EVERY = 2000
 _NEVER = 2**31 - 1
@@ -89,7 +91,7 @@ class Updater:
             raise DarknetError(_diverged(iteration + 1, "loss", pictures))
         if math.isfinite(norm):
             self.optimizer.change_batch(self._batch_after(max(iteration - 1, 0)), self._batch)
-            self.optimizer.step(iteration + 1, learning_rate(self._net, iteration + 1, self._seed))
+            self.optimizer.step(iteration + 1, learning_rate(self.network.graph.net, iteration + 1, self._seed))
         elif scale < 1.5:  # with a larger loss scale, the update is skipped and the scaler halves the scale
             raise DarknetError(_diverged(iteration + 1, "gradient", pictures))
         if any(tensor.grad is not None for tensor in self.optimizer.tensors):
@@ -326,7 +328,8 @@ def refreshed(network: Network, mini_batches: MiniBatches, age: int, layout: tor
         return network
     fresh = copy.deepcopy(network).train()
     device = next(fresh.buffers()).device
-    pictures = min(len(mini_batches.samples.dataset), _PICTURES_TO_MEASURE)
+    is_windowed = isinstance(mini_batches.samples, WindowSamples)  # whose runs are short of time
+    pictures = _WINDOWS_TO_MEASURE if is_windowed else min(len(mini_batches.samples.dataset), _PICTURES_TO_MEASURE)
     numbers = range(min(math.ceil(pictures / graph.net.mini_batch), age))
     inputs = (mini_batches.at_the_cfgs_size(number).input(device) for number in numbers)
     measure_statistics(fresh, (x.contiguous(memory_format=layout) for x in inputs))

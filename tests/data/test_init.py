@@ -11,9 +11,11 @@ from xml.etree import ElementTree
 import layouts
 import numpy as np
 import pytest
+from draw_shapes import write_data_set
 from layouts import LAYOUTS, project_of
-from support import ROOT, shared, tolerates_warnings, write, write_pictures
+from support import DEMO, shared, tolerates_warnings, write, write_pictures
 
+import darknet_py as dn
 from darknet_py.data import importing
 from darknet_py.data.dataset_format import Annotation, NamedBox, PixelFormat
 from darknet_py.model.graph import open_graph
@@ -196,27 +198,50 @@ def test_c_trains_a_project_that_has_moved(parts, init):
     init(layouts.coco(Path("set"), parts, NAMES))
     shutil.move("project", "a new place"), shutil.rmtree("set")
     cfg = Path("a new place/toy-custom.cfg")
-    write(cfg, cfg.read_text().replace("max_batches=6000", "max_batches=1"))
+    write(cfg, cfg.read_text().replace("max_batches=2000", "max_batches=1"))
     command = "darknet", "detector", "train", "obj.data", cfg.name
     # It gives up at a missing label file. Its status says nothing, since its loader's threads may crash as it exits.
     subprocess.run(command, cwd=cfg.parent, capture_output=True, check=False)
     assert Path("a new place/backup/toy-custom_final.weights").exists()
 
 
-def test_the_cfg_gets_a_size_masks_room_and_a_short_warm_up(parts, cli):
+def test_the_cfg_gets_the_size_room_for_every_box_and_only_anchors_that_a_head_uses(parts, cli):
     parts["train"][0] = (*parts["train"][0][:2], BOXES * 100)
-    base = write(
-        Path("tiny.cfg"), (ROOT / "cfg" / "yolov4-tiny.cfg").read_text().replace("burn_in=1000", "burn_in=4000")
-    )
-    cli("init", base, layouts.darknet(Path("set"), parts, NAMES), "--size", "128x64")
-    graph = open_graph(Path("project/tiny-custom.cfg"))
-    assert (graph.size, graph.net.burn_in) == ((128, 64), 1000)
-    assert [(head.spec.mask, head.spec.max) for head in graph.box_heads] == [((3, 4, 5), 300), ((0, 1, 2), 300)]
+    said = cli("init", "yolov4-tiny", layouts.darknet(Path("set"), parts, NAMES), "--size", "128x64")
+    graph = open_graph(Path("project/yolov4-tiny-custom.cfg"))
+    assert (graph.size, graph.net.adam, graph.net.policy) == ((128, 64), True, "sgdr")
+    assert [(head.spec.mask, head.spec.max) for head in graph.box_heads] == [((2, 3, 4), 300), ((0, 1, 2), 300)]
+    assert graph.box_heads[0].spec.anchors[:2] == (23, 27)
+    assert f"{graph.net.max_batches:,} updates" in said.stderr
+    download, train = said.stdout.splitlines()
+    assert download == "darknet-py download yolov4-tiny --to weights"
+    assert "weights/yolov4-tiny.weights --old-names" in train
 
 
-def test_an_anchor_that_no_mask_has_room_for_widens_a_head(parts, recipe, cli):
+def test_a_project_takes_new_pictures_and_keeps_the_labels_that_were_corrected_in_it(data, cli):
+    source = data.parent / "pictures"
+    Path("later").mkdir()
+    later = [file.rename(Path("later", file.name)) for file in sorted(source.iterdir())[-10:]]
+    shutil.copy(data.with_suffix(".names"), source)
+    project = dn.init(DEMO[0], source, out="project")
+    before = {part: Path(f"project/{part}.txt").read_text() for part in ("train", "valid")}
+    corrected = write(Path("project/pictures/00000.txt"), "")
+    for file in later:
+        file.rename(source / file.name)
+    for gained in (5, 0):
+        assert f"gains {gained} pictures" in cli("init", DEMO[0], source).stderr
+    after = {part: Path(f"project/{part}.txt").read_text() for part in before}
+    assert all(after[part].startswith(before[part]) for part in before)
+    assert (len("".join(after.values()).split()), corrected.read_text()) == (20, "")
+    cli("check", project.data, project.cfg)
+    other = write_data_set(Path("other"), 5, seed=1).parent
+    assert "of other pictures" in cli("init", DEMO[0], other, status=1).stderr
+
+
+def test_a_fitted_anchor_that_no_mask_has_room_for_widens_a_head(parts, recipe, cli):
+    parts["train"][0] = (*parts["train"][0][:2], [("ant", 0, 0, 8, 8)])
     base = write(recipe(), recipe().read_text().replace("num=2", "num=3\nmask=0,1").replace("anchors=", "anchors=1,1,"))
-    cli("init", base, layouts.darknet(Path("set"), parts, NAMES))
+    cli("init", base, layouts.darknet(Path("set"), parts, NAMES), "--fit-anchors")
     [head] = open_graph(Path("project/toy-custom.cfg")).box_heads
     assert (head.spec.mask, head.shape.channels) == ((0, 1, 2), 24)
 

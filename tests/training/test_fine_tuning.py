@@ -163,7 +163,7 @@ def test_known_classes_keep_their_detections(data):
 
 @tolerates_warnings
 def test_known_classes_keep_their_boxes_under_the_anchors_that_init_fitted(data, cli):
-    cli("init", DEMO[0], data.parent, "--fit-anchors")
+    cli("init", DEMO[0], data.parent, "--fit-anchors", "--size", "128x96")
     options = {"max_batches": 1, "batch": 2, "subdivisions": 1, "device": "cpu"}
     options |= {"set": {"learning_rate": 0}, "old_names": data.parent / "shapes.names"}
     ours = dn.train("project/obj.data", "project/shapes-custom.cfg", DEMO[1], **options).network

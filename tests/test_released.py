@@ -1,12 +1,15 @@
 """Whatever a release offered is still offered."""
 
 import hashlib
+import re
 
 import interface
 
 
 def test_everything_that_was_released_is_still_offered():
-    assert interface.listed() - interface.offered() == set()
+    offered = interface.offered()
+    as_required = {re.sub(r"=.*\)$", ")", line) for line in offered}  # an argument may gain a default
+    assert interface.listed() - offered - as_required == set()
 
 
 def test_nothing_is_offered_by_accident():

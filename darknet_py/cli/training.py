@@ -1,5 +1,6 @@
 """The commands that make and score a model: `init`, `train`, `map`, `anchors` and `prune`."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -34,19 +35,20 @@ def _is_given(option: str) -> bool:
 @click.option(
     "--valid",
     type=options.FRACTION,
+    default=0.2,
     help="Split afresh, and keep this share for validation.  [default: the set's own split, or else 0.2]",
 )
 @click.option("--seed", type=int, default=0, show_default=True, help="Decides a new split.")
 @options.size
 @click.option("--fit-anchors", is_flag=True, help="Choose anchors that suit the boxes.")
-def init(base_cfg: str, dataset: str, **settings: Any) -> None:
+def init(base_cfg: str, dataset: str, valid: float, **settings: Any) -> None:
     """Make a project of labelled pictures, with a planned cfg to edit or to train in C.
 
     DATASET is a folder, a data.yaml or a file of annotations, as labelling tools export them. It is never changed.
     """
     from ..data.project import init
 
-    project = init(base_cfg, dataset, **settings)
+    project = init(base_cfg, dataset, valid=valid if _is_given("valid") else None, **settings)
     console.note("the project is ready, with labels of its own. Train with:")
     console.say(str(project))
     best = project.data.with_name("backup") / f"{project.cfg.stem}_best.weights"
@@ -56,7 +58,7 @@ def init(base_cfg: str, dataset: str, **settings: Any) -> None:
 
 
 @click.command()
-@click.argument("data", metavar="DATASET|DATA")
+@click.argument("data")
 @click.argument("cfg", required=False)
 @click.argument("weights", required=False)
 @options.declared_by(TrainingOptions)
@@ -66,11 +68,13 @@ def init(base_cfg: str, dataset: str, **settings: Any) -> None:
 def train(data: str, cfg: str | None, weights: str | None, **settings: Any) -> None:
     """Train a model on labelled pictures.
 
-    For a DATASET, such as a folder, the training is planned. CFG WEIGHTS is the model to start from, by default
+    If DATA is a data set, such as a folder, the training is planned. CFG WEIGHTS is the model to start from, by default
     yolov4-tiny. For a .data file, CFG is followed as in C Darknet, from a backbone, a model or a checkpoint.
     """
     given = {name: value for name, value in settings.items() if _is_given(name)}  # --resume recalls the others
     chosen = TrainingOptions(data, cfg, weights, **given)  # before torch is imported, which counts among the minutes
+    # By default torch's threads spin while they wait. If any other program needs a core, that halves the speed.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     from ..training.train import train_with
 
     keep_freed_memory()

@@ -35,6 +35,8 @@ _CLASSIFIER_INPUT = 224
 
 _LAYERS_IN_A_HEAD = 3
 
+_RATE = 0.001
+_MANY_BOXES = 1000
 _EPOCHS = 100
 _FEWEST_UPDATES = 2000
 _MOST_UPDATES = 20_000
@@ -90,6 +92,8 @@ def make_plan(base: Graph, train: LabelledPictures, names: Sequence[str], situat
     # Small batches give more updates for the time. A GPU takes a larger one at no more cost.
     batch = 16 if situation.is_on_a_gpu else 4
     net = _net_keys(graph, batch, len(train) * _crops_in_a_picture(graph, crop), names)
+    if situation.is_pretrained:  # a few boxes are soon learned by heart, and a high rate then undoes what was known
+        net["learning_rate"] = round(_RATE * min(max(math.sqrt(len(train.rows) / _MANY_BOXES), 0.2), 1), 4)
     edits = {graph.net_section.line: net, **_head_edits(graph, len(names), train)}
     plan = Plan(graph.edited(edits), _frozen_layers(graph, situation), crop)
     return _with_added_heads(plan) if situation.keeps_old_classes else plan
@@ -184,7 +188,7 @@ def _net_keys(graph: Graph, batch: int, samples: float, names: Sequence[str]) ->
     """
     updates = int(np.clip(round(_EPOCHS * samples / batch, -2), _FEWEST_UPDATES, _MOST_UPDATES))
     keys: dict[str, object] = {
-        "batch": batch, "subdivisions": 1, "adam": 1, "decay": 0, "learning_rate": 0.001,
+        "batch": batch, "subdivisions": 1, "adam": 1, "decay": 0, "learning_rate": _RATE,
         "max_batches": updates, "policy": "sgdr", "burn_in": updates // 20, "power": 1,
         "hue": 0.03, "saturation": 1.3, "exposure": 1.3, "flip": int(not _is_sided(names)),
     }  # fmt: skip
@@ -263,7 +267,7 @@ def _plan_classifier(base: Graph, train: LabelledPictures, names: Sequence[str],
         base = _resized(_from_text(base, backbone + _CLASSIFIER_HEAD), (min(_CLASSIFIER_INPUT, *base.size),) * 2)
     graph = base.resized(situation.size or base.size)
     net = _net_keys(graph, 64 if situation.is_on_a_gpu else 16, len(train), names)
-    net |= {"learning_rate": 0.0005, "min_crop": graph.size[0], "max_crop": round(1.3 * graph.size[0])}
+    net |= {"learning_rate": _RATE / 2, "min_crop": graph.size[0], "max_crop": round(1.3 * graph.size[0])}
     net |= {"angle": 7, "aspect": 0.9, "letter_box": None}
     edits = {graph.net_section.line: net, **_edits_for_classes(graph, len(names))}
     return Plan(graph.edited(edits), _frozen_layers(graph, situation), backbone=layers)

@@ -26,6 +26,7 @@ class Pace:
     with the training state, so that a resumed run keeps its plan:
 
         spent        the seconds that the run has taken so far
+        done         the updates that it has done
         length       its number of updates, as last fitted
         most         the greatest length, for a run that ends once its score has levelled off, or after an hour
         last_scores  how many scorings' time it needs after its last update
@@ -33,6 +34,8 @@ class Pace:
 
     def __init__(self, options: TrainingOptions, net: NetOptions) -> None:
         self.state: dict[str, Any] = {"spent": 0, "length": net.max_batches, "last_scores": 1, **(options.pace or {})}
+        # A run that was stopped just after its last update does one more, and so comes to its proper end.
+        self.state["length"] = max(self.state["length"], self.state.get("done", 0) + 1)
         if options.minutes:
             self.state.pop("most", None)
         minutes = options.minutes or (_HOUR if "most" in self.state else math.inf)
@@ -51,11 +54,11 @@ class Pace:
     def after_update(self, iteration: int, seconds: float) -> None:
         self._update_seconds.append(seconds)
         now = time.monotonic()
-        self.state["spent"] = now - self._started
-        if math.isfinite(self._deadline) and iteration < self.state["length"]:
+        self.state |= {"spent": now - self._started, "done": iteration}
+        if math.isfinite(self._deadline):
             left = self._deadline - now - _SECONDS_TO_FINISH - self.state["last_scores"] * self._scoring_seconds
             updates = int(left * (1 - _MOST_TIME_SCORING) / median(self._update_seconds))
-            self.state["length"] = min(iteration + max(updates, 1), self.state.get("most", math.inf))
+            self.state["length"] = min(iteration + max(updates, 0), self.state.get("most", math.inf))
 
     def after_scoring(self, iteration: int, seconds: float, scorings_since_best: int) -> None:
         """A run that has levelled off does not stop at once. A falling rate gives the last of its score."""

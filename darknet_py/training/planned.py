@@ -83,6 +83,9 @@ def _prepared(options: TrainingOptions, given: Collection[str], device: torch.de
     if not is_begun and os.path.lexists(folder / "model.data"):
         advice = f"choose another {option('out')}, or go on with that one by {option('resume', True)}"
         raise DarknetError(f"{folder} has a run already; {advice}")
+    if is_begun and (folder / "model.weights").exists() and not (options.epochs or options.max_batches):
+        further = command_line("darknet-py", "train", dataset, folder)
+        raise DarknetError(f"the run in {folder} has finished; to train further, start from it: {further}")
     own = replace(options, data=folder / "model.data", model=folder / "model.cfg", weights=None, out=None, names=None)
     if is_begun and (as_path(options.backup or folder / "backup") / "model_last.weights").exists():
         return replace(own, valid_list=_list_to_score(folder, "curve"))
@@ -125,13 +128,11 @@ def _prepared(options: TrainingOptions, given: Collection[str], device: torch.de
 
 
 def _default_folder(dataset: Path, resumes: bool) -> Path:
-    """A new folder under runs/, or the newest unfinished run on this data set."""
+    """A new folder under runs/, or the newest run on this data set, of which unfinished ones come first."""
     begun = sorted(_RUNS.glob("*/model.data"), key=os.path.getmtime, reverse=True) if resumes else []
     own = [data.parent for data in begun if _note(data.parent, "made from") == ascii(seen_from(data.parent, dataset))]
-    if unfinished := [folder for folder in own if not (folder / "model.weights").exists()]:
-        return unfinished[0]
     if own:
-        raise DarknetError(f"the run in {own[0]} has finished; for a new one, leave out {option('resume')}")
+        return min(own, key=lambda folder: (folder / "model.weights").exists())
     name = Path(os.path.abspath(dataset if dataset.is_dir() else dataset.parent)).name
     return free_path(_RUNS / re.sub(r"\W", "-", name or "run"))
 

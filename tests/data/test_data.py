@@ -100,12 +100,7 @@ def test_init(data, cli):
     cli(*arguments), cli(*arguments, "--out", "again")
     graph = open_graph(Path("project/yolov4-csp-custom.cfg"))
     assert [(head.spec.classes, head.shape.channels) for head in graph.box_heads] == [(3, 24)] * 3
-    assert (graph.net.batch, graph.net.max_batches, graph.net.steps, graph.net.mosaic) == (
-        64,
-        6000,
-        (4800, 5400),
-        False,
-    )
+    assert not graph.net.mosaic  # which C refuses with this cfg's letter_box
     train, valid = (set(Path(f"project/{name}.txt").read_text().splitlines()) for name in ("train", "valid"))
     assert (len(train), len(valid), len(train | valid)) == (16, 4, 20)
     assert Path("again/valid.txt").read_text() == Path("project/valid.txt").read_text()

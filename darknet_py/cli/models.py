@@ -13,7 +13,6 @@ from ..base.files import as_path
 from ..base.ledger import Outputs, marked_by
 from ..base.outputs import write_text
 from ..base.types import Size
-from ..data.check import check_files
 from ..engines.choice import ENGINES
 from ..model.catalogue import PUBLISHED
 from ..model.model import describe_graph, describe_weights, open_model
@@ -42,6 +41,8 @@ def info(cfg: str, weights: str | None, size: Size | None) -> None:
 @options.pixels
 def check(files: tuple[str, ...], report: str | None, force: bool, pixels: str) -> None:
     """List every problem in a cfg and its weights, .names and .data files."""
+    from ..data.check import check_files
+
     page = None if report is None else page_path(report, force)
     found, datasets = check_files(files, pixels)
     errors = found.stopping("loading", "decoding", "detection")

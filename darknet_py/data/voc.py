@@ -8,8 +8,6 @@ from pathlib import Path
 from string import digits
 from xml.etree.ElementTree import Element, ParseError
 
-from defusedxml import DefusedXmlException, ElementTree
-
 from ..base import limits
 from ..base.errors import DarknetError
 from ..base.file_kinds import FileKind
@@ -51,6 +49,8 @@ class Voc(PixelFormat):
 
 
 def read_xml(path: Path) -> Element:
+    from defusedxml import DefusedXmlException, ElementTree  # a slim install can check a cfg without it
+
     try:
         root: Element = ElementTree.fromstring(str(read_text(path, FileKind.XML, limits.LIST_BYTES)).lstrip())
     except ParseError as error:

@@ -32,6 +32,7 @@ init shapes.cfg set/pictures --out project
 check shapes.cfg set/shapes.data
 anchors set/shapes.data --clusters 3 --size 128x96
 train set/shapes.data {MODEL} --clear --max-batches 2 --batch 4 --subdivisions 1
+train set/pictures {MODEL} --names shapes.names --max-batches 2
 map set/shapes.data {MODEL} --report map.html
 prune {MODEL} --classes circle --out pruned
 convert {MODEL} shapes.safetensors

@@ -221,7 +221,7 @@ def _write(
     suspects = [each for each in mistakes.suspects() if can_judge and each.doubt > _LEAST_DOUBT]
     worst = _worst(suspects)
     files = [each.picture for each in worst]
-    folder = os.path.dirname(os.path.commonprefix(files))  # noqa: RUF071 (commonpath refuses two drives)
+    folder = os.path.dirname(files[0]) if len(set(map(os.path.dirname, files))) == 1 else ""
     confused = [(pair, count) for pair, count in mistakes.confusions.most_common() if 0 <= min(pair) < max(pair)]
     write_page(
         path,

@@ -24,7 +24,7 @@ def test_the_table_of_keys_is_current():
         ("yolov1", 0.2, {"mAP": 0.1}),
         pytest.param("pretraining", 0.6, {"top-1 at 64": 0.8, "mAP from backbone": 0.3}, marks=pytest.mark.slow),
         pytest.param("wordtree", 0.25, {"diamond AP": 0.05}, marks=pytest.mark.slow),
-        ("freebies", 0.2, {"mAP with all": 0.15}),
+        pytest.param("freebies", 0.2, {"mAP with all": 0.15}, marks=pytest.mark.slow),
     ],
 )
 @pytest.mark.long

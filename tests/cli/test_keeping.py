@@ -208,7 +208,9 @@ def test_a_camera_is_saved_in_segments(detect):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
-@pytest.mark.parametrize(("ending", "seconds_lost"), [("SIGHUP", 0), ("SIGKILL", 2)])
+@pytest.mark.parametrize(
+    ("ending", "seconds_lost"), [pytest.param("SIGHUP", 0, marks=pytest.mark.long), ("SIGKILL", 2)]
+)
 def test_a_recording_plays_however_its_run_ends(ending, seconds_lost):
     flags = "--out", "rec", "--latest", "--jsonl", "-"
     with network_camera(repeat(10)) as url, start("detect", *fixed_boxes(CAT), url, *flags) as process:
@@ -240,7 +242,8 @@ def test_cs_demo_keeps_a_cameras_earlier_files(cli):
         ("prune MODEL --classes 0 --out OUT", "a.weights"),
         pytest.param("map DATA MODEL --report OUT", "a.html", marks=pytest.mark.long),
         pytest.param("check DATA --report OUT", "a.html", marks=pytest.mark.long),
-        *(pytest.param("convert MODEL OUT", f"a.{kind}", marks=pytest.mark.long) for kind in ("onnx", "o", "pt2")),
+        *(pytest.param("convert MODEL OUT", f"a.{kind}", marks=pytest.mark.long) for kind in ("onnx", "o")),
+        pytest.param("convert MODEL OUT", "a.pt2", marks=pytest.mark.slow),
     ],
 )
 def test_other_commands_keep_the_rule(line, name, cli, data, monkeypatch):

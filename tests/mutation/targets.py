@@ -222,6 +222,8 @@ def _resuming(name):
     project()
     outputs = "--jsonl", "run/a.jsonl", "--csv", "run/a.csv", "--save-labels", "run", "--label-format", "coco"
     detect = "detect", *MODEL, "set/pictures", *outputs, "--resume", "--no-save", "--thresh", 0.26, *TORCH
+    for label in Path("set/pictures").glob("*.txt"):  # or the pictures would get no others
+        label.unlink()
     run(*detect)
     shutil.copytree("run", "saved")
     return damaging(f"run/{name}", mutators.text, detect, restored="saved")

@@ -95,7 +95,7 @@ def test_a_wide_window_covers_the_same_cells_as_a_narrow_one_would(section, redu
 
 
 def test_what_could_never_fit_is_refused_before_it_is_allocated(model, data, recipe, monkeypatch):
-    monkeypatch.setattr(memory, "_all_memory", lambda: 10e6)
+    monkeypatch.setattr(memory, "all_memory", lambda: 10e6)
     dn.Detector(*model, engine="native")
     with pytest.raises(MemoryError, match=r"too little memory for .*small.cfg at 1024x1024: it needs at least"):
         dn.Detector(*model, engine="native", size=(1024, 1024))

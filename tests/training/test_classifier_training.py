@@ -116,7 +116,9 @@ def test_classifier_train_learns_and_prints_cs_line(colours, cli):
 
 
 @tolerates_warnings
-@pytest.mark.parametrize("name", ["darknet19", "darknet53", pytest.param("csdarknet53-omega", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name", ["darknet19", *(pytest.param(name, marks=pytest.mark.slow) for name in ("darknet53", "csdarknet53-omega"))]
+)
 def test_each_bundled_classifier_trains(name, colours, device):
     text = (ROOT / "cfg" / f"{name}.cfg").read_text().replace("filters=1000", "filters=3")
     run = dn.train(

@@ -15,7 +15,10 @@ from support import DEMO, ROOT, assert_same, noise, write
 import darknet_py as dn
 from darknet_py.data.dataset import LabelledPictures
 from darknet_py.model.graph import open_graph
+from darknet_py.sections.net import NetOptions
 from darknet_py.training.augmentation import WindowSamples, turned
+from darknet_py.training.options import TrainingOptions
+from darknet_py.training.pace import Pace
 from darknet_py.training.update import Updater
 
 MODEL = DEMO[:2]
@@ -105,12 +108,20 @@ def test_a_resumed_run_ends_with_the_same_weights(shapes):
     assert parts.weights.read_bytes() == whole.weights.read_bytes()
 
 
-@pytest.mark.long
-def test_a_run_with_no_budget_ends_once_its_score_has_levelled_off(shapes, monkeypatch):
-    scores = count()
-    monkeypatch.setattr("darknet_py.training.task.Scorer.score", lambda *_, **__: (min(next(scores), 1), None))
-    run = dn.train(shapes, *MODEL, size=(32, 32), device="cpu")
-    assert run.iterations == 1.25 * 700  # the second scoring was the best, and five more followed
+@pytest.mark.parametrize(("last_gain", "seconds", "length"), [(200, 1, 1.25 * 700), (9999, 1, 2000), (9999, 10, 359)])
+def test_a_run_with_no_budget_ends_once_its_score_has_levelled_off_or_within_an_hour(last_gain, seconds, length, clock):
+    pace = Pace(TrainingOptions("data", pace={"most": 2000}), NetOptions(max_batches=2000))
+    last_scored = since_best = 0
+    for iteration in count(1):
+        clock.now += seconds
+        pace.after_update(iteration, seconds)
+        if pace.is_scoring_due(iteration, last_scored):
+            last_scored = iteration
+            since_best = 0 if iteration <= last_gain else since_best + 1
+            pace.after_scoring(iteration, 0, since_best)
+        if iteration >= pace.net.max_batches:
+            break
+    assert iteration == length
 
 
 def test_a_class_that_has_no_label_is_found_as_before(shapes):

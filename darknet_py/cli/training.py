@@ -19,6 +19,7 @@ from ..training.options import MOST_AVERAGED, TrainingOptions, Update, updates_t
 from . import console, options
 
 _COUNT = click.IntRange(min=1)
+_MAX_UPDATES_BETWEEN_LINES = 100
 
 
 def _is_given(option: str) -> bool:
@@ -134,8 +135,7 @@ def _showing_updates() -> Iterator[Callable[[Update], None]]:
             losses.append(update.loss)
             loss = fmean(list(losses)[-updates_to_average(update.iteration) :])
             status = f"loss {loss:.4g}, rate {update.rate:.3g}"
-            # A round number, which stays the same while a run's length follows the clock.
-            line_every = next(gap for gap in (100, 10, 1) if update.max_batches >= 4 * gap or gap == 1)
+            line_every = min(update.max_batches // 10 or 1, _MAX_UPDATES_BETWEEN_LINES)
             if not bar.disable:
                 if bar.total is None:  # the first update, which a continued run has part of the way along
                     bar.reset(update.max_batches)

@@ -14,11 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from ..base.errors import DarknetError, counted, log, muting, option
-from ..base.files import Text
+from ..base.errors import DarknetError, counted, log, option
 from ..base.types import Floats, Size
 from ..model import transfer
-from ..model.graph import Graph, open_graph, prediction_layers
+from ..model.graph import TILE_KEY, Graph, prediction_layers
 from ..sections.convolutional import Convolutional
 from ..sections.heads import AnchorHead, MaskedHead, Yolo
 from .anchors import Anchors, anchors_in_pixels, average_iou, cluster, covering_masks
@@ -55,6 +54,7 @@ class Situation:
     is_pretrained: bool = True
     keeps_old_classes: bool = False  # whether the model is to go on finding classes that the data set does not show
     size: Size | None = None  # the user's own choice
+    tile: int | None = None  # the side of the tiles that the pictures were cut into
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,8 @@ class Plan:
         size = "{}x{}".format(*self.graph.size)
         crops = ", in crops of {}x{}".format(*self.crop) if self.crop and self.crop != self.graph.size else ""
         yield f"input: {size}{crops}, {'with' if net.flip else 'without'} mirrored pictures"
+        if side := self.graph.tile:
+            yield f"the pictures are cut into tiles of {side}x{side}, for training and for detecting"
         optimiser = "Adam" if net.adam else "SGD"
         frozen = counted(self.freeze, "layer")
         yield f"{optimiser} at a rate of {net.learning_rate:g}, batches of {net.batch}, and {frozen} frozen"
@@ -92,6 +94,7 @@ def make_plan(base: Graph, train: LabelledPictures, names: Sequence[str], situat
     # Small batches give more updates for the time. A GPU takes a larger one at no more cost.
     batch = 16 if situation.is_on_a_gpu else 4
     net = _net_keys(graph, batch, len(train) * _crops_in_a_picture(graph, crop), names)
+    net[TILE_KEY] = situation.tile
     if situation.is_pretrained:  # a few boxes are soon learned by heart, and a high rate then undoes what was known
         net["learning_rate"] = round(_RATE * min(max(math.sqrt(len(train.rows) / _MANY_BOXES), 0.2), 1), 4)
     edits = {graph.net_section.line: net, **_head_edits(graph, len(names), train)}
@@ -122,7 +125,7 @@ def _with_added_heads(plan: Plan) -> Plan:
             ]
             copies[index] = node.index
         index += 1
-    return replace(plan, graph=_from_text(graph, "\n".join(lines)), freeze=len(graph.nodes), copies=copies)
+    return replace(plan, graph=graph.rewritten("\n".join(lines)), freeze=len(graph.nodes), copies=copies)
 
 
 def _input_size(base: Graph, train: LabelledPictures, situation: Situation) -> Size:
@@ -264,7 +267,7 @@ def _plan_classifier(base: Graph, train: LabelledPictures, names: Sequence[str],
         text = base.cfg_text().split("\n")
         end = base.edited({}).sections[layers + 1].line - 1
         backbone = re.sub(r"(\n\s*([#;].*)?)*\Z", "\n", "\n".join(text[:end]))
-        base = _resized(_from_text(base, backbone + _CLASSIFIER_HEAD), (min(_CLASSIFIER_INPUT, *base.size),) * 2)
+        base = _resized(base.rewritten(backbone + _CLASSIFIER_HEAD), (min(_CLASSIFIER_INPUT, *base.size),) * 2)
     graph = base.resized(situation.size or base.size)
     net = _net_keys(graph, 64 if situation.is_on_a_gpu else 16, len(train), names)
     net |= {"learning_rate": _RATE / 2, "min_crop": graph.size[0], "max_crop": round(1.3 * graph.size[0])}
@@ -304,11 +307,6 @@ def with_fitted_anchors(plan: Plan, base: Graph, train: LabelledPictures, seed: 
             edits[feeder.section.line] = {str(feeder.spec.width_key): last.spec.entries * len(mask)}
         edits[head.section.line] = own
     return replace(plan, graph=graph.edited(edits))
-
-
-def _from_text(graph: Graph, text: str) -> Graph:
-    with muting():
-        return open_graph(replace(graph.source, text=Text.of(text)))
 
 
 def _in_steps(graph: Graph, side: float) -> int:

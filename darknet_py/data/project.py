@@ -78,9 +78,9 @@ def init(
     folder = as_path(out)
     cfg = folder / f"{Path(base.file).stem.replace('.', '_').replace(' ', '_')}-custom.cfg"
     share = None if valid is None else limits.checked_fraction("valid", valid)
-    with importing_for(base, as_path(dataset), names, share, seed) as (imported, tile):
+    with importing_for(base, as_path(dataset), names, share, seed, size) as (imported, tile):
         train = imported.labelled("train")
-        plan = make_plan(base, train, imported.names, Situation(size=size))
+        plan = make_plan(base, train, imported.names, Situation(size=size, tile=tile))
         if fit_anchors:
             plan = with_fitted_anchors(plan, base, train, seed)
         if not os.path.lexists(folder / "obj.data"):
@@ -92,8 +92,6 @@ def init(
                 write_text(cfg, plan.graph.cfg_text())
             elif open_graph(cfg).size != plan.graph.size:  # the crops must suit the cfg that is there
                 plan = make_plan(base, train, imported.names, Situation(size=open_graph(cfg).size))
-    if tile:
-        log.info("the pictures were cut into tiles, so detect with %s", option("tile", tile))
     return Project(folder / "obj.data", cfg, tuple(_commands(model, base, plan, folder / "obj.data", cfg)))
 
 
@@ -121,9 +119,11 @@ def _commands(model: StrPath, base: Graph, plan: Plan, data: Path, cfg: Path) ->
 
 @contextmanager
 def importing_for(
-    base: Graph, dataset: Path, names: StrPath | None, valid_share: float | None, seed: int
+    base: Graph, dataset: Path, names: StrPath | None, valid_share: float | None, seed: int, size: Size | None
 ) -> Iterator[tuple[ImportedDataset, int | None]]:
-    """Read a data set for a model like `base`. Huge pictures are cut into tiles, whose side comes with it."""
+    """Read a data set for a model like `base`. Unless a `size` is chosen, huge pictures are cut into tiles, whose side
+    comes with it.
+    """
     report = Report()
     # The plan has its own batch and schedule, so faults in those of the base do not matter.
     sound_net = replace(base.net, batch=4, subdivisions=1, max_batches=1, policy="constant")
@@ -131,7 +131,7 @@ def importing_for(
     report.raise_if_stopping("loading")
     imported = import_dataset(dataset, None if names is None else as_path(names), valid_share, seed, report)
     report.raise_or_warn()
-    tile = tile_side(base, imported.labelled("train"))
+    tile = None if size else tile_side(base, imported.labelled("train"))
     with tempfile.TemporaryDirectory() as scratch:
         yield (_tiled(imported, tile, Path(scratch)) if tile else imported), tile
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Self
 
@@ -72,6 +72,12 @@ class Section:
     def line_of(self, key: str) -> int:
         """The line that sets `key`, or the section's own line if none does."""
         return self.entries[key].line if key in self.entries else self.line
+
+    def note(self, key: str) -> str:
+        """The value in a comment such as #key=value, or "". Keys of our own are comments, so that C ignores them."""
+        lines = (line.strip() for line in self.source.text.lines[self.line :])
+        own = takewhile(lambda line: not line.startswith("["), lines)
+        return next((line.partition("=")[2].strip() for line in own if line.startswith(f"{key}=")), "")
 
 
 Edits = Mapping[int, Mapping[str, object]]  # new values by the line of their section; None deletes a key

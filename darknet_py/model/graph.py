@@ -27,6 +27,7 @@ from ..sections.net import NetOptions
 from ..sections.registry import read_spec, warn_of_capitals
 from ..sections.spec import Fault, Node, Shape, Spec
 
+TILE_KEY = "#trained_on_tiles_of"
 _STRIDES = (2, 4, 8, 16, 32, 64, 128)
 
 
@@ -68,6 +69,12 @@ class Graph:
         if letterbox:
             return "letterbox"
         return "crop" if is_classifier else "stretch"
+
+    @property
+    def tile(self) -> int | None:
+        """If huge pictures were cut into tiles to train on, the tiles' side in the pictures' pixels."""
+        side = self.net_section.note(TILE_KEY)
+        return int(side) if side.isdecimal() else None
 
     def resized(self, size: Size) -> "Graph":
         """The same layers on an input of another size. It raises if they, or their weights, do not suit that size."""
@@ -239,9 +246,13 @@ class Graph:
         return edited(self.sections, {**edits, line: {**net, **edits.get(line, {})}})
 
     def edited(self, edits: Edits) -> "Graph":
-        """The graph of `cfg_text` with these changes. Its warnings were given when this one was opened."""
+        """The graph of `cfg_text` with these changes."""
+        return self.rewritten(self.cfg_text(edits))
+
+    def rewritten(self, text: str) -> "Graph":
+        """The graph of a text that was made from this one's. Its warnings were given when this one was opened."""
         with muting():
-            return open_graph(replace(self.source, text=Text.of(self.cfg_text(edits))))
+            return open_graph(replace(self.source, text=Text.of(text)))
 
     def write_cfg(self, path: Path, **net_keys: object) -> Path:
         """Write the cfg with these keys of [net] changed, and copy the tree and map files that it names beside it."""

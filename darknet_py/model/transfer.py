@@ -8,7 +8,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -118,10 +118,8 @@ def base_anchors_comment(base: Head) -> str:
 
 def _base_anchors(head: Node[Head], classes: int) -> list[tuple[float, float]] | None:
     """The anchor that each of the head's boxes had, if the base cfg was for this many classes too."""
-    after = islice(head.section.source.text.lines, head.section.line, None)
-    for line in takewhile(lambda line: not line.lstrip().startswith("["), after):
-        if found := re.fullmatch(rf"{BASE_ANCHORS_KEY}=([0-9]+)((?:,[0-9]+\.?[0-9]*)+)", line.strip()):
-            sides = [float(side) for side in found[2].split(",")[1:]]
-            if int(found[1]) == classes and len(sides) == 2 * len(head.spec.anchor_sizes) and min(sides) > 0:
-                return list(zip(sides[::2], sides[1::2], strict=True))
+    if found := re.fullmatch(r"([0-9]+)((?:,[0-9]+\.?[0-9]*)+)", head.section.note(BASE_ANCHORS_KEY)):
+        sides = [float(side) for side in found[2].split(",")[1:]]
+        if int(found[1]) == classes and len(sides) == 2 * len(head.spec.anchor_sizes) and min(sides) > 0:
+            return list(zip(sides[::2], sides[1::2], strict=True))
     return None

@@ -170,7 +170,10 @@ class DetectionPipeline(Pipeline[Detections]):
             raise DarknetError(f"{graph.file} has no head to detect with; {advice}")
         graph.require("decoding", "detection")
         graph = graph.with_tree_choice(detection.hier, detection.scored_classes)
-        self.tiling = None if detection.tile is None else Tiling.of(detection.tile, detection.overlap, graph.size)
+        tile = detection.tile
+        if tile is None and not inference.as_darknet:  # C never cuts a picture
+            tile = graph.tile
+        self.tiling = None if tile is None else Tiling.of(tile, detection.overlap, graph.size)
         if self.tiling and graph.recurrent:
             raise DarknetError(f"{graph.recurrent[0]} carries a state from frame to frame, so it cannot take tiles")
         super().__init__(replace(model, graph=graph), names, inference)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..base import limits
-from ..base.boxes import Candidates, Survivors, as_xyxy
+from ..base.boxes import Candidates, Survivors, as_xyxy, from_xyxy
 from ..base.errors import DarknetError, Report, warn
 from ..base.files import StrPath, as_path
 from ..base.machine import require
@@ -281,7 +281,9 @@ def survivors_of(found: Detections) -> Survivors:
 
 def relative_boxes(found: Detections) -> Floats:
     """The boxes as (n, 4) of centre x, centre y, width and height, relative to the picture."""
-    return survivors_of(found).candidates.boxes[found._candidate]
+    if found._candidates is None:
+        return from_xyxy(found.xyxy / np.array(found._frame.size * 2, np.float32))
+    return found._candidates.boxes[found._candidate]
 
 
 def in_c_order(found: Detections) -> Detections:
@@ -290,8 +292,10 @@ def in_c_order(found: Detections) -> Detections:
     C sorts all the boxes by their score for each class in turn (do_nms_sort). So they end up sorted by the last class's
     score, with ties broken by the class before it, and so on.
     """
+    if found._candidates is None:  # they are from tiles, which C does not have
+        return found
     boxes, box_of_row = np.unique(found._candidate, return_inverse=True)  # a box has a row for each of its classes
-    scores = survivors_of(found).candidates.scores[boxes]
+    scores = found._candidates.scores[boxes]
     place_of_box = np.argsort(np.lexsort([boxes, *-scores.T[scores.any(axis=0)]]))
     return found[np.lexsort([found.class_id, place_of_box[box_of_row]])]
 

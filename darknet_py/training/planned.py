@@ -19,7 +19,8 @@ import numpy as np
 import torch
 
 from ..base.errors import DarknetError, Report, command_line, counted, log, muting, option
-from ..base.files import as_path, seen_from, translating_os_errors
+from ..base.file_kinds import FileKind
+from ..base.files import as_path, read_text, seen_from
 from ..base.outputs import atomic, copy_file, free_path, set_aside, write_text
 from ..base.process_group import ProcessGroup
 from ..data.dataset import open_dataset
@@ -92,7 +93,7 @@ def _prepared(options: TrainingOptions, given: Collection[str], device: torch.de
 
     base = _base_model(options)
     old_names = _old_names(base, options)
-    with importing_for(base.graph, dataset, options.names, None, 0) as (imported, tile):
+    with importing_for(base.graph, dataset, options.names, None, 0, options.size) as (imported, tile):
         sources = [] if are_numbers(old_names) else old_numbers(imported.names, old_names)
         known = {number for number, source in enumerate(sources) if source is not None}
         situation = Situation(
@@ -101,6 +102,7 @@ def _prepared(options: TrainingOptions, given: Collection[str], device: torch.de
             is_pretrained=not isinstance(base.weights, RandomWeights),
             keeps_old_classes=bool(known - _labelled_classes(imported)),
             size=options.size,
+            tile=tile,
         )
         plan = make_plan(base.graph, imported.labelled("train"), imported.names, situation)
         own = replace(
@@ -115,7 +117,6 @@ def _prepared(options: TrainingOptions, given: Collection[str], device: torch.de
         pace = _say_the_plan(plan, own, imported, device)
         if not is_begun:
             notes = ["savelast = 500", "saveweights = 1000000", f"# made from {seen_from(folder, dataset)!a}"]
-            notes += [f"# tiles of {tile}"] if tile else []
             notes += ["# split within one scene"] if imported.is_optimistic else []
             write_project(imported, graph, folder / "model.cfg", "model", notes)
     log.info("the run's folder is %s", folder)
@@ -140,8 +141,7 @@ def _default_folder(dataset: Path, resumes: bool) -> Path:
 def _note(folder: Path, words: str) -> str | None:
     """What follows these words in a comment of the run's .data file."""
     path = folder / "model.data"
-    with translating_os_errors(path):
-        found = re.search(rf"(?m)^# {words} (.*)", path.read_text("utf-8", "replace")) if path.is_file() else None
+    found = re.search(rf"(?m)^# {words} (.*)", str(read_text(path, FileKind.DATA))) if path.is_file() else None
     return found[1].strip() if found else None
 
 
@@ -270,7 +270,6 @@ def _finished(result: Training, folder: Path, scores: Sequence[float], options: 
         lines.append(f"The score is poor. {_likely_cause(result, folder, score, scores)}")
     line: list[object] = ["darknet-py", "detect" if isinstance(score, Evaluation) else "classify", folder, picture]
     line += ["--thresh", f"{score.best_thresh:g}"] if isinstance(score, Evaluation) else []
-    line += ["--tile", tile] if (tile := _note(folder, "tiles of")) else []
     lines += [f"report: {report}", f"model: {folder}. Try it with:", command_line(*line)]
     return replace(result, network=network, weights=weights, _summary="\n".join(lines))
 

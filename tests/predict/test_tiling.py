@@ -2,12 +2,13 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 from draw_shapes import NAMES, draw
-from support import DEMO, assert_same, noise, shared, trained
+from support import DEMO, assert_same, noise, shared, trained, write
 
 import darknet_py as dn
 from darknet_py.base.boxes import iou
@@ -89,6 +90,19 @@ def test_small_shapes_in_a_large_picture_are_found(device):
     assert matches.sum(axis=0).tolist() == [1] * 24
     assert len(found) == 24
     assert found.image.shape == picture.shape
+
+
+def test_a_model_that_was_trained_on_tiles_detects_and_is_scored_in_tiles():
+    picture, labels = draw(np.random.default_rng(0), NAMES * 4, (960, 720), (0.05, 0.08))
+    cfg = write(Path("tiled.cfg"), DEMO[0].read_text().replace("[net]", "[net]\n#trained_on_tiles_of=192"))
+    assert_same(dn.Detector(cfg, DEMO[1], names=NAMES)(picture), dn.Detector(*DEMO[:2], tile=192)(picture))
+    assert_same(dn.Detector(cfg, DEMO[1], names=NAMES, pixels="darknet")(picture), dn.Detector(*DEMO[:2])(picture))
+
+    cv2.imwrite("large.png", picture)
+    write(Path("large.txt"), "".join(f"{label % 3} {x} {y} {w} {h}\n" for label, x, y, w, h in labels))
+    data = write(Path("large.data"), f"classes=3\nvalid={write(Path('list.txt'), 'large.png')}")
+    assert dn.evaluate(data, cfg, DEMO[1]).map > 0.9
+    assert dn.evaluate(data, *DEMO[:2]).map < 0.5
 
 
 @pytest.mark.parametrize("tile", ["auto", 256])

@@ -153,6 +153,10 @@ def test_huge_pictures_are_cut_into_tiles(monkeypatch, cli):
     labels = {path.name: path.read_text() for path in Path("project/pictures").glob("0_*.txt")}
     assert len(labels) == 8
     assert {name: text for name, text in labels.items() if text} == {"0_64_0.txt": "0 0.5 0.25 0.4375 0.4375\n"}
+    assert "#trained_on_tiles_of=64" in Path("project/yolov4-tiny-custom.cfg").read_text().splitlines()
+
+    cli("init", ROOT / "cfg" / "yolov4-tiny.cfg", "huge", "--out", "whole", "--size", 64)
+    assert len(list(Path("whole/pictures").glob("*.txt"))) == 5
 
 
 def test_a_data_file_takes_no_folder_and_needs_a_cfg(data, cli):

@@ -152,13 +152,16 @@ def _scale_for_small_objects(base: Graph, train: LabelledPictures) -> float:
 
 
 def tile_side(base: Graph, train: LabelledPictures) -> int | None:
-    """If huge pictures would need a far larger input than the largest, the side of the tiles to cut them into."""
+    """If huge pictures would need a far larger input than the largest, the side of the tiles to cut them into.
+
+    Tiles are the last resort. They take longer to detect in, C has none, and objects of a dozen pixels are learned too.
+    """
     assert train.sizes is not None
     longest = np.median(train.sizes, axis=0).max()
     if not (base.box_heads and train.rows[:, 1:].any() and longest > _LARGEST_INPUT):
         return None
     scale = min(_scale_for_small_objects(base, train), _MOST_ENLARGED)
-    return round(_TILE_INPUT / scale / 32) * 32 if scale * longest > 1.5 * _LARGEST_INPUT else None
+    return round(_TILE_INPUT / scale / 32) * 32 if scale * longest > 2.5 * _LARGEST_INPUT else None
 
 
 def _crop_size(graph: Graph, train: LabelledPictures) -> Size:

@@ -252,15 +252,15 @@ def _finished(result: Training, folder: Path, scores: Sequence[float], options: 
     network = result.network
     is_past_its_best = result.best and result.best_score and scores and result.best_score > scores[-1] + _NOISE
     write_text(cfg, network.graph.cfg_text())
-    if os.path.lexists(weights):  # the run was taken further
-        set_aside(weights)
+    for earlier in filter(os.path.lexists, [weights, report]):  # as when the run was taken further
+        set_aside(earlier)
     copy_file(result.best if result.best and is_past_its_best else result.weights, weights)
     (folder / "backup" / "start.weights").unlink(missing_ok=True)
     with muting():  # the run has said what there is to say of the data
         if is_past_its_best:
             network = load(cfg, weights, device=next(network.parameters()).device)
         scored = _list_to_score(folder, "report")
-        score = evaluate(data, cfg, weights, list=scored, report=report, force=True, device=options.device)
+        score = evaluate(data, cfg, weights, list=scored, report=report, device=options.device)
         dataset = open_dataset(data, Report())
         picture = dataset.pictures("valid")[0]
         lines = [*_score_lines(score, len(replace(dataset, valid_list=scored).pictures("valid")))]

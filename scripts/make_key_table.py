@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from darknet_py.formats.keys import Key, Refused, keys_of
+from darknet_py.formats.keys import Key, keys_of
 from darknet_py.sections.net import NetOptions
 from darknet_py.sections.registry import SECTIONS
 from darknet_py.sections.spec import Spec
@@ -28,7 +28,7 @@ section is an error, and any other key gets a warning, since C ignores it too.
 
 
 def status(key: Key, is_trainable: bool) -> str:
-    if key.marked(Refused):
+    if "refused" in key.markers:
         return "refused"
     if "inert" in key.markers or ("training" in key.markers and not is_trainable):
         return "no effect"

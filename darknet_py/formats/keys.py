@@ -1,44 +1,63 @@
-"""Reads a section's entries into a dataclass, whose fields are its keys and whose types say how.
+"""Reads a section's entries into a class of `Settings`, whose fields are its keys and whose types say how.
 
-A field is a bool, int, float, str, Literal of words, tuple of numbers, or a class whose `parse` reads the file that
+A field is a bool, int, float, Literal of words, tuple of numbers, or a class whose `parse` reads the file that
 the key names. It may be optional, and annotated with the markers below. One with no default is required. A trailing
 underscore is not part of a key.
 """
 
-import dataclasses
 import math
 import re
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
+import typing
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import MISSING, Field, dataclass, fields
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, partial
 from types import UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, Union, cast, get_args, get_origin
 
 from ..base import limits
-from ..base.errors import Report
-from .cfg import CfgSource, Entry, Section
+from ..base.errors import Report, Stops
+from .cfg import Entry, Section
 
 T = TypeVar("T")
+Warn = Callable[[str], None]
 
 
-@dataclass(frozen=True)
-class Between:
+@typing.dataclass_transform(kw_only_default=True, frozen_default=True)
+class Settings:
+    """Each subclass is a frozen dataclass. They share these methods, as generating their own would slow every start."""
+
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, init=False, repr=False, eq=False)
+
+    def __init__(self, **values: object) -> None:
+        vars(self).update({field.name: values.pop(field.name, field.default) for field in fields(self)})
+        if values:
+            raise TypeError(f"{type(self).__name__} has no field {', '.join(values)}")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{type(self).__name__} is frozen")
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"
+
+
+class Between(NamedTuple):
     """Marks a number that must lie from `least` to `most`, both included."""
 
     least: float
     most: float
 
 
-@dataclass(frozen=True)
-class Refused:
-    """Marks a key whose effect darknet-py does not implement, so that any value but 0 is an error."""
-
-    reason: str
-
-
-@dataclass(frozen=True)
-class Synonym:
+class Synonym(NamedTuple):
     """Marks another spelling of a word: `word` is read as `means`, with the `warning` if there is one."""
 
     word: str
@@ -50,6 +69,7 @@ TrainingOnly = Annotated[T, "training"]  # no effect on inference, so a bad valu
 NotTrained = Annotated[TrainingOnly[T], "not trained"]  # the trainer refuses any value but the default
 Lenient = Annotated[T, "lenient"]  # a word that is not known stands for the default, as in C, with a warning
 Inert = Annotated[TrainingOnly[T], "inert"]  # C reads it, and it changes nothing that is built here
+GpuOnly = Annotated[bool, "refused"]  # C's CPU and GPU disagree on it, so any value but 0 is an error
 LayerIndex = Annotated[int, "layer"]  # counts back if negative; stored as absolute
 Count = Annotated[int, Between(1, limits.COUNT)]
 Length = Annotated[int, Between(1, limits.SIDE)]
@@ -62,9 +82,8 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _FLOAT = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
-@dataclass(frozen=True)
-class Key:
-    """What the type of a dataclass field says about how to read its key."""
+class Key(NamedTuple):
+    """What the type of a field says about how to read its key."""
 
     field: str
     kind: Any  # of the value, or of each item of a list
@@ -78,15 +97,11 @@ class Key:
 
     @property
     def is_required(self) -> bool:
-        return self.default is dataclasses.MISSING
+        return self.default is MISSING
 
     @property
     def is_word(self) -> bool:
         return get_origin(self.kind) is Literal
-
-    @property
-    def is_file(self) -> bool:
-        return hasattr(self.kind, "parse")
 
     def marked(self, marker: type[T]) -> list[T]:
         """This key's markers of one class, such as its `Between` bounds."""
@@ -95,13 +110,9 @@ class Key:
 
 @cache
 def keys_of(settings: Any) -> dict[str, Key]:
-    """The keys of a dataclass, by their names in lower case."""
-    hints = get_type_hints(settings, include_extras=True)
-    keys = [
-        _describe(field, hints[field.name])
-        for field in dataclasses.fields(settings)
-        if field.metadata.get("is_key", True)
-    ]
+    """The keys of a class of `Settings`, by their names in lower case."""
+    hints = typing.get_type_hints(settings, include_extras=True)
+    keys = [_describe(field, hints[field.name]) for field in fields(settings) if field.metadata != NOT_A_KEY]
     return {key.name.lower(): key for key in keys}
 
 
@@ -111,7 +122,7 @@ def untrained_keys(settings: Any) -> list[str]:
     return [key.name for key in keys if "not trained" in key.markers and getattr(settings, key.field) != key.default]
 
 
-def _describe(field: dataclasses.Field[Any], kind: Any) -> Key:
+def _describe(field: Field[Any], kind: Any) -> Key:
     """Make a field's Key by unwrapping Annotated, Optional and tuple until the plain type is left."""
     markers: list[object] = []
     is_list = False
@@ -140,7 +151,7 @@ def leading_float(text: str) -> float | None:
 def read_keys(
     settings: type[T], section: Section, report: Report, *, layer: int = 0, forks: Mapping[str, str] = {}
 ) -> T | None:
-    """Read a section into the dataclass `settings`, and report every unknown, missing or unusable key.
+    """Read a section into the class `settings`, and report every unknown, missing or unusable key.
 
     The result is None if a value that shapes may depend on is missing or unusable. `layer` is the section's index, from
     which negative layer numbers count back. `forks` maps a key that AlexeyAB's Darknet lacks to the fork that has it.
@@ -149,23 +160,22 @@ def read_keys(
     values = {}
     usable = True
     for name, entry in section.entries.items():
+        warn = partial(report.warn, file=section.file, line=entry.line)
         if name not in keys:
             hint = f"; {forks[name]} reads it" if name in forks else (suggest(name, keys) or _UNLESS_FORKED)
-            message = f"[{section.name}] has no key {entry.key}, so it is ignored, as in C{hint}"
-            report.warn(message, section.file, entry.line)
+            warn(f"[{section.name}] has no key {entry.key}, so it is ignored, as in C{hint}")
             continue
         key = keys[name]
-        reader = _ValueReader(key, entry, layer, section.source)
+        if entry.key != key.name:
+            warn(f"C Darknet would ignore {entry.key}; write {key.name}")
         try:
-            values[key.field] = reader.read()
+            values[key.field] = _read_value(key, entry, section, layer, warn)
         except ValueError as error:
-            stops: Literal["training", "loading"] = "training" if "training" in key.markers else "loading"
+            stops: Stops = "training" if "training" in key.markers else "loading"
             report.add(f"{entry.key}={entry.value[:60]}: {error}", section.file, entry.line, stops)
             # After a bad word or a refused key, the default can stand in, so that later layers are still checked.
-            if stops == "loading" and not key.is_word and not key.marked(Refused):
+            if stops == "loading" and not key.is_word and "refused" not in key.markers:
                 usable = False
-        for warning in reader.warnings:
-            report.warn(warning, section.file, entry.line)
     for name, key in keys.items():
         if key.is_required and name not in section.entries:
             report.add(f"[{section.name}] needs a line {key.name}=", section.file, section.line)
@@ -173,90 +183,66 @@ def read_keys(
     return settings(**values) if usable else None
 
 
-@dataclass
-class _ValueReader:
-    """Reads one value. It raises ValueError for an unusable one, and adds to `warnings` where C would read another."""
+def _read_value(key: Key, entry: Entry, section: Section, layer: int, warn: Warn) -> object:
+    """Raises ValueError for an unusable value, and warns where C would read another."""
+    if key.is_word:
+        return _read_word(key, entry, warn)
+    if hasattr(key.kind, "parse"):
+        return key.kind.parse(section.source.follow(entry.value))
+    if not key.is_list:
+        return _read_number(key, entry.value, layer, warn)
+    # C counts commas to find a list's length. It reads no more anchors than it has room for.
+    if key.name != "anchors":
+        if entry.value.endswith(","):
+            warn("C Darknet reads a trailing comma as one more item, 0; delete it")
+        if "," in entry.comment:
+            warn("C Darknet may read on into this comment; move it to its own line")
+    return tuple(_read_number(key, item, layer, warn) for item in entry.value.rstrip(",").split(","))
 
-    key: Key
-    entry: Entry
-    layer: int
-    source: CfgSource
-    warnings: list[str] = dataclasses.field(default_factory=list)
 
-    def read(self) -> object:
-        key = self.key
-        entry = self.entry
-        if entry.key != key.name:
-            self.warnings.append(f"C Darknet would ignore {entry.key}; write {key.name}")
-        value: object
-        if key.is_list:
-            value = self._list()
-        elif key.is_file:
-            value = key.kind.parse(self.source.follow(entry.value))
-        elif key.is_word:
-            value = self._word()
-        else:
-            value = entry.value if key.kind is str else self._number(entry.value)
-        if value and key.marked(Refused):
-            raise ValueError(key.marked(Refused)[0].reason)
-        return value
+def _read_word(key: Key, entry: Entry, warn: Warn) -> object:
+    word = entry.value.lower()
+    for synonym in key.marked(Synonym):
+        if word == synonym.word:
+            word = synonym.means
+            if synonym.warning:
+                warn(synonym.warning)
+    words = get_args(key.kind)
+    if word not in words:
+        hint = suggest(word, words) or "."
+        if "lenient" not in key.markers:
+            raise ValueError(f"AlexeyAB's Darknet has no such {key.name}{hint} Use {', '.join(words)}")
+        warn(f"{key.name}={entry.value[:60]} is taken as {key.default}, as in C{hint} There are {', '.join(words)}")
+        return key.default
+    if entry.value != entry.value.lower():
+        warn(f"C Darknet would not recognise {entry.value}; write {word}")
+    if entry.comment:
+        warn("C Darknet takes a comment as part of the word; move it to its own line")
+    return word
 
-    def _word(self) -> str:
-        written = self.entry.value
-        word = written.lower()
-        for synonym in self.key.marked(Synonym):
-            if word == synonym.word:
-                word = synonym.means
-                if synonym.warning:
-                    self.warnings.append(synonym.warning)
-        words = get_args(self.key.kind)
-        if word not in words:
-            hint = suggest(word, words) or "."
-            if "lenient" in self.key.markers:
-                taken = f"{self.key.name}={written[:60]} is taken as {self.key.default}, as in C"
-                self.warnings.append(f"{taken}{hint} There are {', '.join(words)}")
-                return str(self.key.default)
-            raise ValueError(f"AlexeyAB's Darknet has no such {self.key.name}{hint} Use {', '.join(words)}")
-        if written != written.lower():
-            self.warnings.append(f"C Darknet would not recognise {written}; write {word}")
-        if self.entry.comment:
-            self.warnings.append("C Darknet takes a comment as part of the word; move it to its own line")
-        return word
 
-    def _list(self) -> tuple[float, ...]:
-        items = self.entry.value.rstrip(",").split(",")
-        # C counts commas to find a list's length. It reads no more anchors than it has room for.
-        if self.key.name != "anchors":
-            if self.entry.value.endswith(","):
-                self.warnings.append("C Darknet reads a trailing comma as one more item, 0; delete it")
-            if "," in self.entry.comment:
-                self.warnings.append("C Darknet may read on into this comment; move it to its own line")
-        return tuple(self._number(item) for item in items)
-
-    def _number(self, text: str) -> float:
-        is_float = self.key.kind is float
-        prefix = (_FLOAT if is_float else _INTEGER).match(text)
-        if prefix is None:
-            raise ValueError(f"{text[:20]!r} is not {'a number' if is_float else 'a whole number'}")
-        number = float(prefix[0]) if is_float else int(prefix[0])
-        if not math.isfinite(number):
-            raise ValueError(f"{text[:20]} is too large")
-        if not re.fullmatch(r"(\.0*)?", text[prefix.end() :]):  # C reads up to the first odd character
-            wanted = "one number, with a point for decimals" if is_float else "one whole number, in digits"
-            self.warnings.append(f"{self.key.name}: {text[:20]} is read as {prefix[0]}, as in C; write {wanted}")
-        for bounds in self.key.marked(Between):
-            if number < bounds.least:
-                raise ValueError(f"it must be at least {bounds.least:,}")
-            if number > bounds.most:
-                raise ValueError(f"it is past the limit of {bounds.most:,}")
-        if "layer" in self.key.markers:
-            return self._earlier_layer(int(number))
-        return bool(number) if self.key.kind is bool else number
-
-    def _earlier_layer(self, written: int) -> int:
-        """The absolute index of the layer that a key refers to. A negative number counts back from this layer."""
-        index = written if written >= 0 else self.layer + written
-        if not 0 <= index < self.layer:
-            reach = f"layers 0 to {self.layer - 1}" if self.layer else "no other layer"
-            raise ValueError(f"layer {index} is not there to read: this is layer {self.layer}, which sees {reach}")
-        return index
+def _read_number(key: Key, text: str, layer: int, warn: Warn) -> float:
+    is_float = key.kind is float
+    prefix = (_FLOAT if is_float else _INTEGER).match(text)
+    if prefix is None:
+        raise ValueError(f"{text[:20]!r} is not {'a number' if is_float else 'a whole number'}")
+    number = float(prefix[0]) if is_float else int(prefix[0])
+    if not math.isfinite(number):
+        raise ValueError(f"{text[:20]} is too large")
+    if not re.fullmatch(r"(\.0*)?", text[prefix.end() :]):  # C reads up to the first odd character
+        wanted = "one number, with a point for decimals" if is_float else "one whole number, in digits"
+        warn(f"{key.name}: {text[:20]} is read as {prefix[0]}, as in C; write {wanted}")
+    for bounds in key.marked(Between):
+        if number < bounds.least:
+            raise ValueError(f"it must be at least {bounds.least:,}")
+        if number > bounds.most:
+            raise ValueError(f"it is past the limit of {bounds.most:,}")
+    if number and "refused" in key.markers:
+        raise ValueError("C Darknet applies this on a GPU and ignores it on a CPU; darknet-py does not support it")
+    if "layer" in key.markers:
+        if number < 0:
+            number += layer
+        if not 0 <= number < layer:
+            reach = f"layers 0 to {layer - 1}" if layer else "no other layer"
+            raise ValueError(f"layer {number} is not there to read: this is layer {layer}, which sees {reach}")
+    return bool(number) if key.kind is bool else number

@@ -15,6 +15,8 @@ from ..base.types import Floats
 FLOAT_BYTES = 4
 BATCH_NORM_EPSILON = 1e-5  # added to a stored variance before its root is taken (normalize_cpu)
 
+Transposed = Literal["never", "always", "if ancient"]
+
 
 @dataclass(frozen=True)
 class Header:
@@ -79,7 +81,7 @@ class Param:
     is_statistic: bool = False  # a running mean or variance, which training tracks and does not learn
     is_variance: bool = False
     is_stored: bool = True
-    transposed: Literal["never", "always", "if ancient"] = "never"
+    transposed: Transposed = "never"
 
     @property
     def size(self) -> int:

@@ -22,7 +22,7 @@ from ..base.files import Text
 from ..base.types import Fit, Size
 from ..formats.cfg import CfgSource, Edits, Section, Tree, as_cfg_value, edited, read_sections
 from ..formats.keys import read_keys
-from ..sections.heads import Head, NmsRule
+from ..sections.heads import Head, NmsRule, Region
 from ..sections.net import NetOptions
 from ..sections.registry import read_spec, warn_of_capitals
 from ..sections.spec import Fault, Node, Shape, Spec
@@ -143,7 +143,10 @@ class Graph:
 
     def with_tree_choice(self, hier: float | None, scored: Sequence[int]) -> "Graph":
         """A copy with another rule for choosing among a WordTree's classes. The spec of [region] explains the rules."""
-        nodes = (replace(node, spec=node.spec.with_tree_choice(hier, tuple(scored))) for node in self.nodes)
+        nodes = list(self.nodes)
+        for head in self.box_heads:
+            if isinstance(head.spec, Region) and head.spec.tree:
+                nodes[head.index] = replace(head, spec=replace(head.spec, hier=hier, scored=tuple(scored)))
         return replace(self, nodes=tuple(nodes))
 
     # The forward pass

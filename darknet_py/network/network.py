@@ -32,6 +32,7 @@ from ..layers.softmax import Softmax
 from ..layers.truth import Truth, class_targets
 from ..model.graph import Graph, Step
 from ..model.weights import Arrays, require_valid_values, write_weights
+from ..sections.elementwise import Cost
 from ..sections.heads import Head
 from ..sections.spec import Spec, TrainingProgress
 from .alterations import find_alteration, tensors_to_save
@@ -281,7 +282,7 @@ def _classifier_deltas(network: Network, logits: Tensor, labels: Tensor) -> tupl
     graph = network.graph
     [softmax] = cast("list[Softmax]", head_layers(network))
     targets = class_targets(labels, len(logits), graph.classes, logits.device)
-    cost_scale = next((node.spec.cost_scale for node in graph.nodes if node.spec.cost_scale is not None), None)
+    cost_scale = next((node.spec.scale for node in graph.nodes if isinstance(node.spec, Cost)), None)
     delta, cost = softmax.delta(logits, targets, graph.net.label_smooth_eps, cost_scale)
     return [delta], cost[None]
 

@@ -1,29 +1,14 @@
 """The sections with filters, [convolutional], [connected] and [local], and what all that slide a window share."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated
 
 import numpy as np
 
 from ..base.types import Floats
-from ..formats.keys import Count, Inert, LayerIndex, Length, NotTrained, Padding, TrainingOnly
-from ..formats.weights import Param
-from .spec import (
-    GPU_ONLY,
-    Activation,
-    Channels,
-    ConvActivation,
-    Deformation,
-    Fault,
-    Kept,
-    Node,
-    Shape,
-    Spec,
-    Ties,
-    UpdateRule,
-    he_spread,
-)
+from ..formats.keys import Count, GpuOnly, Inert, LayerIndex, Length, NotTrained, Padding, TrainingOnly
+from ..formats.weights import Param, Transposed
+from .spec import Activation, Channels, ConvActivation, Deformation, Fault, Kept, Node, Shape, Spec, Ties, UpdateRule
 
 
 def slide(shape: Shape, size: int, strides: tuple[int, int], total_padding: int) -> Shape:
@@ -37,7 +22,11 @@ def slide(shape: Shape, size: int, strides: tuple[int, int], total_padding: int)
     return Shape(shape.channels, height, width)
 
 
-@dataclass(frozen=True, kw_only=True)
+def _he_weights(shape: tuple[int, ...], fan_in: int, transposed: Transposed = "never") -> Param:
+    """The weights of units that have `fan_in` inputs each. Their initial values lie within He's sqrt(2 / fan_in)."""
+    return Param("weight", shape, spread=math.sqrt(2 / fan_in), is_weight=True, decays=True, transposed=transposed)
+
+
 class Strided(Spec):
     """A section whose window moves by `stride`, or by `stride_x` and `stride_y` where those are given."""
 
@@ -55,7 +44,6 @@ class Strided(Spec):
         return f"{size}x{size}/{x}" if x == y else f"{size}x{size}/{x}x{y}"
 
 
-@dataclass(frozen=True, kw_only=True)
 class Antialiased(Strided):
     """A section that can blur before it subsamples, so that its output changes less when the picture shifts.
 
@@ -64,10 +52,6 @@ class Antialiased(Strided):
     """
 
     antialiasing: int = 0
-
-    @property
-    def has_blur(self) -> bool:
-        return bool(self.antialiasing)
 
     @property
     def window_strides(self) -> tuple[int, int]:
@@ -86,7 +70,7 @@ class Antialiased(Strided):
     @property
     def blur_shrinks(self) -> bool:
         """Whether there is a blur whose output is smaller than its input."""
-        return bool(self.antialiasing) and (self.strides != (1, 1) or not self.blur_padding)
+        return self.has_blur and (self.strides != (1, 1) or not self.blur_padding)
 
     def blurred(self, shape: Shape) -> Shape:
         """The shape after the blur, given the shape before it."""
@@ -95,7 +79,6 @@ class Antialiased(Strided):
         return slide(shape, len(self.blur_taps), self.strides, 2 * self.blur_padding)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Convolutional(Antialiased):
     """`filters` kernels of `size` x `size`, followed by an optional batch norm and an activation."""
 
@@ -118,8 +101,8 @@ class Convolutional(Antialiased):
 
     xnor: bool = False  # inputs and weights are reduced to their signs
     bin_output: bool = False
-    binary: Annotated[bool, GPU_ONLY] = False
-    coordconv: Annotated[bool, GPU_ONLY] = False
+    binary: GpuOnly = False
+    coordconv: GpuOnly = False
 
     assisted_excitation: NotTrained[int] = 0
     grad_centr: TrainingOnly[bool] = False
@@ -276,17 +259,10 @@ class Convolutional(Antialiased):
 
     def _weight(self, shape: Shape) -> Param:
         depth = shape.channels // self.group_count
-        return Param(
-            "weight",
-            (self.filters, depth, self.size, self.size),
-            spread=he_spread(depth * self.size**2),
-            is_weight=True,
-            decays=True,
-            transposed="always" if self.flipped else "never",
-        )
+        kernels = (self.filters, depth, self.size, self.size)
+        return _he_weights(kernels, fan_in=depth * self.size**2, transposed="always" if self.flipped else "never")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Connected(Spec):
     """A fully connected layer with `output` units."""
 
@@ -304,14 +280,7 @@ class Connected(Spec):
     def params(self, *inputs: Shape) -> Iterable[Param]:
         fan_in = inputs[0].size
         yield Param("bias", (self.output,))
-        yield Param(
-            "weight",
-            (self.output, fan_in),
-            spread=he_spread(fan_in),
-            is_weight=True,
-            decays=True,
-            transposed="if ancient",
-        )
+        yield _he_weights((self.output, fan_in), fan_in, transposed="if ancient")
         if self.batch_normalize:  # after the weights, unlike a convolution's (load_connected_weights)
             yield from self.batch_norm_params(self.output)
 
@@ -319,7 +288,6 @@ class Connected(Spec):
         return f"{self.output} {'bn ' if self.batch_normalize else ''}{self.activation}"
 
 
-@dataclass(frozen=True, kw_only=True)
 class Local(Spec):
     """A locally connected layer: a convolution that has other weights and biases at each position."""
 
@@ -339,13 +307,7 @@ class Local(Spec):
         output = self.output_shape(*inputs)
         fan_in = inputs[0].channels * self.size**2
         yield Param("bias", tuple(output))
-        yield Param(
-            "weight",
-            (output.height * output.width, self.filters, fan_in),
-            spread=he_spread(fan_in),
-            is_weight=True,
-            decays=True,
-        )
+        yield _he_weights((output.height * output.width, self.filters, fan_in), fan_in)
 
     def faults(self, earlier: Sequence[Spec | None]) -> Iterable[Fault]:
         # With any padding, C sizes the output as if it were just enough to keep the size (local_out_height).

@@ -1,17 +1,16 @@
 """The sections whose output has the shape of their input: activations, dropout, normalisation and placeholders."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from ..formats.keys import Between, Count, NotTrained, TrainingOnly
 from ..formats.weights import Param
 from . import spec as common
-from .spec import Channels, Fault, Shape, Spec, Ties, one_to_one
+from .spec import Channelwise, Fault, Shape, Spec
 
 
-@dataclass(frozen=True, kw_only=True)
-class Activation(Spec):
+class Activation(Channelwise):
     """An activation function as a layer of its own."""
 
     names = ("activation",)
@@ -19,15 +18,11 @@ class Activation(Spec):
 
     activation: common.Activation = "linear"
 
-    def ties(self, output: Channels, *inputs: Channels) -> Ties:
-        return one_to_one(output, *inputs)
-
     def summary(self) -> str:
         return self.activation
 
 
-@dataclass(frozen=True, kw_only=True)
-class Dropout(Spec):
+class Dropout(Channelwise):
     """In training it zeroes single values at random or, with `dropblock`, whole squares of them."""
 
     names = ("dropout",)
@@ -38,22 +33,14 @@ class Dropout(Spec):
     dropblock_size_rel: TrainingOnly[float] = 0
     dropblock_size_abs: TrainingOnly[float] = 0
 
-    def ties(self, output: Channels, *inputs: Channels) -> Ties:
-        return one_to_one(output, *inputs)
 
-
-@dataclass(frozen=True, kw_only=True)
-class Empty(Spec):
+class Empty(Channelwise):
     """Passes its input on, and so only takes up a layer's index."""
 
     names = ("empty", "silence")
     example = "[empty]"
 
-    def ties(self, output: Channels, *inputs: Channels) -> Ties:
-        return one_to_one(output, *inputs)
 
-
-@dataclass(frozen=True, kw_only=True)
 class Cost(Spec):
     """Adds a squared error to a classifier's loss. It does nothing at inference."""
 
@@ -65,16 +52,11 @@ class Cost(Spec):
     scale: TrainingOnly[float] = 1
     ratio: NotTrained[float] = 0
 
-    @property
-    def cost_scale(self) -> float:
-        return self.scale
-
     def why_untrainable(self) -> str:
         """type=masked trains as sse does: it leaves out a tree's unlabelled groups, as [softmax] does anyway."""
         return "darknet-py cannot train with type=smooth; use sse" if self.type == "smooth" else ""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Contrastive(Spec):
     """A loss on the embeddings that C's tracker uses. It does nothing at inference."""
 
@@ -93,8 +75,7 @@ class Contrastive(Spec):
         return "darknet-py runs [contrastive] but does not train it; delete the section and the layers that feed it"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Batchnorm(Spec):
+class Batchnorm(Channelwise):
     """Batch norm apart from a convolution. Most cfgs use batch_normalize=1 in [convolutional] instead."""
 
     names = ("batchnorm",)
@@ -105,11 +86,7 @@ class Batchnorm(Spec):
         # dontloadscales has no effect here (load_batchnorm_weights).
         yield from replace(self, dontloadscales=False).batch_norm_params(inputs[0].channels)
 
-    def ties(self, output: Channels, *inputs: Channels) -> Ties:
-        return one_to_one(output, *inputs)
 
-
-@dataclass(frozen=True, kw_only=True)
 class Lrn(Spec):
     """Local response normalisation, over a window of `size` neighbouring channels."""
 

@@ -7,14 +7,14 @@ Head             predicts boxes                             [detection], of YOLO
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from ..base import limits
 from ..formats.cfg import ClassMap, Tree
-from ..formats.keys import NOT_A_KEY, Between, Count, Inert, Lenient, TrainingOnly, leading_float
+from ..formats.keys import NOT_A_KEY, Between, Count, GpuOnly, Inert, Lenient, TrainingOnly, leading_float
 from .convolutional import Convolutional
-from .spec import GPU_ONLY, Fault, Node, Shape, Spec
+from .spec import Fault, Node, Shape, Spec
 
 _USUAL_MAX_SCALE = 1.4  # what random=1 stands for
 _GREEDY_EXPONENT = 0.6  # greedynms is not plain IoU (box_diou)
@@ -36,7 +36,6 @@ class NmsRule(NamedTuple):
         return {"greedynms": _GREEDY_EXPONENT, "diounms": self.beta}.get(self.kind)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Head(Spec):
     """A section that turns its input into boxes. The properties are what it offers to detection and to training."""
 
@@ -78,10 +77,7 @@ class Head(Spec):
     @property
     def takes_class_only_labels(self) -> bool:
         """Whether a picture may be labelled `CLASS 0 0 0 0`."""
-        return False
-
-    def input_size_for(self, classes: int) -> int:
-        raise NotImplementedError
+        return bool(self.word_tree)
 
     def prediction_count(self, shape: Shape) -> int:
         """The number of boxes that the head predicts for one picture, given the shape of its input."""
@@ -97,7 +93,6 @@ class Head(Spec):
             yield Fault(f"the map names class {highest}, past classes={self.classes}", "map", "training")
 
 
-@dataclass(frozen=True, kw_only=True)
 class AnchorHead(Head):
     """A head that predicts each box as a change to an anchor, a typical width and height (YOLOv2 and later).
 
@@ -129,7 +124,7 @@ class AnchorHead(Head):
     @property
     def channels(self) -> int:
         """The number of channels that the head's input must have."""
-        return len(self.anchor_indices) * self.entries
+        return self.input_size_for(self.classes)
 
     def input_size_for(self, classes: int) -> int:
         return len(self.anchor_indices) * (self.box_entries + 1 + classes)
@@ -188,7 +183,6 @@ class AnchorHead(Head):
             yield Fault(f"{mismatch}; correct num or anchors", "anchors", stops="nothing")
 
 
-@dataclass(frozen=True, kw_only=True)
 class MaskedHead(AnchorHead):
     """A head that is one of several, each on a grid of another scale.
 
@@ -242,7 +236,6 @@ class MaskedHead(AnchorHead):
             yield Fault(f"{message}; `darknet-py anchors` prints the line", "counters_per_class", "training")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Yolo(MaskedHead):
     """[yolo] predicts a box, an objectness and an independent probability for each class."""
 
@@ -271,7 +264,6 @@ class Yolo(MaskedHead):
             yield Fault(f"{message}; write activation=logistic", "activation", "nothing", len(earlier) - 1)
 
 
-@dataclass(frozen=True, kw_only=True)
 class GaussianYolo(MaskedHead):
     """[Gaussian_yolo] also predicts how uncertain each of a box's four numbers is, and lowers its score by that."""
 
@@ -292,7 +284,6 @@ class GaussianYolo(MaskedHead):
         return {"center": 0, "left_top": 0.5, "right_bottom": -0.5}[self.yolo_point]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Region(AnchorHead):
     """[region] predicts all its boxes on one grid, and its anchors are measured in cells of that grid.
 
@@ -336,17 +327,6 @@ class Region(AnchorHead):
     def needs_objectness(self) -> bool:
         return self.softmax or bool(self.tree)
 
-    @property
-    def takes_class_only_labels(self) -> bool:
-        return bool(self.tree)
-
-    @property
-    def word_tree(self) -> Tree | None:
-        return self.tree
-
-    def with_tree_choice(self, hier: float | None, scored: tuple[int, ...]) -> Self:
-        return replace(self, hier=hier, scored=scored) if self.tree else self
-
     def faults(self, earlier: Sequence[Spec | None]) -> Iterable[Fault]:
         yield from super().faults(earlier)
         if self.coords != 4:
@@ -356,7 +336,6 @@ class Region(AnchorHead):
             yield Fault(f"the tree has {len(self.tree)} classes, but classes={self.classes}; make them agree", "tree")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Detection(Head):
     """[detection] divides the picture into `side` x `side` cells, each with `num` boxes and one set of class scores.
 
@@ -425,7 +404,6 @@ class Detection(Head):
         return f"{self.classes} classes, {self.side}x{self.side} cells of {self.num} boxes"
 
 
-@dataclass(frozen=True, kw_only=True)
 class Softmax(Spec):
     """Turns its input into probabilities: in `groups` equal parts, or for each group of siblings in a `tree`."""
 
@@ -436,13 +414,9 @@ class Softmax(Spec):
     groups: Count = 1
     temperature: Annotated[float, Between(1e-6, 1_000_000)] = 1
     tree: Tree | None = None
-    spatial: Annotated[bool, GPU_ONLY] = False
+    spatial: GpuOnly = False
     stride: int = 1  # only lightNet reads it
     noloss: TrainingOnly[bool] = False
-
-    @property
-    def word_tree(self) -> Tree | None:
-        return self.tree
 
     def output_shape(self, *inputs: Shape) -> Shape:
         if self.stride > 1 and self.groups > 1:

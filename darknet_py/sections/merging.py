@@ -1,7 +1,6 @@
 """The sections that combine the outputs of other layers, by joining, adding or multiplying them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import numpy as np
@@ -10,13 +9,13 @@ from ..base.types import Floats
 from ..formats.keys import Count, Inert, LayerIndex, Synonym
 from ..formats.weights import Param
 from .convolutional import Antialiased
-from .spec import Activation, Channels, Fault, Kept, Node, Shape, ShortcutActivation, Spec, Ties, UpdateRule, one_to_one
+from .spec import SILU, Activation, Channels, Channelwise, Fault, Kept, Node, Shape, Spec, Ties, UpdateRule
 
+ShortcutActivation = Annotated[Literal[Activation, "swish", "mish"], SILU]
 WeightsType = Annotated[Literal["none", "per_feature", "per_channel"], Synonym("per_layer", "per_feature")]
 Normalization = Annotated[Literal["none", "relu", "softmax"], Synonym("avg_relu", "relu")]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Route(Spec):
     """Joins the outputs of `layers` along the channels. They must have the same width and height."""
 
@@ -69,8 +68,7 @@ class Route(Spec):
         return " and ".join(f"layer {index} is {shape}" for index, shape in zip(self.layers, inputs, strict=True))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Shortcut(Spec):
+class Shortcut(Channelwise):
     """Adds the layers in `from` to the previous one, whose shape the output has.
 
     With `weights_type`, the sum has a learned weight for each input, or for each channel of each input.
@@ -119,9 +117,6 @@ class Shortcut(Spec):
     def flops(self, *inputs: Shape) -> int:
         return inputs[0].size * len(self.from_) * (2 if self.is_weighted else 1)
 
-    def ties(self, output: Channels, *inputs: Channels) -> Ties:
-        return one_to_one(output, *inputs)
-
     def pruned_arrays(self, arrays: Mapping[str, Floats], kept: Kept) -> dict[str, Floats]:
         return {"weight": arrays["weight"][:, kept.output]} if self.weights_type == "per_channel" else dict(arrays)
 
@@ -143,8 +138,7 @@ class Shortcut(Spec):
         return f"{', '.join(map(str, self.from_))}{weighted} {self.activation}"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Gate(Spec):
+class Gate(Channelwise):
     """Multiplies the features of layer `from` by the previous layer's output, which is the gate."""
 
     from_: LayerIndex
@@ -167,15 +161,14 @@ class Gate(Spec):
             )
         return features
 
-    def ties(self, output: Channels, *inputs: Channels) -> Ties:
+    def ties(self, output: Channels, *inputs: Channels) -> Ties | None:
         """A gate with one channel for them all is tied to none."""
-        return one_to_one(output, *(x for x in inputs if len(x) == len(output)))
+        return super().ties(output, *(x for x in inputs if len(x) == len(output)))
 
     def summary(self) -> str:
         return f"{self.from_} {self.activation}"
 
 
-@dataclass(frozen=True, kw_only=True)
 class Sam(Gate):
     """YOLOv4's spatial attention module, whose gate has a value for every feature."""
 
@@ -183,7 +176,6 @@ class Sam(Gate):
     example = "[convolutional]\nfilters=4\n[convolutional]\nfilters=4\n[sam]\nfrom=-2"
 
 
-@dataclass(frozen=True, kw_only=True)
 class ScaleChannels(Gate):
     """Its gate has one value for each channel or, with `scale_wh`, one for each pixel."""
 
@@ -196,7 +188,6 @@ class ScaleChannels(Gate):
         return features._replace(channels=1) if self.scale_wh else Shape(features.channels, 1, 1)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Implicit(Spec):
     """Outputs `filters` x `atoms` learned values, which start within `std` of `mean`."""
 

@@ -1,9 +1,8 @@
 """[net]: the input's shape and the training recipe."""
 
-from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
-from ..formats.keys import Between, Count, Inert, Length, NotTrained, Padding, TrainingOnly
+from ..formats.keys import Between, Count, Inert, Length, NotTrained, Padding, Settings, TrainingOnly
 from .spec import Shape
 
 Policy = Literal["constant", "steps", "step", "exp", "poly", "sigmoid", "sgdr", "random"]
@@ -12,8 +11,7 @@ AdamBeta = Annotated[float, Between(0, 0.99999999)]
 Factor = Annotated[float, Between(0.001, 1000)]
 
 
-@dataclass(frozen=True, kw_only=True)
-class NetOptions:
+class NetOptions(Settings):
     """The keys of [net], with C's defaults. It is the first section of a cfg, and is not a layer."""
 
     names: ClassVar[tuple[str, ...]] = ("net", "network")

@@ -1,7 +1,8 @@
 """The keys and shapes of the recurrent sections. Most are made of inner convolutional or connected layers."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import ClassVar
 
 from ..formats.keys import Count, Length, Padding, TrainingOnly
 from ..formats.weights import Param
@@ -11,9 +12,13 @@ from .spec import Activation, ConvActivation, Fault, Shape, Spec
 Parts = dict[str, tuple[Spec, Shape]]  # each inner layer with its input, in the order of a .weights file
 
 
-@dataclass(frozen=True, kw_only=True)
 class Recurrent(Spec):
     """A section with a state. Its params are those of its inner layers, with names such as `input_z.weight`."""
+
+    state_tensors: ClassVar[int] = 1  # an LSTM has two: its output and its cell
+
+    def state_shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
+        return (self.output_shape(*inputs),) * self.state_tensors
 
     def parts(self, x: Shape) -> Parts:
         """The inner layers by name, each with the shape of its input, given the section's input `x`."""
@@ -30,7 +35,6 @@ class Recurrent(Spec):
         return f"darknet-py runs [{self.names[0]}] but does not train it"
 
 
-@dataclass(frozen=True, kw_only=True)
 class Dense(Recurrent):
     """A recurrent section whose inner layers are [connected], so that its state is a vector."""
 
@@ -40,14 +44,10 @@ class Dense(Recurrent):
     def output_shape(self, *inputs: Shape) -> Shape:
         return Shape(self.output, 1, 1)
 
-    def state_shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
-        return (self.output_shape(),)
-
     def part(self, output: int, activation: Activation = "linear") -> Connected:
         return Connected(output=output, activation=activation, batch_normalize=self.batch_normalize)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Rnn(Dense):
     """A plain recurrent layer, whose state has `hidden` values."""
 
@@ -73,7 +73,6 @@ class Rnn(Dense):
         }
 
 
-@dataclass(frozen=True, kw_only=True)
 class Gru(Dense):
     """A gated recurrent unit. Its inner layers are for the update gate z, the reset gate r and the candidate h."""
 
@@ -87,15 +86,12 @@ class Gru(Dense):
         }
 
 
-@dataclass(frozen=True, kw_only=True)
 class Lstm(Dense):
     """A long short-term memory. Its inner layers are for the forget, input and output gates and the candidate g."""
 
     names = ("lstm",)
     example = "[lstm]\noutput=3"
-
-    def state_shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
-        return (self.output_shape(),) * 2
+    state_tensors = 2
 
     def parts(self, x: Shape) -> Parts:
         sources = {"state": self.output_shape(), "input": x}
@@ -104,7 +100,6 @@ class Lstm(Dense):
         }
 
 
-@dataclass(frozen=True, kw_only=True)
 class Spatial(Recurrent):
     """A recurrent section whose inner layers are [convolutional], so that its state is a map of the input's size."""
 
@@ -133,7 +128,6 @@ class Spatial(Recurrent):
         return Convolutional(filters=filters, **{key: getattr(self, key) for key in keys})
 
 
-@dataclass(frozen=True, kw_only=True)
 class Crnn(Spatial):
     """[rnn] with convolutions, whose state has `hidden` channels."""
 
@@ -154,7 +148,6 @@ class Crnn(Spatial):
         }
 
 
-@dataclass(frozen=True, kw_only=True)
 class ConvLstm(Spatial):
     """[lstm] with convolutions.
 
@@ -163,6 +156,7 @@ class ConvLstm(Spatial):
 
     names = ("conv_lstm",)
     example = "[conv_lstm]\noutput=3\npad=1\npeephole=1"
+    state_tensors = 2
 
     activation: ConvActivation = "linear"
     lstm_activation: Activation = "tanh"
@@ -178,9 +172,6 @@ class ConvLstm(Spatial):
             )
         return super().output_shape(*inputs)
 
-    def state_shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
-        return (inputs[0]._replace(channels=self.output),) * 2
-
     def parts(self, x: Shape) -> Parts:
         state = x._replace(channels=self.output)
         inputs: dict[str, Shape] = {}
@@ -194,7 +185,6 @@ class ConvLstm(Spatial):
         return {name: (self.part(self.output), shape) for name, shape in inputs.items()}
 
 
-@dataclass(frozen=True, kw_only=True)
 class History(Recurrent):
     """Stacks its last `history_size` inputs along the channels. It has no weights."""
 
@@ -205,6 +195,3 @@ class History(Recurrent):
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return inputs[0]._replace(channels=inputs[0].channels * self.history_size)
-
-    def state_shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
-        return (self.output_shape(*inputs),)

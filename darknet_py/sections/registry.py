@@ -1,46 +1,12 @@
-"""The table of sections, and finding the one that a name in brackets stands for."""
+"""Finding the section that a name in brackets stands for."""
 
 from ..base.errors import Report
 from ..formats.cfg import Section
 from ..formats.keys import read_keys, suggest
-from . import convolutional, elementwise, heads, merging, recurrent, resampling
+from . import convolutional, elementwise, heads, merging, recurrent, resampling  # noqa: F401  (they fill Spec.named)
 from .spec import Spec
 
-SECTIONS: tuple[type[Spec], ...] = (
-    convolutional.Convolutional,
-    convolutional.Connected,
-    convolutional.Local,
-    elementwise.Activation,
-    elementwise.Dropout,
-    elementwise.Empty,
-    elementwise.Cost,
-    elementwise.Contrastive,
-    elementwise.Batchnorm,
-    elementwise.Lrn,
-    heads.Yolo,
-    heads.GaussianYolo,
-    heads.Region,
-    heads.Detection,
-    heads.Softmax,
-    merging.Route,
-    merging.Shortcut,
-    merging.Sam,
-    merging.ScaleChannels,
-    merging.Implicit,
-    recurrent.Rnn,
-    recurrent.Gru,
-    recurrent.Lstm,
-    recurrent.Crnn,
-    recurrent.ConvLstm,
-    recurrent.History,
-    resampling.Maxpool,
-    resampling.LocalAvgpool,
-    resampling.Avgpool,
-    resampling.Upsample,
-    resampling.Reorg,
-    resampling.Reorg3d,
-    resampling.Crop,
-)
+SECTIONS = tuple(Spec.named)
 _BY_NAME = {name.lower(): spec for spec in SECTIONS for name in spec.names}
 
 # Other forks' sections, with the dialect of `convert` that translates each fork, if one does.

@@ -1,21 +1,16 @@
 """The sections that change a map's size: pooling, [upsample], [reorg] and [crop]."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
 from ..base import limits
-from ..formats.keys import Between, Count, Length, Padding, TrainingOnly
+from ..formats.keys import Between, Count, GpuOnly, Length, Padding, TrainingOnly
 from .convolutional import Antialiased, Strided, slide
-from .spec import GPU_ONLY, Channels, Fault, Shape, Spec, Ties, one_to_one
+from .spec import Channels, Channelwise, Fault, Shape, Spec, Ties
 
 
-@dataclass(frozen=True, kw_only=True)
-class Pool(Strided):
-    """A pooling window.
-
-    By default it is as large as the stride, and padded so that a side becomes ceil(side / stride).
-    """
+class Pool(Strided, Channelwise):
+    """By default, the window is as large as the stride, and padded so that a side becomes ceil(side / stride)."""
 
     size: Length | None = None
     padding: Padding | None = None  # both sides together
@@ -39,9 +34,6 @@ class Pool(Strided):
     def flops(self, *inputs: Shape) -> int:
         return self.window**2 * self.output_shape(*inputs).size
 
-    def ties(self, output: Channels, *inputs: Channels) -> Ties | None:
-        return one_to_one(output, *inputs)
-
     def faults(self, earlier: Sequence[Spec | None]) -> Iterable[Fault]:
         if self.borders[0] >= self.window:
             yield Fault(f"some windows would hold padding alone; use {2 * self.window - 2} at most", "padding")
@@ -50,7 +42,6 @@ class Pool(Strided):
         return self.window_summary(self.window)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Maxpool(Pool, Antialiased):
     """Takes the largest value in each window or, with `maxpool_depth`, across channels."""
 
@@ -60,7 +51,7 @@ class Maxpool(Pool, Antialiased):
 
     maxpool_depth: bool = False
     out_channels: Count = 1
-    maxpool_zero_nonmax: Annotated[bool, GPU_ONLY] = False
+    maxpool_zero_nonmax: GpuOnly = False
 
     def output_shape(self, *inputs: Shape) -> Shape:
         if not self.maxpool_depth:
@@ -84,7 +75,6 @@ class Maxpool(Pool, Antialiased):
         return slide(shape, self.window, self.window_strides, self.total_padding)
 
 
-@dataclass(frozen=True, kw_only=True)
 class LocalAvgpool(Pool):
     """Takes the mean of each window."""
 
@@ -92,8 +82,7 @@ class LocalAvgpool(Pool):
     example = "[local_avgpool]\nsize=3\nstride=2"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Avgpool(Spec):
+class Avgpool(Channelwise):
     """Takes the mean of each whole channel. It has no window."""
 
     names = ("avgpool", "avg")
@@ -101,9 +90,6 @@ class Avgpool(Spec):
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return Shape(inputs[0].channels, 1, 1)
-
-    def ties(self, output: Channels, *inputs: Channels) -> Ties:
-        return one_to_one(output, *inputs)
 
 
 def _shrunk(shape: Shape, stride: int) -> tuple[int, int]:
@@ -113,8 +99,7 @@ def _shrunk(shape: Shape, stride: int) -> tuple[int, int]:
     return shape.height // stride, shape.width // stride
 
 
-@dataclass(frozen=True, kw_only=True)
-class Upsample(Spec):
+class Upsample(Channelwise):
     """Makes the map `stride` times as wide and as high, and multiplies its values by `scale`."""
 
     names = ("upsample",)
@@ -131,14 +116,10 @@ class Upsample(Spec):
             return Shape(channels, *_shrunk(inputs[0], -self.stride))
         return Shape(channels, height * self.stride, width * self.stride)
 
-    def ties(self, output: Channels, *inputs: Channels) -> Ties:
-        return one_to_one(output, *inputs)
-
     def summary(self) -> str:
         return f"x{self.stride}" if self.stride > 0 else f"/{-self.stride}"
 
 
-@dataclass(frozen=True, kw_only=True)
 class Reorg3d(Spec):
     """Turns each `stride` x `stride` block of pixels into channels or, with `reverse`, channels into blocks."""
 
@@ -170,7 +151,6 @@ class Reorg3d(Spec):
         return f"{'x' if self.reverse else '/'}{self.stride}"
 
 
-@dataclass(frozen=True, kw_only=True)
 class Reorg(Reorg3d):
     """YOLOv2's passthrough layer. It has the shapes of [reorg3d], but scrambles in the opposite direction."""
 
@@ -182,7 +162,6 @@ class Reorg(Reorg3d):
         return not self.reverse
 
 
-@dataclass(frozen=True, kw_only=True)
 class Crop(Spec):
     """Cuts out `crop_width` x `crop_height` pixels. The older classifiers start with it, to augment their input."""
 

@@ -5,10 +5,9 @@ It also says how its channels relate, which is all that `prune` needs, and how t
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 from ..base.errors import Stops
 from ..base.types import Floats, Indices
 from ..formats.cfg import Section, Tree
-from ..formats.keys import Refused, Synonym, TrainingOnly
+from ..formats.keys import Settings, Synonym, TrainingOnly
 from ..formats.weights import Param
 
 # C computes the other activations in some sections only, and gives zeros elsewhere (activate).
@@ -24,18 +23,14 @@ Activation = Literal[
     "linear", "leaky", "logistic", "relu", "relu6", "elu", "selu", "gelu", "tanh", "loggy", "relie", "revleaky",
     "ramp", "plse", "hardtan", "lhtan", "stair",
 ]  # fmt: skip
-_SILU = Synonym("silu", "swish", "silu is taken as swish, where C Darknet would use relu; write swish")
-ShortcutActivation = Annotated[Literal[Activation, "swish", "mish"], _SILU]
+SILU = Synonym("silu", "swish", "silu is taken as swish, where C Darknet would use relu; write swish")
 ConvActivation = Annotated[
     Literal[
         Activation, "swish", "mish", "hard_mish",
         "normalize_channels", "normalize_channels_softmax", "normalize_channels_softmax_maxval",
     ],
-    _SILU,
+    SILU,
 ]  # fmt: skip
-
-
-GPU_ONLY = Refused("C Darknet applies this on a GPU and ignores it on a CPU; darknet-py does not support it")
 
 
 class Shape(NamedTuple):
@@ -57,12 +52,13 @@ class Shape(NamedTuple):
         return f"{self.width}x{self.height}x{self.channels}"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Spec:
+class Spec(Settings):
     """A section's settings, and all that follows from them without torch: shapes, params and faults.
 
     The fields are the section's keys, with C's defaults. Those declared here are accepted by every layer.
     """
+
+    named: ClassVar[list[type[Spec]]] = []  # every subclass that has `names` of its own
 
     names: ClassVar[tuple[str, ...]] = ()  # what a cfg may call it; the first is the usual one
     example: ClassVar[str] = ""  # layers that end in this section, for the tests that walk the registry
@@ -82,6 +78,11 @@ class Spec:
     train_only_bn: TrainingOnly[bool] = False
     clip: TrainingOnly[float] = 0
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "names" in vars(cls):
+            Spec.named.append(cls)
+
     @property
     def activation_name(self) -> str:
         """The activation that ends the layer."""
@@ -95,17 +96,12 @@ class Spec:
     @property
     def has_blur(self) -> bool:
         """Whether an antialiasing blur follows the layer's own operation."""
-        return False
+        return bool(vars(self).get("antialiasing"))
 
     @property
     def word_tree(self) -> Tree | None:
         """The hierarchy of a head's classes, if it has one."""
-        return None
-
-    @property
-    def cost_scale(self) -> float | None:
-        """The weight of a squared error that this section adds to a classifier's loss."""
-        return None
+        return vars(self).get("tree")
 
     @property
     def update_rule(self) -> UpdateRule:
@@ -118,10 +114,6 @@ class Spec:
     def input_size_for(self, classes: int) -> int:
         """For a head, the number of outputs that the layer before it would need if there were that many classes."""
         return classes
-
-    def with_tree_choice(self, hier: float | None, scored: tuple[int, ...]) -> Self:
-        """For a head with a tree, a copy with another rule for choosing its classes. Other sections are unchanged."""
-        return self
 
     def sources(self, index: int) -> tuple[int, ...]:
         """The layers whose outputs layer `index` reads. The network's input is -1."""
@@ -181,6 +173,13 @@ class Spec:
         yield Param("variance", (channels,), initial=initial, is_statistic=True, is_variance=True, is_stored=stored)
 
 
+class Channelwise(Spec):
+    """A section whose channel i is computed from channel i of each input, if that has one."""
+
+    def ties(self, output: Channels, *inputs: Channels) -> Ties | None:
+        return Ties(together=[(output[: len(x)], x[: len(output)]) for x in inputs])
+
+
 SpecT_co = TypeVar("SpecT_co", bound=Spec, covariant=True)
 
 
@@ -216,7 +215,7 @@ class Node(Generic[SpecT_co]):
         return f"layer {self.index} ([{self.spec.names[0]}], {self.section.file}:{self.section.line})"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Fault(Exception):
     """A problem that a section finds in the cfg, which it may raise or yield.
 
@@ -229,30 +228,19 @@ class Fault(Exception):
     layer: int | None = None
 
 
-def he_spread(fan_in: int) -> float:
-    """The bound of Darknet's uniform initial weights, for a unit with `fan_in` inputs. It is He's sqrt(2 / fan_in)."""
-    return math.sqrt(2 / fan_in)
-
-
 # What a section tells `prune`
 
 
 Channels = Indices  # a number for each channel of one layer's output, which no other layer's channel has
 
 
-@dataclass(frozen=True)
-class Ties:
+class Ties(NamedTuple):
     """The rules for removing channels around one layer. Any channel that no rule names can go by itself."""
 
     together: Sequence[tuple[Channels, Channels]] = ()  # channel i of the one goes only with channel i of the other
     equal_parts: Sequence[tuple[Channels, int]] = ()  # cut into so many parts, each must lose as many as the others
     mixes: bool = False  # each output is computed from many inputs, so the work is the product of the two counts
     shares_with: int | None = None  # a layer whose weights it uses, so that neither may lose an input or an output
-
-
-def one_to_one(output: Channels, *inputs: Channels) -> Ties:
-    """For a layer whose channel i is computed from channel i of each input, if that has one."""
-    return Ties(together=[(output[: len(x)], x[: len(output)]) for x in inputs])
 
 
 class Kept(NamedTuple):
@@ -266,8 +254,7 @@ class Kept(NamedTuple):
 # What a section and the trainer tell each other
 
 
-@dataclass(frozen=True)
-class UpdateRule:
+class UpdateRule(NamedTuple):
     """The extras in a section's update. C builds several keys of [net] into convolutions alone, so each is opt-in."""
 
     takes_adam: bool = False  # adam=1
@@ -278,8 +265,7 @@ class UpdateRule:
     deformation: Deformation | None = None
 
 
-@dataclass(frozen=True)
-class Deformation:
+class Deformation(NamedTuple):
     """Filters of `size` x `size` that are tied as deformed copies of each other. `angle` is in degrees, for sway."""
 
     kind: Literal["rotate", "sway", "stretch", "stretch_sway"]

@@ -1,7 +1,7 @@
-"""A section is one class in sections/, one in layers/, and a line in each package's table."""
+"""A section is one class in sections/, one in layers/, and a line in the table of layers."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import replace
 
 import pytest
 import torch
@@ -32,7 +32,6 @@ def test_every_class_with_a_name_is_in_the_table():
     assert {spec for spec in ours if "names" in vars(spec)} == set(registry.SECTIONS)
 
 
-@dataclass(frozen=True, kw_only=True)
 class GainSpec(Spec):
     names = ("gain",)
 
@@ -40,6 +39,16 @@ class GainSpec(Spec):
 
     def params(self, *inputs):
         yield Param("weight", (inputs[0].channels,), initial=self.start, is_weight=True, decays=True)
+
+
+def test_a_spec_is_frozen_and_compares_by_its_keys():
+    spec = GainSpec(start=2)
+    assert spec == replace(GainSpec(), start=2) != GainSpec()
+    assert Spec() != registry._BY_NAME["empty"]()
+    with pytest.raises(AttributeError, match="frozen"):
+        spec.start = 3
+    with pytest.raises(TypeError, match="strat"):
+        replace(spec, strat=3)
 
 
 class Gain(Layer[GainSpec]):

@@ -136,6 +136,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
+def some_of(names: Sequence[str]) -> str:
+    """The first ten names, and how many more there are."""
+    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if names[10:] else "")
+
+
 def option(keyword: str, value: object = None) -> str:
     """An option as this user would type it, for a message: max_batches=9 in Python, and --max-batches 9 in a shell."""
     if not _spells_flags:

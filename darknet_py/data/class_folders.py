@@ -12,7 +12,7 @@ import numpy as np
 from ..base.file_kinds import PICTURE_SUFFIXES
 from ..base.files import suffix_of
 from .dataset_format import ClassNames, DatasetFormat, Infos, Labels, class_name
-from .file_index import Part, parts_named, start_of
+from .file_index import Part, grouped, parts_named, start_of
 from .labelling_tools import unread_format
 from .splits import Split
 
@@ -85,8 +85,4 @@ class ClassFolders(DatasetFormat):
 def _by_subfolder(pictures: Sequence[Path]) -> dict[str, list[Path]]:
     """The pictures by the first folder in which their paths differ. Those that lie above it are left out."""
     depth = len(Path(os.path.commonpath([picture.parent for picture in pictures] or [Path()])).parts)
-    found = defaultdict(list)
-    for picture in pictures:
-        if len(picture.parts) > depth + 1:
-            found[picture.parts[depth]].append(picture)
-    return found
+    return grouped((picture.parts[depth], picture) for picture in pictures if len(picture.parts) > depth + 1)

@@ -8,7 +8,7 @@ from contextlib import closing
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
-from typing import Literal
+from typing import Literal, TypeVar
 
 from ..base.errors import DarknetError, Report
 from ..base.file_kinds import PICTURE_SUFFIXES
@@ -17,6 +17,8 @@ from ..base.ledger import LEDGER_NAME, Ledger
 from ..formats.labels import find_labels, read_labels
 
 Part = Literal["train", "valid", "test"]
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 PART_WORDS: dict[str, Part] = {
     **dict.fromkeys(["train", "training", "trainval"], "train"),
@@ -38,16 +40,12 @@ class FileIndex:
         """All the files, with the shallowest first. A folder that has only outputs was given for their sake."""
         files = sorted(map(Path, files_under(self.folder)), key=lambda file: (len(file.parts), file))
         files = [file for file in files if file.parent.name not in _MASK_FOLDERS]
-        under = defaultdict(list)
-        for file in files:
-            for folder in file.parents[: len(file.parts) - len(self.folder.parts)]:
-                under[folder].append(file)
+        depth = len(self.folder.parts)
+        under = grouped((folder, file) for file in files for folder in file.parents[: len(file.parts) - depth - 1])
         outputs = set[Path]()
         for folder, inside in under.items():
-            if folder != self.folder:
-                is_in_runs = folder.parent.name == "runs" and folder.parent != self.folder  # ours or Ultralytics'
-                is_output = is_in_runs or _is_a_run_or_project(folder)
-                outputs.update(inside if is_output else _saved_by_detect(folder, inside))
+            is_in_runs = folder.parent.name == "runs" and folder.parent != self.folder  # ours or Ultralytics'
+            outputs.update(inside if is_in_runs or _is_a_run_or_project(folder) else _saved_by_detect(folder, inside))
         files = [file for file in files if file not in outputs]
         outputs = _saved_by_detect(self.folder, files)
         others = [file for file in files if file not in outputs]
@@ -114,13 +112,10 @@ class FileIndex:
         usual = {picture: file for picture in self.pictures if (file := find_labels(picture))}
         taken = {path.parent for pair in usual.items() for path in pair}
         files = [each for each in self.with_suffix(".txt") if each.parent not in taken]
-        with_boxes = set[Path]()
-        for file in filter(self.belongs_to_a_picture, files):
-            if file.parent not in with_boxes and has_boxes(file):
-                with_boxes.add(file.parent)
+        by_folder = grouped((file.parent, file) for file in files if self.belongs_to_a_picture(file))
         found: dict[Path, Path] = {}
-        for file in (each for each in files if each.parent in with_boxes):
-            named = self._by_stem.get(file.stem.casefold(), [])
+        for file in (each for inside in by_folder.values() if any(map(has_boxes, inside)) for each in inside):
+            named = self._by_stem[file.stem.casefold()]
             part = self.parts_in(file.parent)[-1:]
             named = [each for each in named if not part or self.parts_in(each.parent)[-1:] in (part, [])]
             picture = max(named, key=lambda each: _likeness(each.parent, file.parent), default=None)
@@ -130,14 +125,19 @@ class FileIndex:
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
-        by_stem = defaultdict(list)
-        for picture in self.pictures:
-            by_stem[picture.stem.casefold()].append(picture)
-        return dict(by_stem)
+        return grouped((picture.stem.casefold(), picture) for picture in self.pictures)
 
     @cached_property
     def _parts(self) -> set[Part]:
         return {part for folder in {picture.parent for picture in self.pictures} for part in self.parts_in(folder)[-1:]}
+
+
+def grouped(pairs: Iterable[tuple[Key, Value]]) -> dict[Key, list[Value]]:
+    """The values that come with each key."""
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return dict(groups)
 
 
 def indexes_around(pictures: Iterable[Path], *others: Path) -> list[FileIndex]:

@@ -11,7 +11,7 @@ Steps 1 and 3 do depend on other pictures. So the cache remembers what was given
 import hashlib
 import os
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -26,6 +26,7 @@ from ..base.files import natural_order
 from ..base.outputs import atomic
 from ..base.types import Floats, Indices
 from .dataset_format import Infos, Labels
+from .file_index import grouped
 from .pictures import original_name
 from .splits import Split
 
@@ -187,18 +188,13 @@ def _looks(thumbnails: Sequence[bytes]) -> Floats:
 
 def _sequences(pictures: Sequence[Path], among: Collection[int]) -> Iterable[list[int]]:
     """The pictures of one folder whose names differ only in their numbers."""
-    found = defaultdict(list)
-    for index in among:
-        found[pictures[index].parent, re.sub(r"\d+", "0", original_name(pictures[index]))].append(index)
-    return found.values()
+    patterns = {index: re.sub(r"\d+", "0", original_name(pictures[index])) for index in among}
+    return grouped(((pictures[index].parent, pattern), index) for index, pattern in patterns.items()).values()
 
 
 def _members(keys: Iterable[Hashable]) -> list[tuple[int, ...]]:
     """The indices that have each key."""
-    found = defaultdict(list)
-    for index, key in enumerate(keys):
-        found[key].append(index)
-    return list(map(tuple, found.values()))
+    return list(map(tuple, grouped((key, index) for index, key in enumerate(keys)).values()))
 
 
 def _join_equal(grouping: Indices, keys: Iterable[Hashable]) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..base.errors import DarknetError, Report, log, option
+from ..base.errors import DarknetError, Report, log, option, some_of
 from ..base.file_kinds import DATA_SUFFIXES, FileKind
 from ..base.files import StrPath, as_path, kind_of, suffix_of
 from ..formats.labels import c_label_path, find_labels
@@ -108,7 +108,7 @@ def import_dataset(
     split = split or Split({"train": pictures}, "not stated")
     spellings = Counter(name.casefold() for name in classes.names)
     if twins := [name for name in classes.names if spellings[name.casefold()] > 1]:
-        report.warn(f"these classes differ at most in capitals, so they may be one: {_some(twins)}", path)
+        report.warn(f"these classes differ at most in capitals, so they may be one: {some_of(twins)}", path)
     _say_what_was_found(source, classes, split, labels)
     is_for_classifiers = isinstance(source, ClassFolders)
     return ImportedDataset(classes.names, split.parts, labels, infos, is_for_classifiers, split.is_optimistic)
@@ -229,7 +229,7 @@ def _say_what_was_found(source: DatasetFormat, classes: ClassNames, split: Split
     difficult = sum(len(each.difficult) for each in labels.values())
     with_boxes = "" if isinstance(source, ClassFolders) else f" with {boxes} boxes"
     log.info("found %s: %d pictures%s", source.title, len(labels), with_boxes)
-    log.info("classes, %s: %s", classes.origin, _some(classes.names))
+    log.info("classes, %s: %s", classes.origin, some_of(classes.names))
     log.info("split %s: %s", split.origin, ", ".join(f"{len(each)} {part}" for part, each in split.parts.items()))
     if split.is_optimistic:
         log.info("the score will be optimistic, as there are too few scenes to hold out whole ones; add other scenes")
@@ -240,7 +240,3 @@ def _say_what_was_found(source: DatasetFormat, classes: ClassNames, split: Split
     for words, count in source.notes.items():
         if count > 0:
             log.info("%d %s", count, words)
-
-
-def _some(names: Sequence[str], most: int = 10) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

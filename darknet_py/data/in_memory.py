@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..base.errors import DarknetError, Report, log, option
+from ..base.errors import DarknetError, Report, log, option, some_of
 from ..base.files import StrPath, as_path
 from ..base.types import Floats
 from ..formats.data import DataFile, read_data
@@ -17,7 +17,7 @@ from ..model.graph import Graph
 from .dataset import DarknetDataset, LabelledPictures, Split, open_dataset
 from .dataset_format import Labels
 from .importing import ImportedDataset, import_dataset, is_importable
-from .pictures import content_keys
+from .pictures import files_in_both
 
 # Darknet spells some of COCO's names as VOC does.
 _SYNONYMS = {"motorcycle": "motorbike", "airplane": "aeroplane", "couch": "sofa", "tv": "tvmonitor"}
@@ -93,7 +93,7 @@ class DatasetInMemory(DarknetDataset):
     def _matches(self, graph: Graph, names: Sequence[str]) -> dict[int, int]:
         """The model's class for each of the data set's that it has. Without names on both sides, the numbers count."""
         own = self.imported.names
-        both = f"{self.path} has the classes {', '.join(own[:10])}, and {graph.file} has {', '.join(names[:10])}"
+        both = f"{self.path} has the classes {some_of(own)}, and {graph.file} has {some_of(names)}"
         if own == names or are_numbers(own) or are_numbers(names):
             if len(own) > len(names) or (len(own) < len(names) and not are_numbers(own)):
                 counts = f"{len(own)} cannot be matched to {len(names)} by number"
@@ -105,7 +105,7 @@ class DatasetInMemory(DarknetDataset):
             raise DarknetError(f"{both}: no name is in both, so there is nothing to score")
         if unknown := [name for at, name in enumerate(own) if at not in matches]:
             message = f"the model lacks {len(unknown)} of its classes, which are not scored"
-            self.report.warn(f"{message}: {', '.join(unknown[:10])}", self.path)
+            self.report.warn(f"{message}: {some_of(unknown)}", self.path)
         return matches
 
     def _pictures_to_score(self, model_folder: Path) -> list[Path]:
@@ -145,18 +145,14 @@ def _not_trained_on(pictures: Sequence[Path], folder: Path) -> list[Path]:
     for path in filter(os.path.isfile, [folder / "model.data", folder / "obj.data"]):
         with Report().catching():  # a model may be handed on without its lists
             trained_on += DarknetDataset(read_data(path, Report()), Report()).pictures("train")
-    keys = content_keys([*pictures, *trained_on])
-    own_keys = set(keys[: len(pictures)])
-    learned = set(keys[len(pictures) :])
-    others = {
-        each.stem: each for each, key in zip(trained_on, keys[len(pictures) :], strict=True) if key not in own_keys
-    }
+    learned = files_in_both(pictures, trained_on)
+    others = {each.stem: each for each in trained_on if each not in learned}
 
     def is_known_by_name(picture: Path) -> bool:
         twin = others.get(picture.stem)
         return twin is not None and (twin.suffix != picture.suffix or not twin.exists())
 
-    return [each for each, key in zip(pictures, keys, strict=False) if not (key in learned or is_known_by_name(each))]
+    return [each for each in pictures if not (each in learned or is_known_by_name(each))]
 
 
 def _plain(name: str) -> str:

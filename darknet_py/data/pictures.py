@@ -3,8 +3,7 @@
 import os
 import re
 import zlib
-from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -96,14 +95,15 @@ def warn_of_what_c_cannot_read(infos: dict[Path, PictureInfo], origin: Path, rep
         )
 
 
-def content_keys(pictures: Sequence[Path]) -> list[Hashable]:
-    """A value for each picture, which is the same for files with the same bytes. Only those of one size are read."""
-    sizes = [os.path.getsize(picture) if os.path.isfile(picture) else None for picture in pictures]
-    counts = Counter(sizes)
-    return [
-        sha256_of(picture) if size and counts[size] > 1 else picture
-        for picture, size in zip(pictures, sizes, strict=True)
-    ]
+def files_in_both(first: Sequence[Path], second: Sequence[Path]) -> set[Path]:
+    """The files of either list whose bytes are in the other too. Sizes rule out most, which are then never read."""
+    files = set(filter(os.path.isfile, [*first, *second]))
+    measures: list[Callable[[Path], object]] = [os.path.getsize, sha256_of]
+    for measure in measures:
+        values = {file: measure(file) for file in files}
+        common = set(map(values.get, first)) & set(map(values.get, second))
+        files = {file for file in files if values[file] in common}
+    return files
 
 
 def original_name(picture: Path) -> str:

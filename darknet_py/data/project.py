@@ -37,7 +37,7 @@ from .check import check_trainable
 from .dataset import NO_LABELS, open_dataset
 from .dataset_format import Labels
 from .importing import ImportedDataset, import_dataset
-from .pictures import PictureInfo, content_keys
+from .pictures import PictureInfo, files_in_both
 from .planning import Plan, Situation, make_plan, tile_side, with_fitted_anchors
 
 # C finds labels only for pictures with these suffixes (replace_image_to_label).
@@ -138,33 +138,29 @@ def importing_for(
 
 def _tiled(imported: ImportedDataset, side: int, folder: Path) -> ImportedDataset:
     """The same data set as square tiles, which are written into `folder`."""
+    labels: dict[Path, Labels] = {}
+    infos: dict[Path, PictureInfo] = {}
 
-    def cut(number: int, picture: Path) -> dict[Path, tuple[Labels, PictureInfo]]:
+    def cut(number: int, picture: Path) -> list[Path]:
         pixels = read_pixels(picture, 3)
         size = np.array(pixels.shape[1::-1])
         width, height = np.minimum(size, side).tolist()
         starts = [np.linspace(0, max(length - side, 0), math.ceil(length / side)).astype(int) for length in size]
-        tiles = {}
+        tiles = []
         (folder / str(number)).mkdir()
         for left, top in product(*starts):
             path = folder / str(number) / f"{picture.stem}_{left}_{top}.jpg"
             path.write_bytes(encoded(pixels[top : top + height, left : left + width], path))
             window = np.array([(left, top), (width, height)]) / size
-            labels = Labels(*(labels_in_window(rows, *window) for rows in imported.labels[picture]))
-            tiles[path] = (
-                labels,
-                imported.infos[picture]._replace(size=(width, height), orientation=1, differs_from_c=False),
-            )
+            labels[path] = Labels(*(labels_in_window(rows, *window) for rows in imported.labels[picture]))
+            infos[path] = imported.infos[picture]._replace(size=(width, height), orientation=1, differs_from_c=False)
+            tiles.append(path)
         return tiles
 
     with ThreadPoolExecutor(allowed_cpus()) as pool:
         cuts = dict(zip(imported.labels, pool.map(cut, range(len(imported.labels)), imported.labels), strict=True))
-    return replace(
-        imported,
-        parts={part: [tile for each in pictures for tile in cuts[each]] for part, pictures in imported.parts.items()},
-        labels={path: labels for tiles in cuts.values() for path, (labels, _) in tiles.items()},
-        infos={path: info for tiles in cuts.values() for path, (_, info) in tiles.items()},
-    )
+    parts = {part: [tile for each in pictures for tile in cuts[each]] for part, pictures in imported.parts.items()}
+    return replace(imported, parts=parts, labels=labels, infos=infos)
 
 
 def write_project(imported: ImportedDataset, graph: Graph, cfg: Path, stem: str, notes: Sequence[str] = ()) -> None:
@@ -197,11 +193,8 @@ def _add_to_project(imported: ImportedDataset, folder: Path, channels: int) -> N
         scratch = Path(name)
         taken = {file.stem.casefold() for file in (folder / inner).rglob("*")}
         places = _write_pictures(imported, scratch, inner, channels, taken)
-        keys = content_keys([*old, *(scratch / place for place in places.values())])
-        known = set(keys[: len(old)])
-        new = {
-            each: place for (each, place), key in zip(places.items(), keys[len(old) :], strict=True) if key not in known
-        }
+        known = files_in_both(old, [scratch / place for place in places.values()])
+        new = {picture: place for picture, place in places.items() if scratch / place not in known}
         if len(new) == len(places):
             raise DarknetError(
                 f"{folder} already has obj.data, of other pictures; to add to it, give a data set that has those too, "

@@ -12,7 +12,7 @@ from ..base.errors import DarknetError, Report
 from ..base.file_kinds import DATA_SUFFIXES, FileKind
 from ..base.files import read_text
 from ..formats.data import read_data
-from .file_index import PART_WORDS, FileIndex, Part
+from .file_index import PART_WORDS, FileIndex, Part, grouped
 
 _PARTS: list[Part] = ["train", "valid", "test"]
 _LIST_NAME = re.compile(rf"(.+[-_.])?({'|'.join(PART_WORDS)})(?:\d{{4}}|[-_]?list|[-_]?set)?\.txt")
@@ -57,10 +57,7 @@ def split_in(index: FileIndex, pictures: Sequence[Path], report: Report) -> Spli
         if split := Split.stated(listed, f"as in {names}"):
             return split
     for depth in (0, -1):  # valid/train/ holds trains, and train_data/images/val/ holds validation pictures
-        parts = defaultdict(list)
-        for picture in pictures:
-            if spoken := index.parts_in(picture.parent):
-                parts[spoken[depth]].append(picture)
+        parts = grouped((spoken[depth], each) for each in pictures if (spoken := index.parts_in(each.parent)))
         if split := Split.stated(parts, "as its folders are named"):
             return split
     return None
@@ -68,17 +65,11 @@ def split_in(index: FileIndex, pictures: Sequence[Path], report: Report) -> Spli
 
 def listed_pictures(file: Path, index: FileIndex, report: Report) -> list[Path]:
     """The pictures on a list of paths or of bare names. Those that are not there are counted in a warning."""
-    found = []
-    missing = []
-    for line in read_text(file, FileKind.LIST, limits.LIST_BYTES).lines:
-        if written := line.strip().strip('"'):
-            if picture := index.picture_for(written, file):
-                found.append(picture)
-            else:
-                missing.append(written)
-    if missing:
+    lines = (line.strip().strip('"') for line in read_text(file, FileKind.LIST, limits.LIST_BYTES).lines)
+    found = {written: index.picture_for(written, file) for written in lines if written}
+    if missing := [written for written, picture in found.items() if not picture]:
         report.warn(f"{len(missing)} of its pictures are not in {index.folder}, such as {missing[0][:200]}", file)
-    return found
+    return list(filter(None, found.values()))
 
 
 def _lists(index: FileIndex) -> dict[Part, list[Path]]:

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ..base.errors import DarknetError, Report, option
+from ..base.errors import DarknetError, Report, option, some_of
 from ..model.graph import Graph
 from .anchors import covering_masks, has_an_anchor
 from .dataset import DarknetDataset, LabelledPictures
-from .pictures import content_keys, original_name
+from .pictures import files_in_both, original_name
 
 _SMALLEST_SIDE = 2  # pixels of the input
 _SAME_BOX = 1e-4  # of the picture's sides
@@ -55,11 +55,6 @@ def warn_of_the_data(
             _warn_of_shared_pictures(dataset, train)
 
 
-def room_for_boxes(graph: Graph, train: LabelledPictures) -> int:
-    """The `max` with which no box is dropped. A mosaic joins four pictures, and mixup two."""
-    return int(np.diff(train.ends).max()) * (4 if graph.net.has_mosaic else 2 if graph.net.has_mixup else 1)
-
-
 def _warn_of_the_boxes(
     graph: Graph, train: LabelledPictures, names: Sequence[str], origin: Path, report: Report
 ) -> None:
@@ -68,18 +63,14 @@ def _warn_of_the_boxes(
     sizes = train.box_sizes(graph.size, graph.net.letter_box)
     has_area = sizes.min(1) > 0
 
-    def warn(is_affected: NDArray[np.bool_], fault: str, fix: str, by_class: bool = True) -> None:
+    def warn(is_affected: NDArray[np.bool_], fault: str, fix: str) -> None:
         if not is_affected.any():
             return
         pictures = [train.pictures[index] for index in np.unique(train.owners[is_affected])]
-        place = f"first in {pictures[0]}"
-        if by_class:
-            worst = int(np.bincount(labels[is_affected]).argmax())
-            name = names[worst] if worst < len(names) else f"class {worst}"
-            place = (
-                f"{(labels[is_affected] == worst).sum():,} of the {(labels == worst).sum():,} of {name}, and {place}"
-            )
-        message = f"{is_affected.sum():,} of {len(labels):,} boxes {fault} ({place}); {fix}"
+        worst = int(np.bincount(labels[is_affected]).argmax())
+        name = names[worst] if worst < len(names) else f"class {worst}"
+        share = f"{(labels[is_affected] == worst).sum():,} of the {(labels == worst).sum():,} of {name}"
+        message = f"{is_affected.sum():,} of {len(labels):,} boxes {fault} ({share}, and first in {pictures[0]}); {fix}"
         report.warn(message, origin, pictures=pictures, rows=np.flatnonzero(is_affected).tolist())
 
     masks = [f"mask={','.join(map(str, mask))} in layer {index}" for index, mask in covering_masks(graph).items()]
@@ -88,8 +79,9 @@ def _warn_of_the_boxes(
 
     most = graph.box_heads[-1].spec.max
     is_dropped = np.arange(len(labels)) - train.ends[train.owners] >= most
-    fix = f"write max={room_for_boxes(graph, train)} in each head"
-    warn(is_dropped, f"are dropped, as their picture has more than max={most}", fix, by_class=False)
+    pictures_in_a_sample = 4 if graph.net.has_mosaic else 2 if graph.net.has_mixup else 1
+    fix = f"write max={np.diff(train.ends).max() * pictures_in_a_sample} in each head"
+    warn(is_dropped, f"are dropped, as their picture has more than max={most}", fix)
 
     keys = np.column_stack([train.owners, labels, (train.rows[:, 1:] / _SAME_BOX).round()])
     is_double = has_area.copy()
@@ -105,12 +97,8 @@ def _warn_of_the_boxes(
 def _warn_of_absent_classes(train: LabelledPictures, names: Sequence[str], origin: Path, report: Report) -> None:
     present = set(train.rows[:, 0].astype(int).tolist())
     if absent := [name for number, name in enumerate(names) if number not in present]:
-        listed = ", ".join(absent[:10]) + (" and others" if absent[10:] else "")
-        report.warn(
-            f"{len(absent)} of {len(names)} classes have no example, so they cannot be learned: {listed}. "
-            "Label some, or take them out",
-            origin,
-        )
+        message = f"{len(absent)} of {len(names)} classes have no example, so they cannot be learned"
+        report.warn(f"{message}: {some_of(absent)}. Label some, or take them out", origin)
 
 
 def _warn_of_shared_pictures(dataset: DarknetDataset, train: LabelledPictures) -> None:
@@ -118,9 +106,8 @@ def _warn_of_shared_pictures(dataset: DarknetDataset, train: LabelledPictures) -
     quiet = replace(dataset, report=Report())  # the list's own faults are for whoever scores it to report
     valid = quiet.pictures("valid")
     trained_on = list(map(Path, train.pictures))
-    keys = content_keys([*trained_on, *valid])
-    learned = set(keys[: len(train)])
-    if shared := [picture for picture, key in zip(valid, keys[len(train) :], strict=True) if key in learned]:
+    learned = files_in_both(trained_on, valid)
+    if shared := [picture for picture in valid if picture in learned]:
         dataset.report.warn(
             f"{len(shared):,} of its {len(valid):,} pictures are trained on too, such as {shared[0]}, so the score is "
             "too good; take them off one of the lists",
@@ -128,7 +115,7 @@ def _warn_of_shared_pictures(dataset: DarknetDataset, train: LabelledPictures) -
             pictures=shared,
         )
     originals = {original_name(picture) for picture in trained_on if original_name(picture) != picture.stem}
-    if akin := [picture for picture in set(valid) - set(shared) if original_name(picture) in originals]:
+    if akin := [picture for picture in set(valid) - learned if original_name(picture) in originals]:
         dataset.report.warn(
             f"by their names, {len(akin):,} of its {len(valid):,} pictures have an augmented copy in training, such as "
             f"{min(akin)}, so the score may be too good; `darknet-py init --valid 0.2` keeps such copies together",

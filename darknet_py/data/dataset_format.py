@@ -1,13 +1,15 @@
 """What it takes to read a format of data set, and the work that all formats with boxes in pixels share.
 
-To add a format, subclass `PixelFormat` or `DatasetFormat`, and enter the class in `importing.FORMATS`.
+To add a format, subclass one of the three classes of formats here, and enter it in `importing.FORMATS`.
 """
 
+import json
 import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
@@ -17,7 +19,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..base.errors import DarknetError, Report, option
+from ..base.errors import DarknetError, Report, Stops, option
+from ..base.files import suffix_of
 from ..base.types import Floats
 from ..formats.names import read_names
 from .dataset import NO_LABELS
@@ -49,17 +52,17 @@ class ClassNames(NamedTuple):
     origin: str  # such as "from obj.names"
 
 
+@dataclass
 class DatasetFormat:
     """Reads the data set at `path`, which is a folder or a file in it. A problem goes into `report`."""
 
     title: ClassVar[str]
 
-    def __init__(self, path: Path, index: FileIndex, report: Report) -> None:
-        self.path = path
-        self.index = index
-        self.report = report
-        self.notes = Counter[str]()  # what to tell the user, as counts by the words that follow them
-        self.turned = set[Path]()  # the pictures whose boxes were drawn before their EXIF rotation
+    path: Path
+    index: FileIndex
+    report: Report
+    notes: Counter[str] = field(default_factory=Counter)  # what to tell the user, as counts by the words that follow
+    turned: set[Path] = field(default_factory=set)  # the pictures whose boxes were drawn before their EXIF rotation
 
     @cached_property
     def picture_index(self) -> FileIndex:
@@ -134,25 +137,61 @@ class Annotation:
 
 
 class PixelFormat(DatasetFormat):
-    """A format whose boxes are in pixels and name their class. A subclass needs only `title` and `find_annotations`."""
+    """A format whose boxes are in pixels and name their class. A subclass needs only `title`, `suffix` and `read`."""
 
-    def find_annotations(self) -> dict[Path, Annotation]:
-        """The annotation of each picture that has one."""
+    suffix: ClassVar[str]
+    conflict_stops: ClassVar[Stops] = "loading"  # how grave it is if two annotations of a picture differ
+
+    def read(self, file: Path) -> Iterable[Annotation]:
+        """The file's annotations. One of the same suffix in another format has none."""
         raise NotImplementedError
 
-    @cached_property
-    def annotations(self) -> dict[Path, Annotation]:
-        return self.find_annotations()
+    def files(self) -> list[Path]:
+        if self.path.is_dir():
+            return self.index.with_suffix(self.suffix)
+        return [self.index.folder / self.path.name] if suffix_of(self.path) == self.suffix else []
+
+    def picture_of(self, annotation: Annotation) -> Path | None:
+        return self.picture_index.picture_for(annotation.picture, annotation.file)
 
     @property
     def is_present(self) -> bool:
-        return self.path.is_dir() and bool(self.annotations)
+        return bool(self._all)
 
     @property
     def pictures(self) -> list[Path]:
-        """Those in the folders that have a labelled one, since tools save no file for a picture with no object."""
-        folders = {picture.parent for picture in self.annotations}
-        return [picture for picture in self.index.pictures if picture.parent in folders]
+        return sorted(self.annotations)
+
+    @cached_property
+    def _all(self) -> list[Annotation]:
+        found: list[Annotation] = []
+        for file in self.files():
+            with self.report.catching(), parsing(file, self.title):
+                found += self.read(file)
+        return found
+
+    @cached_property
+    def matches(self) -> list[tuple[Path, Annotation]]:
+        """Each annotation whose picture is there, with that picture."""
+        pairs = [(self.picture_of(annotation), annotation) for annotation in self._all]
+        if missing := [annotation for picture, annotation in pairs if not picture]:
+            message = f"{len(missing)} of its pictures are not in {self.picture_index.folder}"
+            self.report.warn(f"{message}, such as {missing[0].picture[:200]} of {missing[0].file}", self.path)
+        return [(picture, annotation) for picture, annotation in pairs if picture]
+
+    @cached_property
+    def annotations(self) -> dict[Path, Annotation]:
+        """The first annotation of each picture that has one."""
+        found: dict[Path, Annotation] = {}
+        for picture, annotation in self.matches:
+            first = found.setdefault(picture, annotation)
+            if first.boxes != annotation.boxes:
+                message = f"{first.file} comes first, and has other boxes for {picture}; keep one of the two"
+                self.report.add(message, annotation.file, stops=self.conflict_stops)
+        return found
+
+    def leave_out(self, kind: str) -> None:
+        self.report.warn(f"its shapes of the kind {kind[:40]!r} make no box of a class, and are left out", self.path)
 
     def names(self) -> ClassNames:
         """The classes are in the order of a file of names that covers them all, or else of the alphabet."""
@@ -178,6 +217,7 @@ class PixelFormat(DatasetFormat):
             if picture in unrotated:
                 corners = _turned_upright(corners, info.orientation)
                 self.turned.add(picture)
+                self.notes["pictures were labelled before their EXIF rotation, so their boxes are turned too"] += 1
             elif not _have_one_shape((width, height), info.size):
                 self.report.warn(
                     f"it gives {picture.name} as {width:g}x{height:g}, but upright it is {info.size[0]}x"
@@ -239,6 +279,40 @@ class PixelFormat(DatasetFormat):
         return as_stored | unknown if len(as_stored) > len(upright) else as_stored
 
 
+class SidecarFormat(PixelFormat):
+    """A format with a file for each picture, and named after it. No one file is a data set."""
+
+    def files(self) -> list[Path]:
+        return sorted(self.index.with_suffix(self.suffix), key=lambda file: not self.index.belongs_to_a_picture(file))
+
+    def picture_of(self, annotation: Annotation) -> Path | None:
+        """The file's own name goes before the one that it states, which is left behind when pictures are renamed."""
+        own_name = annotation.file.relative_to(self.index.folder).with_suffix("").as_posix()
+        return self.index.picture_for(own_name, annotation.file) or super().picture_of(annotation)
+
+    @property
+    def is_present(self) -> bool:
+        return self.path.is_dir() and super().is_present
+
+    @property
+    def pictures(self) -> list[Path]:
+        """Those in the folders that have a labelled one, since tools save no file for a picture with no object."""
+        folders = {picture.parent for picture in self.annotations}
+        return [picture for picture in self.index.pictures if picture.parent in folders]
+
+
+@contextmanager
+def parsing(file: Path, title: str) -> Iterator[None]:
+    """Within the block, a reader takes the file to be as its format says. Whatever goes wrong is the file's fault."""
+    try:
+        yield
+    except json.JSONDecodeError as error:
+        raise DarknetError(f"{file}:{error.lineno}: this is not valid JSON: {error.msg}") from None
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+        cause = f"an entry has no {error}" if isinstance(error, KeyError) else error
+        raise DarknetError(f"{file}: this is not sound as {title}: {cause}") from None
+
+
 def _have_one_shape(stated: Sides, size: Sides) -> bool:
     return min(stated) >= 1 and 1 / _TOLERANCE < (stated[0] / stated[1]) / (size[0] / size[1]) < _TOLERANCE
 
@@ -260,6 +334,20 @@ def pixel_number(written: object, what: str) -> float:
     if not math.isfinite(number) or _THOUSANDS.fullmatch(text):
         raise ValueError(f"{what} must be a number, such as 1200 or 12.5, not {text[:20]!r}")
     return number
+
+
+def stated_size(width: object, height: object) -> Sides:
+    return pixel_number(width or 0, "a picture's width"), pixel_number(height or 0, "a picture's height")
+
+
+def as_points(written: Iterable[Iterable[object]]) -> list[tuple[float, float]]:
+    return [(pixel_number(x, "a point's x"), pixel_number(y, "a point's y")) for x, y in written]
+
+
+def around(points: Iterable[Iterable[object]]) -> Corners:
+    """The upright box around the points. With none, it has no area."""
+    xs, ys = zip(*as_points(points) or [(0, 0)], strict=True)
+    return min(xs), min(ys), max(xs), max(ys)
 
 
 def around_rotated(corners: Corners, degrees: float) -> Corners:

@@ -19,10 +19,9 @@ from .dataset import NO_LABELS, LabelledPictures
 from .dataset_format import ClassNames, DatasetFormat, Infos, Labels, class_name
 from .file_index import FileIndex, Part, indexes_around
 from .holdout import hold_out
-from .labelling_tools import Cvat, LabelMe, LabelStudio, unread_format
+from .labelling_tools import Cvat, LabelMe, LabelStudio, Voc, unread_format
 from .pictures import examine_pictures, warn_of_rotations
 from .splits import Split
-from .voc import Voc
 from .yolo import DarknetFolder, LabelsApart, TextFormat, Ultralytics
 
 # Where a folder holds several formats, the first of these is read.
@@ -181,7 +180,7 @@ def _add_labels_from_xml(
     unlabelled = [picture for picture in infos if picture not in labels]
     if {picture.stem for picture in unlabelled}.isdisjoint(file.stem for file in source.index.with_suffix(".xml")):
         return classes
-    voc = Voc(source.path, source.index, source.report)
+    voc = Voc(source.path, source.index, source.report, source.notes, source.turned)
     used = voc.names_in(unlabelled)
     if used and not classes:
         message = "some pictures have class numbers in .txt files, and others class names in XML"
@@ -197,8 +196,6 @@ def _add_labels_from_xml(
     from_xml = voc.read_labels(unlabelled, classes.names if classes else [], infos)
     labels.update(from_xml)
     source.notes["pictures have no .txt file, and are labelled from their XML"] = len(from_xml)
-    source.notes += voc.notes
-    source.turned |= voc.turned
     return classes
 
 
@@ -234,9 +231,6 @@ def _say_what_was_found(source: DatasetFormat, classes: ClassNames, split: Split
     if split.is_optimistic:
         log.info("the score will be optimistic, as there are too few scenes to hold out whole ones; add other scenes")
     source.notes["difficult or crowd boxes are neither trained on nor scored"] = difficult
-    source.notes["pictures were labelled before their EXIF rotation, so their boxes are turned too"] = len(
-        source.turned
-    )
     for words, count in source.notes.items():
         if count > 0:
             log.info("%d %s", count, words)

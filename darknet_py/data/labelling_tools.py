@@ -1,4 +1,4 @@
-"""The own formats of three labelling tools: CVAT's XML, LabelMe's JSON and Label Studio's JSON.
+"""The formats of labelling tools: Pascal VOC's XML, CVAT's XML, LabelMe's JSON and Label Studio's JSON.
 
 A polygon, an ellipse or a rotated box becomes the upright box around it. Formats that are not read are named here too.
 """
@@ -10,17 +10,29 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from string import digits
+from typing import Any
 from urllib.parse import unquote
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, ParseError
 
 from ..base import limits
 from ..base.errors import DarknetError
 from ..base.file_kinds import FileKind
 from ..base.files import read_text, suffix_of
-from .dataset_format import Annotation, Corners, NamedBox, PixelFormat, around_rotated, class_name, pixel_number
+from .dataset_format import (
+    Annotation,
+    Corners,
+    NamedBox,
+    PixelFormat,
+    SidecarFormat,
+    around,
+    around_rotated,
+    as_points,
+    class_name,
+    pixel_number,
+    stated_size,
+)
 from .file_index import start_of
-from .voc import read_xml
 
 _YOLO_OR_COCO = "export the labels as YOLO, COCO or Pascal VOC"
 _CSV_OF_BOXES = rb"(?i)\A[^\n]*(x_?min|bbox|\bx1\b|region_shape)|\.(jpe?g|png)\W+([^,;\n]*[,;])*?([\d.]+[,;]){3}\d"
@@ -52,66 +64,50 @@ def unread_format(files: Iterable[Path]) -> str | None:
     return None
 
 
-class ToolFormat(PixelFormat):
-    """A format whose files are told from others of their `suffix` by their content."""
+class Voc(SidecarFormat):
+    """Its files are in Annotations/, or beside their pictures as labelImg saves them. CVAT and Roboflow export it."""
 
-    suffix: ClassVar[str]
+    title = "Pascal VOC"
+    suffix = ".xml"
+    conflict_stops = "nothing"  # a stray copy of a file still has the <filename> of its original
 
     def read(self, file: Path) -> Iterator[Annotation]:
-        """The file's annotations, of which one of another kind has none."""
-        raise NotImplementedError
+        """Read the objects, without their parts such as hands and feet."""
+        root = _read_xml(file)
+        if root.tag == "annotation":
+            size = stated_size(_text(root, "size/width"), _text(root, "size/height"))
+            boxes = [self._box(each) for each in root.findall("object")]
+            yield Annotation(file, _text(root, "filename") or file.stem, size, boxes)
 
-    def picture_of(self, annotation: Annotation) -> Path | None:
-        return self.picture_index.picture_for(annotation.picture, annotation.file)
-
-    @property
-    def is_present(self) -> bool:
-        return bool(self._all)
-
-    @property
-    def pictures(self) -> list[Path]:
-        return sorted(self.annotations)
-
-    def find_annotations(self) -> dict[Path, Annotation]:
-        found: dict[Path, Annotation] = {}
-        missing = []
-        for annotation in self._all:
-            if not (picture := self.picture_of(annotation)):
-                missing.append(annotation.picture)
-            elif (first := found.setdefault(picture, annotation)).boxes != annotation.boxes:
-                self.report.add(f"{first.file} has other boxes for {picture}; keep one of the two", annotation.file)
-        if missing:
-            message = f"{len(missing)} of its pictures are not in {self.picture_index.folder}"
-            self.report.warn(f"{message}, such as {missing[0][:200]}", self.path)
-        return found
-
-    def leave_out(self, kind: str) -> None:
-        self.report.warn(f"its shapes of the kind {kind[:40]!r} make no box of a class, and are left out", self.path)
-
-    @cached_property
-    def _all(self) -> list[Annotation]:
-        found: list[Annotation] = []
-        for file in self.index.files if self.path.is_dir() else [self.index.folder / self.path.name]:
-            try:
-                found += self.read(file) if suffix_of(file) == self.suffix else ()
-            except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
-                cause = f"an entry has no {error}" if isinstance(error, KeyError) else error
-                raise DarknetError(f"{file}: this is not sound as {self.title}: {cause}") from None
-        return found
+    def _box(self, element: Element) -> NamedBox:
+        """The corners are taken as they are. VOC itself counts pixels from 1, but most tools that write it from 0."""
+        if not (name := class_name(element.findtext("name"))):
+            raise ValueError("an <object> has no <name>")
+        polygon = element.find("polygon")
+        if polygon is not None and element.find("bndbox") is None:
+            # Roboflow writes <x1>, <y1>, <x2> and so on, and LabelMe a <pt> with <x> and <y> for each point.
+            xs, ys = ([each.text for each in polygon.iter() if each.tag.rstrip(digits) == axis] for axis in "xy")
+            left, top, right, bottom = around(zip(xs, ys, strict=False))
+        else:
+            edges = (f"bndbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax"))
+            left, top, right, bottom = (pixel_number(_text(element, edge), edge) for edge in edges)
+        degrees = pixel_number(_text(element, "attributes/attribute[name='rotation']/value") or 0, "a rotation")
+        corners = around_rotated((left, top, right, bottom), degrees)
+        return NamedBox(name, corners, _text(element, "difficult").lower() in ("1", "true"))
 
 
-class Cvat(ToolFormat):
+class Cvat(PixelFormat):
     """One file, with an <image> for each picture or, "for video", a <track> with each frame's shape of an object."""
 
     title = "CVAT's XML"
     suffix = ".xml"
 
     def read(self, file: Path) -> Iterator[Annotation]:
-        root = read_xml(file)
+        root = _read_xml(file)
         if root.tag != "annotations":
             return
         for image in root.findall("image"):
-            size = _attribute(image, "width", "0"), _attribute(image, "height", "0")
+            size = stated_size(image.get("width"), image.get("height"))
             boxes = [box for shape in image for box in self._box(shape, shape)]
             yield Annotation(file, f"{image.get('subset', '.')}/{image.attrib['name']}", size, boxes)
         if tracks := root.findall("track"):
@@ -129,10 +125,8 @@ class Cvat(ToolFormat):
             for shape in track:
                 if shape.get("outside") != "1":
                     boxes.setdefault(int(shape.attrib["frame"]), []).extend(self._box(shape, track))
-        width, height = (
-            pixel_number(root.findtext(f"meta//original_size/{side}") or 0, side) for side in ("width", "height")
-        )
-        return (Annotation(file, f"frame_{frame:06}", (width, height), each) for frame, each in boxes.items())
+        size = stated_size(_text(root, "meta//original_size/width"), _text(root, "meta//original_size/height"))
+        return (Annotation(file, f"frame_{frame:06}", size, each) for frame, each in boxes.items())
 
     def _box(self, shape: Element, owner: Element) -> list[NamedBox]:
         """The shape's box, if it has one. The `owner` has its class."""
@@ -147,37 +141,27 @@ class Cvat(ToolFormat):
             left, top, width, height = (_attribute(shape, key) for key in ("left", "top", "width", "height"))
             corners = left, top, left + width, top + height
         elif shape.tag == "polygon":
-            corners = _around(_points(point.split(",") for point in shape.attrib["points"].split(";")))
+            corners = around(point.split(",") for point in shape.attrib["points"].split(";"))
         else:
             self.leave_out(shape.tag)
             return []
         return [NamedBox(class_name(owner.attrib["label"]), corners)]
 
 
-class LabelMe(ToolFormat):
+class LabelMe(SidecarFormat):
     """A file for each picture, with its `shapes`. AnyLabeling writes the same."""
 
     title = "LabelMe's JSON"
     suffix = ".json"
 
-    @property
-    def pictures(self) -> list[Path]:
-        folders = {picture.parent for picture in self.annotations}
-        return [picture for picture in self.index.pictures if picture.parent in folders]
-
-    def picture_of(self, annotation: Annotation) -> Path | None:
-        """The file's own name goes before its `imagePath`, which is left behind when pictures are renamed."""
-        own_name = annotation.file.relative_to(self.index.folder).with_suffix("").as_posix()
-        return self.index.picture_for(own_name, annotation.file) or super().picture_of(annotation)
-
     def read(self, file: Path) -> Iterator[Annotation]:
-        content = _read_json(file, '"shapes"') if self.path.is_dir() else None
+        content = _read_json(file, '"shapes"')
         if not isinstance(content, dict) or "shapes" not in content:
             return
         objects = defaultdict[tuple[str, str | int], list[tuple[float, float]]](list)
         for number, shape in enumerate(content["shapes"]):
             kind = shape.get("shape_type") or "polygon"
-            points = _points(shape["points"])
+            points = as_points(shape["points"])
             if kind == "circle":  # its centre, and a point on its edge
                 (x, y), radius = points[0], math.dist(*points)
                 points = [(x - radius, y - radius), (x + radius, y + radius)]
@@ -186,12 +170,12 @@ class LabelMe(ToolFormat):
             else:  # the polygons of one class and group are the visible pieces of one object
                 is_piece = kind == "polygon" and shape.get("group_id") is not None
                 objects[class_name(shape["label"]), str(shape["group_id"]) if is_piece else number] += points
-        width, height = (pixel_number(content.get(key) or 0, key) for key in ("imageWidth", "imageHeight"))
-        boxes = [NamedBox(name, _around(points)) for (name, _), points in objects.items()]
-        yield Annotation(file, str(content.get("imagePath", file.stem)), (width, height), boxes)
+        size = stated_size(content.get("imageWidth"), content.get("imageHeight"))
+        boxes = [NamedBox(name, around(points)) for (name, _), points in objects.items()]
+        yield Annotation(file, str(content.get("imagePath", file.stem)), size, boxes)
 
 
-class LabelStudio(ToolFormat):
+class LabelStudio(PixelFormat):
     """One list of tasks. Each has a picture's address, and annotations whose regions are in percent of its sides."""
 
     title = "Label Studio's JSON"
@@ -244,17 +228,17 @@ def _region(value: dict[str, Any], picture_width: float, picture_height: float) 
     """Label Studio turns a rectangle clockwise about its first corner, and an ellipse about its centre."""
 
     def in_pixels(points: Iterable[Sequence[object]]) -> list[tuple[float, float]]:
-        return [(x * picture_width / 100, y * picture_height / 100) for x, y in _points(points)]
+        return [(x * picture_width / 100, y * picture_height / 100) for x, y in as_points(points)]
 
     if "points" in value:
-        return _around(in_pixels(value["points"]))
+        return around(in_pixels(value["points"]))
     degrees = pixel_number(value.get("rotation") or 0, "a rotation")
     if "radiusX" in value:
         centre, radii = in_pixels([(value["x"], value["y"]), (value["radiusX"], value["radiusY"])])
         return _around_ellipse(*centre, *radii, degrees)
     (x, y), (width, height) = in_pixels([(value["x"], value["y"]), (value["width"], value["height"])])
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    return _around([(x + a * cos - b * sin, y + a * sin + b * cos) for a in (0, width) for b in (0, height)])
+    return around([(x + a * cos - b * sin, y + a * sin + b * cos) for a in (0, width) for b in (0, height)])
 
 
 def _read_json(path: Path, mark: str) -> Any:
@@ -263,17 +247,24 @@ def _read_json(path: Path, mark: str) -> Any:
     return json.loads(text) if mark in text else None
 
 
+def _read_xml(path: Path) -> Element:
+    from defusedxml import DefusedXmlException, ElementTree  # a slim install can check a cfg without it
+
+    try:
+        root: Element = ElementTree.fromstring(str(read_text(path, FileKind.XML, limits.LIST_BYTES)).lstrip())
+    except ParseError as error:
+        raise DarknetError(f"{path}: this is not valid XML: {error}") from None
+    except DefusedXmlException:
+        raise DarknetError(f"{path}: it defines XML entities, which are refused; delete its DOCTYPE") from None
+    return root
+
+
+def _text(element: Element, tag: str) -> str:
+    return " ".join(element.findtext(tag, "").split())
+
+
 def _attribute(element: Element, key: str, default: str = "") -> float:
     return pixel_number(element.get(key, default), f"{key} of a <{element.tag}>")
-
-
-def _points(written: Iterable[Sequence[object]]) -> list[tuple[float, float]]:
-    return [(pixel_number(x, "a point's x"), pixel_number(y, "a point's y")) for x, y in written]
-
-
-def _around(points: Sequence[tuple[float, float]]) -> Corners:
-    xs, ys = zip(*points, strict=True)
-    return min(xs), min(ys), max(xs), max(ys)
 
 
 def _around_ellipse(x: float, y: float, radius_x: float, radius_y: float, degrees: float) -> Corners:

@@ -17,7 +17,7 @@ from support import DEMO, shared, tolerates_warnings, write, write_pictures
 
 import darknet_py as dn
 from darknet_py.data import importing
-from darknet_py.data.dataset_format import Annotation, NamedBox, PixelFormat
+from darknet_py.data.dataset_format import Annotation, NamedBox, SidecarFormat
 from darknet_py.model.graph import open_graph
 
 NAMES = ["ant", "bee", "cow"]
@@ -303,17 +303,14 @@ def test_a_voc_polygon_becomes_its_box(parts, init):
 
 
 def test_a_new_format_is_one_class_and_one_entry(init, monkeypatch):
-    class Csv(PixelFormat):
+    class Csv(SidecarFormat):
         title = "a CSV file for each picture"
+        suffix = ".csv"
 
-        def find_annotations(self):
-            found = {}
-            for file in self.index.with_suffix(".csv"):
-                if picture := self.index.picture_for(file.stem, file):
-                    rows = csv.reader(file.read_text().splitlines())
-                    boxes = [NamedBox(name, tuple(map(float, corners))) for name, *corners in rows]
-                    found[picture] = Annotation(file, picture.name, (0, 0), boxes)
-            return found
+        def read(self, file):
+            rows = csv.reader(file.read_text().splitlines())
+            boxes = [NamedBox(name, tuple(map(float, corners))) for name, *corners in rows]
+            yield Annotation(file, file.stem, (0, 0), boxes)
 
     monkeypatch.setattr(importing, "FORMATS", [*importing.FORMATS, Csv])
     for picture in write_pictures("set/train/a.png", "set/val/b.png"):

@@ -210,6 +210,22 @@ def test_xml_adds_its_classes_but_not_those_that_a_conversion_left_out(init):
     assert (project_of()[0], rows()) == (["ant", "bee"], {"a": [ROW], "b": [[1, *ROW[1:]]]})
 
 
+def test_a_stray_xml_file_is_named_and_changes_nothing(init):
+    write_xml(b=[BOX], c=[BOX])
+    write(Path("set/a.xml"), layouts.xml(Path("b.png"), SIZE, [("ant", 0, 0, 8, 8)]))
+    write(Path("set/d.xml"), layouts.xml(Path("gone.png"), SIZE, [BOX]))
+    said = init()
+    assert "b.xml comes first, and has other boxes" in said and "such as gone.png of" in said
+    assert rows() == {"b": [ROW], "c": [ROW]}
+
+
+def test_two_coco_files_that_differ_on_a_picture_are_an_error(init):
+    write_coco({}, {})
+    Path("set/instances.json").rename("set/old.json")
+    write_coco({"bbox": [0, 0, 8, 8]}, {})
+    assert init(status=1).count("has other boxes") == 1
+
+
 def test_numbers_and_names_are_not_matched_by_guessing(init):
     write_txt(a=LINE)
     write_xml(b=[BOX])

@@ -70,7 +70,7 @@ def test_the_twelve_are_printed_after_cs_report(data, cli):
     [
         (("00001.jpg", "other.jpg"), "no one image in it is"),
         (("circle", "zoo"), None),
-        (('"categories": [', '"categories": [{"id": 9, "name": "x"}], "z": ['), "not a sound COCO file"),
+        (('"categories": [', '"categories": [{"id": 9, "name": "x"}], "z": ['), "not sound as COCO JSON"),
     ],
 )
 def test_annotations_must_be_of_these_pictures(change, message, data):

@@ -23,7 +23,7 @@ from ..base.limits import checked_size
 from ..base.types import Floats, Size
 from ..model.graph import Graph
 from ..sections.heads import AnchorHead, MaskedHead
-from .importing import is_importable
+from .dataset import is_importable
 from .in_memory import open_any_dataset
 
 _STARTS = 5
@@ -132,10 +132,8 @@ def covering_masks(graph: Graph) -> dict[int, Sequence[int]]:
     yolov4-tiny's masks are 3,4,5 and 1,2,3. So a box whose best anchor is 0 is never learned, and 3 is used twice.
     """
     heads = {head.index: head.spec for head in graph.box_heads if isinstance(head.spec, MaskedHead)}
-    masks = {
-        index: list(heads[index].anchor_indices)
-        for index in sorted(heads, key=lambda at: min(heads[at].anchor_indices))
-    }
+    finest_first = sorted(heads, key=lambda index: min(heads[index].anchor_indices))
+    masks = {index: list(heads[index].anchor_indices) for index in finest_first}
     counts = {spec.num for spec in heads.values()}
     if len(counts) != 1:
         return {}

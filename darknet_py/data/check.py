@@ -16,9 +16,8 @@ from ..model.classes import check_names, read_given_names
 from ..model.converted import SafetensorsFile
 from ..model.graph import Graph, read_graph
 from ..model.weights import Arrays, WeightsFile, require_valid_values
-from .dataset import LabelledPictures, Split, open_dataset, read_training, read_validation
+from .dataset import LabelledPictures, Split, is_importable, open_dataset, read_training, read_validation
 from .file_index import indexes_around
-from .importing import is_importable
 from .in_memory import DatasetInMemory
 from .warnings import warn_of_the_data, warn_of_the_schedule
 
@@ -56,19 +55,10 @@ def check_files(files: Iterable[str], pixels: str = "auto") -> tuple[Report, lis
             with report.catching():
                 kinds[file] = _kind_of(file)
     cfgs = [file for file, kind in kinds.items() if kind in (FileKind.CFG, FileKind.SAFETENSORS)]
-    graph = None
-    for file in cfgs:
-        with report.catching():
-            if kinds[file] is FileKind.SAFETENSORS:
-                graph = _check_safetensors(as_path(file), report)
-            else:
-                graph = read_graph(find_cfg(file), report)
-    if len(cfgs) > 1:
-        graph = None
+    graphs = [_check_model(file, kinds.pop(file), report) for file in cfgs]
+    graph = graphs[0] if len(graphs) == 1 else None
     datasets = []
     for file, kind in kinds.items():
-        if file in cfgs:
-            continue
         with report.catching():
             if kind is FileKind.WEIGHTS:  # beside a data set, they may be weights to train from
                 _check_weights(as_path(file), graph, report, may_be_partial=FileKind.DATA in kinds.values())
@@ -107,6 +97,20 @@ def _kind_of(file: str) -> FileKind:
     raise DarknetError(f"{path}: {looks}check takes .cfg, .weights, .names and .data files, and data sets")
 
 
+def _check_model(given: str, kind: FileKind, report: Report) -> Graph | None:
+    """Check a cfg, or a .safetensors file with its cfg and its weights. Return the graph, unless it does not load."""
+    with report.catching():
+        if kind is FileKind.CFG:
+            return read_graph(find_cfg(given), report)
+        path = as_path(given)
+        file = SafetensorsFile(path)
+        if graph := read_graph(file.source, report):
+            file.require_match(graph)
+            _check_arrays(path, graph, file.layers(graph), report)
+            return graph
+    return None
+
+
 def _check_weights(path: Path, graph: Graph | None, report: Report, may_be_partial: bool) -> None:
     """Check that the weights fit the cfg and hold valid numbers.
 
@@ -126,15 +130,6 @@ def _check_weights(path: Path, graph: Graph | None, report: Report, may_be_parti
         else:
             weights.require_match(graph)
     _check_arrays(path, graph, weights.layers(graph, classes), report)
-
-
-def _check_safetensors(path: Path, report: Report) -> Graph | None:
-    """Check the cfg and the weights that a .safetensors file holds together, and return the cfg's graph."""
-    file = SafetensorsFile(path)
-    if graph := read_graph(file.source, report):
-        file.require_match(graph)
-        _check_arrays(path, graph, file.layers(graph), report)
-    return graph
 
 
 def _check_arrays(path: Path, graph: Graph, layers: Iterable[Arrays], report: Report) -> None:

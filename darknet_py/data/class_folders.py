@@ -28,7 +28,6 @@ _BOXES = re.compile(
 class ClassFolders(DatasetFormat):
     title = "a folder for each class"
 
-    @property
     def is_present(self) -> bool:
         """Folders may also sort a detector's pictures, by day or by camera. So nothing here may look like boxes."""
         names = set(self._classes.values()) if self.path.is_dir() else set()
@@ -38,7 +37,6 @@ class ClassFolders(DatasetFormat):
             self.report.warn("this may hold boxes. If the folders are a classifier's classes, move it away", unread)
         return unread is None
 
-    @property
     def pictures(self) -> list[Path]:
         return sorted(self._classes)
 

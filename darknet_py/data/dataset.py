@@ -224,11 +224,17 @@ class PictureFolder(DarknetDataset):
         return list(map(Path, pictures))
 
 
+def is_importable(path: StrPath) -> bool:
+    """Whether it is a data set for `import_dataset`: a folder, a data.yaml or an annotation file, and no .data file."""
+    path = as_path(path)
+    has_suffix = os.path.isfile(path) and suffix_of(path) in {*YAML_SUFFIXES, ".json", ".xml", ".csv"}
+    return os.path.isdir(path) or (has_suffix and kind_of(path) is not FileKind.DATA)
+
+
 def open_dataset(data: StrPath, report: Report, cfg: object = "BASE_CFG", pixels: str = "auto") -> DarknetDataset:
     """Open a .data file of any name. A data set that only `init` takes is refused with the line to run for `cfg`."""
     path = as_path(data)
-    is_foreign = os.path.isdir(path) or (os.path.isfile(path) and suffix_of(path) in {*YAML_SUFFIXES, ".json"})
-    if is_foreign and kind_of(path) is not FileKind.DATA:
+    if is_importable(path):
         command = command_line("darknet-py", "init", cfg if isinstance(cfg, str | Path) else "BASE_CFG", path)
         raise DarknetError(f"{path}: expected a .data file. Make one from this data set with: {command}")
     return DarknetDataset(read_data(path, report), report, pixels)

@@ -70,18 +70,16 @@ class DatasetFormat:
         is_apart = not self.path.is_dir() and not self.index.pictures
         return FileIndex(self.index.folder.parent) if is_apart else self.index
 
-    @property
     def is_present(self) -> bool:
         """Whether the data set is in this format."""
         raise NotImplementedError
 
-    @property
     def pictures(self) -> list[Path]:
         return self.index.pictures
 
     def split(self) -> Split | None:
         """The split that the data set states, if any."""
-        return split_in(self.picture_index, self.pictures, self.report)
+        return split_in(self.picture_index, self.pictures(), self.report)
 
     def names(self) -> ClassNames | None:
         raise NotImplementedError
@@ -154,11 +152,9 @@ class PixelFormat(DatasetFormat):
     def picture_of(self, annotation: Annotation) -> Path | None:
         return self.picture_index.picture_for(annotation.picture, annotation.file)
 
-    @property
     def is_present(self) -> bool:
         return bool(self._all)
 
-    @property
     def pictures(self) -> list[Path]:
         return sorted(self.annotations)
 
@@ -290,11 +286,9 @@ class SidecarFormat(PixelFormat):
         own_name = annotation.file.relative_to(self.index.folder).with_suffix("").as_posix()
         return self.index.picture_for(own_name, annotation.file) or super().picture_of(annotation)
 
-    @property
     def is_present(self) -> bool:
-        return self.path.is_dir() and super().is_present
+        return self.path.is_dir() and super().is_present()
 
-    @property
     def pictures(self) -> list[Path]:
         """Those in the folders that have a labelled one, since tools save no file for a picture with no object."""
         folders = {picture.parent for picture in self.annotations}

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from ..base.errors import DarknetError, Report, log, option, some_of
-from ..base.file_kinds import DATA_SUFFIXES, FileKind
-from ..base.files import StrPath, as_path, kind_of, suffix_of
+from ..base.file_kinds import DATA_SUFFIXES
+from ..base.files import suffix_of
 from ..formats.labels import c_label_path, find_labels
-from ..formats.names import YAML_SUFFIXES, names_file, read_names
+from ..formats.names import names_file, read_names
 from .class_folders import ClassFolders
 from .coco import Coco
 from .dataset import NO_LABELS, LabelledPictures
@@ -49,13 +49,6 @@ class ImportedDataset:
         return LabelledPictures.of(pictures, [self.labels[picture].rows for picture in pictures], sizes)
 
 
-def is_importable(path: StrPath) -> bool:
-    """Whether it is a data set for `import_dataset`: a folder, a data.yaml or an annotation file, and no .data file."""
-    path = as_path(path)
-    has_suffix = os.path.isfile(path) and suffix_of(path) in {*YAML_SUFFIXES, ".json", ".xml", ".csv"}
-    return os.path.isdir(path) or (has_suffix and kind_of(path) is not FileKind.DATA)
-
-
 def import_dataset(
     path: Path, names: Path | None, valid_share: float | None, seed: int | None, report: Report
 ) -> ImportedDataset:
@@ -67,8 +60,8 @@ def import_dataset(
 
     source = _find_format(path, report)
     split = source.split() if valid_share is None else None
-    pictures = split.pictures if split else source.pictures
-    source.notes["pictures are in no part, and are left out"] = len(source.pictures) - len(pictures)
+    pictures = split.pictures if split else source.pictures()
+    source.notes["pictures are in no part, and are left out"] = len(source.pictures()) - len(pictures)
     _warn_of_unread_labels(source)
     _require_two(pictures, path, report)
 
@@ -121,7 +114,7 @@ def _find_format(path: Path, report: Report) -> DatasetFormat:
     index = FileIndex(path if path.is_dir() else path.parent)
     for each in FORMATS:
         source = each(path, index, report)
-        if source.is_present:
+        if source.is_present():
             return source
     report.raise_if_stopping("loading")
     _refuse_unread_format(path, index)
@@ -156,12 +149,12 @@ def _refusal(message: str, report: Report) -> DarknetError:
 
 def _warn_of_unread_labels(source: DatasetFormat) -> None:
     """Warn of label files with no picture, and of labelled pictures that the data set does not name."""
+    named = set(source.pictures())
     indexes = [source.index] if source.path.is_dir() else []
     if isinstance(source, TextFormat):
-        indexes = indexes_around(source.pictures, source.index.folder)
+        indexes = indexes_around(named, source.index.folder)
         for index in indexes:
             index.warn_of_orphan_labels(source.report)
-    named = set(source.pictures)
     for index in indexes:
         in_xml = {file.stem for file in index.with_suffix(".xml")} - {picture.stem for picture in named}
         others = [each for each in index.pictures if each not in named and (each.stem in in_xml or find_labels(each))]

@@ -14,9 +14,9 @@ from ..base.types import Floats
 from ..formats.data import DataFile, read_data
 from ..model.classes import are_numbers
 from ..model.graph import Graph
-from .dataset import DarknetDataset, LabelledPictures, Split, open_dataset
+from .dataset import DarknetDataset, LabelledPictures, Split, is_importable, open_dataset
 from .dataset_format import Labels
-from .importing import ImportedDataset, import_dataset, is_importable
+from .importing import ImportedDataset, import_dataset
 from .pictures import files_in_both
 
 # Darknet spells some of COCO's names as VOC does.

@@ -56,7 +56,6 @@ class TextFormat(DatasetFormat):
 class DarknetFolder(TextFormat):
     title = "Darknet labels"
 
-    @property
     def is_present(self) -> bool:
         """A few stray files do not win over the XML of the same pictures. One click in labelImg leaves those."""
         files = list(filter(None, map(find_labels, self.index.pictures))) if self.path.is_dir() else []
@@ -111,7 +110,6 @@ class DarknetFolder(TextFormat):
 class LabelsApart(DarknetFolder):
     """Labels in a folder of any name. They may be a model's guesses, so every other format of boxes goes first."""
 
-    @property
     def is_present(self) -> bool:
         return self.path.is_dir() and any(map(self.index.labels_of, self.index.pictures))
 
@@ -119,7 +117,6 @@ class LabelsApart(DarknetFolder):
 class Ultralytics(TextFormat):
     title = "Ultralytics' data.yaml"
 
-    @property
     def is_present(self) -> bool:
         """In a folder, a data.yaml that leads nowhere is passed over. It may be left from another machine."""
         if not self._candidates or not self.path.is_dir():
@@ -130,7 +127,6 @@ class Ultralytics(TextFormat):
             self.report.warn("it is passed over, since its `train` is not found", self._yaml.path)
         return is_found
 
-    @property
     def pictures(self) -> list[Path]:
         return list(dict.fromkeys(picture for pictures in self._parts.values() for picture in pictures))
 

@@ -9,7 +9,6 @@ import io
 import math
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -85,8 +84,7 @@ class Boxes(NamedTuple):
     labels: Iterable[str] = ()
 
 
-@dataclass(frozen=True)
-class Figure:
+class Figure(NamedTuple):
     """A picture for the macro `figures`. Its boxes are SVG over a JPEG, so they stay sharp and names stay text."""
 
     caption: str

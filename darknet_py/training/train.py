@@ -17,8 +17,7 @@ from ..base.machine import fall_back_to_cpu
 from ..base.process_group import ProcessGroup, joining, rank, world_size
 from ..base.types import Device
 from ..data.check import check_trainable
-from ..data.dataset import DarknetDataset, PictureFolder, open_dataset, open_pictures
-from ..data.importing import is_importable
+from ..data.dataset import DarknetDataset, PictureFolder, is_importable, open_dataset, open_pictures
 from ..layers.backends import require_precision
 from ..model.graph import Graph
 from ..model.model import Model, open_model

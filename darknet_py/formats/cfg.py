@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby, takewhile
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from ..base import limits
 from ..base.errors import DarknetError, Report
@@ -17,8 +17,7 @@ from ..base.files import Text, locate, read_text
 _COMMENT = re.compile(r"[#;].*")
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """One key=value line."""
 
     key: str  # as written
@@ -27,7 +26,7 @@ class Entry:
     line: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CfgSource:
     """A cfg's text, with the text of the tree and map files that it names.
 
@@ -56,7 +55,7 @@ class CfgSource:
         return self.linked[written]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Section:
     """A [name] line with the entries under it, still as text."""
 
@@ -129,7 +128,12 @@ def read_sections(source: CfgSource, report: Report) -> list[Section]:
         if content.isascii() and not _COMMENT.sub("", written).isascii():
             report.warn("C Darknet would misread the no-break space here; use a plain one", path, number)
         if content.startswith("["):
-            sections.append(_open_section(content, comment, source, number, report))
+            name, bracket, rest = content[1:].partition("]")
+            if not bracket or rest:
+                report.add(f"{content[:40]!r} is not a section name; write [name] alone on its line", path, number)
+            if comment:
+                report.warn("C Darknet fails on a comment after a section name; move it to its own line", path, number)
+            sections.append(Section(name, source, number))
         elif sections:
             _add_entry(sections[-1], content, comment, number, report)
         else:
@@ -137,16 +141,6 @@ def read_sections(source: CfgSource, report: Report) -> list[Section]:
     if not sections:
         raise DarknetError(f"{path}: expected a cfg, which starts with [net], but the file has no sections")
     return sections
-
-
-def _open_section(content: str, comment: str, source: CfgSource, line: int, report: Report) -> Section:
-    file = source.name
-    name, bracket, rest = content[1:].partition("]")
-    if not bracket or rest:
-        report.add(f"{content[:40]!r} is not a section name; write [name] alone on its line", file, line)
-    if comment:
-        report.warn("C Darknet fails on a comment after a section name; move it to its own line", file, line)
-    return Section(name, source, line)
 
 
 def _add_entry(section: Section, content: str, comment: str, line: int, report: Report) -> None:
@@ -202,11 +196,10 @@ class Tree:
         return paths
 
 
-@dataclass(frozen=True)
-class ClassMap:
+class ClassMap(NamedTuple):
     """A renumbering of classes. Line i of its file holds the network's class for class i of the labels."""
 
-    classes: tuple[int, ...] = field(repr=False)
+    classes: tuple[int, ...]
 
     @classmethod
     def parse(cls, text: Text) -> Self:

@@ -2,8 +2,9 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from ..base import limits
 from ..base.errors import DarknetError, Report
@@ -15,12 +16,11 @@ URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://")
 _COMMENT = re.compile(r"(^|\s)[#;].*")  # only after a blank, since a path may hold either mark
 
 
-@dataclass(frozen=True)
-class DataFile:
+class DataFile(NamedTuple):
     """The entries of a .data file, by key in lower case. Each method reads a key as one kind of value."""
 
     path: Path
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: Mapping[str, Entry] = {}
     guess_note: str = ""  # for a path that is not found, if the file's encoding was guessed
 
     @property
@@ -143,11 +143,10 @@ def read_list(path: Path, report: Report, *folders: Path, root: Path | None = No
             raise DarknetError(f"{path}:{number}: this line has zero bytes, as a crash leaves them; delete it")
         if written := line.strip().strip('"'):
             listed.append(as_url(written) or str(locate(written, *folders, path.parent, root=root)))
+            note_input(listed[-1])
             if doubts_the_encoding and not written.isascii() and not os.path.exists(listed[-1]):
                 report.add(f"{written} is not found{text.guess_note}", path, number)
                 doubts_the_encoding = False
-    for item in listed:
-        note_input(item)
     if not listed:
         raise DarknetError(f"{path}: this list is empty; write one picture's path a line")
     return listed

@@ -1,8 +1,7 @@
 """Class names: those of a .names file, which has one a line, and those of Ultralytics' data.yaml."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..base import limits
 from ..base.errors import DarknetError, Report
@@ -47,8 +46,7 @@ def names_key(data: DataFile) -> str:
     return "labels" if "labels" in data.entries and "names" not in data.entries else "names"
 
 
-@dataclass(frozen=True)
-class DataYaml:
+class DataYaml(NamedTuple):
     """A data.yaml's keys. Every scalar is kept as text, so that a class called `no` or `007` keeps its name."""
 
     path: Path

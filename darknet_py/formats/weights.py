@@ -3,9 +3,8 @@
 import math
 import struct
 from ctypes import c_int32
-from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Literal, Self
+from typing import BinaryIO, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -15,11 +14,10 @@ from ..base.types import Floats
 FLOAT_BYTES = 4
 BATCH_NORM_EPSILON = 1e-5  # added to a stored variance before its root is taken (normalize_cpu)
 
-Transposed = Literal["never", "always", "if ancient"]
+Transposed = Literal["never", "always", "if ancient"]  # in the file. The oldest files have [connected] transposed
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     """The start of a .weights file: a version, and `seen`, the number of pictures that training has gone through.
 
     `seen` takes 8 bytes from version 0.2 on and 4 before it, so a header has 20 bytes or 16.
@@ -51,22 +49,11 @@ class Header:
     def size(self) -> int:
         return self._layout.size
 
-    @property
-    def holds_seen(self) -> bool:
-        """Whether `seen` fits the bytes that this version has for it."""
-        return self.size == 20 or self.seen < 2**32
-
-    @property
-    def is_ancient(self) -> bool:
-        """Whether the file stores [connected] matrices transposed."""
-        return self.major > 1000 or self.minor > 1000
-
     def __bytes__(self) -> bytes:
         return self._layout.pack(self.major, self.minor, self.revision, self.seen)
 
 
-@dataclass(frozen=True)
-class Param:
+class Param(NamedTuple):
     """Describes one array of a layer: its shape, how it is stored and how it trains. It holds no values.
 
     Where no weights are loaded, the values are drawn uniformly from `initial - spread` to `initial + spread`.
@@ -101,4 +88,5 @@ class Param:
         file.write(np.ascontiguousarray(values, "<f4").data)
 
     def _is_transposed(self, header: Header) -> bool:
-        return self.transposed == "always" or (self.transposed == "if ancient" and header.is_ancient)
+        is_ancient = header.major > 1000 or header.minor > 1000
+        return self.transposed == "always" or (self.transposed == "if ancient" and is_ancient)

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ..base.errors import DarknetError, command_line
 from ..base.files import Snapshot, StrPath, as_path, suffix_of, translating_os_errors
@@ -14,8 +13,7 @@ _PJREDDIE_BEFORE = "https://pjreddie.com/media/files"  # reported to lead to the
 _ALEXEYAB = "https://github.com/AlexeyAB/darknet/releases/download"
 
 
-@dataclass(frozen=True)
-class Published:
+class Published(NamedTuple):
     """A published weights file. It may have been uploaded more than once, so any one of its hashes identifies it."""
 
     url: str

@@ -6,8 +6,6 @@ Each has JSON in its metadata, under the key darknet_py, with the class names an
 import json
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +40,9 @@ class SafetensorsFile(Weights):
     def __init__(self, path: Path) -> None:
         self.path = path
         self.content = Snapshot.of(path, FileKind.SAFETENSORS)
-        with _reporting_damage(path):
+        require("safetensors", "A .safetensors file")
+        unreadable = quietly_import("safetensors").SafetensorError
+        try:
             self._layout = {name: (tensor["dtype"], tensor["shape"]) for name, tensor in self._tensors().items()}
             # The library gives the metadata only for a path. The file starts with an 8-byte length and then JSON.
             length = int.from_bytes(self.content.read(0, 8), "little")
@@ -58,6 +58,8 @@ class SafetensorsFile(Weights):
                 raise ValueError("its class names are not a list of strings")
             self.header = Header(**about["header"])
             bytes(self.header)  # raises unless the header's fields are numbers that a .weights file can hold
+        except (unreadable, ValueError, KeyError, TypeError, AttributeError, struct.error) as error:
+            raise DarknetError(f"{path}: this .safetensors file is damaged or cut short ({error})") from error
 
     def require_match(self, graph: Graph) -> None:
         expected = {
@@ -95,24 +97,13 @@ def write_safetensors(
         for param in node.stored_params
     }
     files = {name: str(text) for name, text in graph.source.linked.items()}
-    about = {"version": SAFETENSORS_VERSION, "cfg": cfg, "files": files, "header": asdict(header), "names": names}
+    about = {"version": SAFETENSORS_VERSION, "cfg": cfg, "files": files, "header": header._asdict(), "names": names}
     path.write_bytes(quietly_import("safetensors.numpy").save(tensors, {"darknet_py": json.dumps(about)}))
 
 
 def _tensor_name(layer: int, param: str) -> str:
     """An array's name in the file, which is its key in the network's state_dict."""
     return f"layers.{layer}.{param}"
-
-
-@contextmanager
-def _reporting_damage(path: Path) -> Iterator[None]:
-    """Turn any sign of damage within the block into a DarknetError."""
-    require("safetensors", "A .safetensors file")
-    safetensors = quietly_import("safetensors")
-    try:
-        yield
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError, struct.error) as error:
-        raise DarknetError(f"{path}: this .safetensors file is damaged or cut short ({error})") from error
 
 
 class OnnxFile(Weights):

@@ -90,7 +90,7 @@ class Graph:
 
     def _try_size(self, size: Size, report: Report) -> "Graph | None":
         """The graph at another size, or None with the reasons in `report`."""
-        shape = _with_size(self.input_shape, size)
+        shape = self.input_shape._replace(width=size[0], height=size[1])
         nodes = _infer_shapes([node.spec for node in self.nodes], self.sections[1:], shape, report)
         for old, new in zip(self.nodes, nodes, strict=True):
             if new is not None and new.params != old.params:  # as in a fully connected layer
@@ -329,7 +329,7 @@ def _build_graph(all_sections: list[Section], report: Report) -> Graph | None:
 
     # Every key is sound and yet some shapes do not fit. If they do at another size, the input's size is to blame.
     def fits(size: Size) -> bool:
-        return all(_infer_shapes(specs, sections, _with_size(shape, size), Report()))
+        return all(_infer_shapes(specs, sections, shape._replace(width=size[0], height=size[1]), Report()))
 
     if advice := _advice_on_size((shape.width, shape.height), fits):
         message = f"the layers do not fit an input of {shape.width}x{shape.height}{advice}"
@@ -381,10 +381,6 @@ def _make_node(index: int, spec: Spec, section: Section, inputs: tuple[Shape, ..
     if earlier + sum(param.size for param in params) > limits.PARAMETERS:
         raise Fault(f"this layer takes the network past the limit of {limits.PARAMETERS:,} parameters")
     return Node(index, spec, section, inputs, shape, params)
-
-
-def _with_size(shape: Shape, size: Size) -> Shape:
-    return Shape(shape.channels, height=size[1], width=size[0])
 
 
 def _advice_on_size(size: Size, fits: Callable[[Size], bool]) -> str:

@@ -6,7 +6,7 @@ becomes a `Model` once. Networks and engines are built from that.
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -30,7 +30,7 @@ from .weights import RandomWeights, Weights, WeightsFile, expected_size
 _COLUMNS = {"layer": ">", "line": ">", "section": "<", "settings": "<", "output": ">", "parameters": ">", "BFLOPs": ">"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
     """A network's structure and the source of its values. Nothing is built from it yet."""
 
@@ -56,7 +56,7 @@ class Model:
 
         They may be a longer backbone, or for another number of classes. C's `partial` takes both (load_weights_upto).
         """
-        if backbone := self.weights.backbone(self.graph, count):
+        if isinstance(self.weights, WeightsFile) and (backbone := self.weights.backbone(self.graph, count)):
             return replace(self, graph=replace(self.graph, nodes=self.graph.nodes[:count]), weights=backbone)
         return self
 
@@ -114,9 +114,8 @@ def as_trained(model: Model, keeps_size: bool) -> Model:
     """
     graph = model.graph
     weights = model.weights
-    if not isinstance(weights, WeightsFile) or weights.path.resolve() == Path(graph.file).resolve().with_suffix(
-        ".weights"
-    ):
+    beside_the_cfg = Path(graph.file).resolve().with_suffix(".weights")
+    if not isinstance(weights, WeightsFile) or weights.path.resolve() == beside_the_cfg:
         return model
     try:
         state = _state_of(weights)
@@ -129,9 +128,8 @@ def as_trained(model: Model, keeps_size: bool) -> Model:
     except (LookupError, TypeError, ValueError, AttributeError):  # there is no state, or a damaged one
         return model
     if size != graph.size and not keeps_size and not was_edited:
-        log.info(
-            "%s was trained at %dx%d, so it runs at that size unless given %s", weights.path, *size, option("size")
-        )
+        message = "%s was trained at %dx%d, so it runs at that size unless given %s"
+        log.info(message, weights.path, *size, option("size"))
         graph = graph.resized(size)
     if letter_box != graph.net.letter_box:
         log.info("%s was trained with letter_box=%d, which replaces the cfg's", weights.path, letter_box)
@@ -200,7 +198,11 @@ def is_onnx(model: object) -> bool:
 
 def describe_graph(graph: Graph) -> Iterator[str]:
     """Yield the lines of the layer table, and then the totals."""
-    yield from _table([tuple(_COLUMNS), *map(_row, graph.nodes)])
+    rows = [list(_COLUMNS), *map(_row, graph.nodes)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = zip(row, _COLUMNS.values(), widths, strict=True)
+        yield "  ".join(f"{cell:{align}{width}}" for cell, align, width in cells).rstrip()
     yield ""
     letterboxed = ", letterboxed" if graph.net.letter_box else ""
     yield f"input: {graph.input_shape} (width x height x channels){letterboxed}"
@@ -225,15 +227,8 @@ def describe_weights(weights: Weights, graph: Graph) -> Iterator[str]:
     yield "the weights fit the cfg"
 
 
-def _row(node: Node[Spec]) -> Sequence[str]:
+def _row(node: Node[Spec]) -> list[str]:
     parameters = sum(param.size for param in node.params)
     flops = node.spec.flops(*node.input_shapes)
     layer = [str(node.index), str(node.section.line), node.spec.names[0], node.spec.summary(), str(node.shape)]
     return [*layer, f"{parameters:,}" if parameters else "", f"{flops / 1e9:.3f}" if flops else ""]
-
-
-def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = zip(row, _COLUMNS.values(), widths, strict=True)
-        yield "  ".join(f"{cell:{align}{width}}" for cell, align, width in cells).rstrip()

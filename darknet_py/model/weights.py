@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from ..base.errors import DarknetError, log, option, warn
 from ..base.file_kinds import SNIFF_BYTES, FileKind
 from ..base.files import Snapshot
 from ..base.types import Device, Floats
-from ..formats.weights import BATCH_NORM_EPSILON, FLOAT_BYTES, Header
+from ..formats.weights import BATCH_NORM_EPSILON, FLOAT_BYTES, Header, Param
 from ..sections.spec import Node, Spec
 from .catalogue import Published, identify
 from .graph import Graph, prediction_layers
@@ -70,10 +69,6 @@ class Weights:
     def covers_all_layers(self, graph: Graph) -> bool:
         """Whether every layer has values. A backbone or weights for another class count can only be trained from."""
         return True
-
-    def backbone(self, graph: Graph, count: int) -> "Weights | None":
-        """The weights of the first `count` layers alone, if the later ones do not fit the graph and these surely do."""
-        return None
 
     def to_train_from(self, graph: Graph) -> tuple[Iterable[Arrays], int]:
         """The arrays of as many layers as there are values for, and the count of pictures seen to resume from."""
@@ -142,14 +137,8 @@ class WeightsFile(Weights):
         `classes` is the number that the file was trained for, if it differs from the graph's. The arrays of the layers
         that feed the heads then have a row for each of the outputs that they had.
         """
-        widths = {}
-        if classes is not None:
-            widths = {layer.index: head.spec.input_size_for(classes) for head, layer in prediction_layers(graph)}
         position = self.header.size
-        for node in graph.nodes:
-            params = node.stored_params
-            if node.index in widths:
-                params = tuple(replace(param, shape=(widths[node.index], *param.shape[1:])) for param in params)
+        for params in _stored_params(graph, classes):
             if position + FLOAT_BYTES * sum(param.size for param in params) > self.size:
                 return
             arrays = {}
@@ -162,6 +151,7 @@ class WeightsFile(Weights):
         return self.layers_covered(graph) == len(graph.nodes)
 
     def backbone(self, graph: Graph, count: int) -> Weights | None:
+        """The weights of the first `count` layers alone, if the later ones do not fit the graph and these surely do."""
         usable = self.layers_covered(graph) or 0
         if not usable and self.classes_that_fit(graph):
             usable = min(layer.index for _, layer in prediction_layers(graph))
@@ -196,11 +186,11 @@ class WeightsFile(Weights):
 
         Each class adds the same number of floats to the layers that feed the heads, so this solves a linear equation.
         """
-        floats = _stored_floats(graph, classes=0)
-        per_class = _stored_floats(graph, classes=1) - floats
+        without_classes = expected_size(graph, self.header, classes=0)
+        per_class = expected_size(graph, self.header, classes=1) - without_classes
         if not per_class:
             return None
-        classes, rest = divmod(self.size - self.header.size - FLOAT_BYTES * floats, FLOAT_BYTES * per_class)
+        classes, rest = divmod(self.size - without_classes, per_class)
         return classes if classes > 0 and not rest else None
 
     @property
@@ -220,7 +210,7 @@ class WeightsFile(Weights):
 
     def _layer_ends(self, graph: Graph) -> list[int]:
         """The byte offset at which each layer's arrays end."""
-        floats = accumulate(node.stored_floats for node in graph.nodes)
+        floats = accumulate(sum(param.size for param in node.stored_params) for node in graph.nodes)
         return [self.header.size + FLOAT_BYTES * count for count in floats]
 
     def _why_unfit(self, graph: Graph, expected: int) -> str:
@@ -239,7 +229,7 @@ class WeightsFile(Weights):
                 "was trained with, or set classes in each head and filters in the layer before"
             )
         if self.size > expected:
-            last = next((node for node in reversed(graph.nodes) if node.stored_floats), graph.nodes[-1])
+            last = next((node for node in reversed(graph.nodes) if node.stored_params), graph.nodes[-1])
             return (
                 f"{self.size - expected:,} bytes are left over after {last}: "
                 "use the cfg that these weights were trained with"
@@ -251,17 +241,19 @@ class WeightsFile(Weights):
         )
 
 
-def expected_size(graph: Graph, header: Header) -> int:
-    """The size in bytes of a whole .weights file for this graph."""
-    return header.size + FLOAT_BYTES * sum(node.stored_floats for node in graph.nodes)
+def expected_size(graph: Graph, header: Header, classes: int | None = None) -> int:
+    """The size in bytes of a whole .weights file for this graph, or for one that had so many `classes`."""
+    return header.size + FLOAT_BYTES * sum(param.size for params in _stored_params(graph, classes) for param in params)
 
 
-def _stored_floats(graph: Graph, classes: int) -> int:
-    """How many floats a .weights file would hold if the graph had that many classes."""
-    floats = [node.stored_floats for node in graph.nodes]
-    for head, layer in prediction_layers(graph):
-        floats[layer.index] = layer.stored_floats // layer.shape.channels * head.spec.input_size_for(classes)
-    return sum(floats)
+def _stored_params(graph: Graph, classes: int | None) -> list[list[Param]]:
+    """Each layer's params in a .weights file. Those that feed a head have a row for each of its inputs."""
+    stored = [list(node.stored_params) for node in graph.nodes]
+    if classes is not None:
+        for head, layer in prediction_layers(graph):
+            rows = head.spec.input_size_for(classes)
+            stored[layer.index] = [param._replace(shape=(rows, *param.shape[1:])) for param in layer.stored_params]
+    return stored
 
 
 def write_weights(path: Path, nodes: Iterable[Node[Spec]], header: Header, layers: Iterable[Arrays]) -> None:

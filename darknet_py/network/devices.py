@@ -61,7 +61,15 @@ def pick_device(device: Device | None) -> torch.device:
     usual = next(kind for kind, count in _available().items() if count)
     if device is None and usual == "cpu":
         log_unused_gpu()
-    return _working(_named(usual if device is None else device))
+    chosen = _named(usual if device is None else device)
+    if chosen.type != "cpu":
+        try:  # torch counts cards that it has no code for, or whose driver is too old
+            with taking_turns(chosen):
+                torch.ones(1, device=chosen).add(1).item()
+        except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+            reason = f"{first_line(error)}{_advice(chosen, str(error))}"
+            raise UnfitDeviceError(f"torch {torch.__version__} cannot run on {chosen}: {reason}") from error
+    return chosen
 
 
 def device_of_this_rank(device: Device | None) -> torch.device:
@@ -122,18 +130,6 @@ def _named(device: Device) -> torch.device:
 
 def _available() -> dict[str, int]:
     return {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
-
-
-def _working(device: torch.device) -> torch.device:
-    """Run one kernel on a GPU. torch counts cards that it has no code for, or whose driver is too old."""
-    if device.type != "cpu":
-        try:
-            with taking_turns(device):
-                torch.ones(1, device=device).add(1).item()
-        except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
-            reason = f"{first_line(error)}{_advice(device, str(error))}"
-            raise UnfitDeviceError(f"torch {torch.__version__} cannot run on {device}: {reason}") from error
-    return device
 
 
 def _advice(device: torch.device, failure: str) -> str:

@@ -45,9 +45,8 @@ def load(
     """
     opened = as_trained(open_model(model, weights, size), keeps_size=size is not None)
     if partial and not opened.weights.covers_all_layers(opened.graph):
-        network = build_partly(
-            opened.graph, opened.weights.path, *opened.weights.to_train_from(opened.graph), variance=1
-        ).eval()
+        layers, seen = opened.weights.to_train_from(opened.graph)
+        network = build_partly(opened.graph, opened.weights.path, layers, seen, variance=1).eval()
         opened = Model(opened.graph, NetworkWeights(network))
     else:
         network = build(opened)

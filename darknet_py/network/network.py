@@ -7,7 +7,6 @@ loop, in `run`. It stops before the heads, whose inputs then go either to `decod
 import copy
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import lru_cache
 from itertools import groupby
 from numbers import Integral
@@ -78,8 +77,8 @@ class Network(DarknetNames):
     def seen(self, seen: int) -> None:
         if not isinstance(seen, Integral) or not 0 <= seen < 2**64:
             raise DarknetError(f"seen must be a count of pictures, not {seen!r}")
-        header = replace(self.header, seen=int(seen))
-        self.header = header if header.holds_seen else Header(seen=int(seen))  # an old header has only 32 bits for it
+        header = self.header if seen < 2**32 else Header()  # an old header has only 32 bits for it
+        self.header = header._replace(seen=int(seen))
 
     def forward(self, x: Tensor, state: RecurrentState | None = None) -> tuple[Tensor, ...]:
         """Run the layers before the heads, and return the raw map that each head receives, as (N, C, H, W).

@@ -6,18 +6,18 @@ Each `network` here is a `Network`, whose methods call this module.
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import nn
 
-from ..base.errors import Report, require_known_version
+from ..base.errors import muting, require_known_version
 from ..base.files import Text
 from ..formats.cfg import CfgSource
 from ..formats.weights import Header
 from ..layers.layer import constants_of
-from ..model.graph import Graph, read_graph
+from ..model.graph import Graph, open_graph
 from .alterations import layer_tensors
 
 PICKLE_VERSION = 1
@@ -42,19 +42,13 @@ def as_plain_data(network: Any) -> dict[str, Any]:
         "files": {name: str(text) for name, text in graph.source.linked.items()},
         "size": graph.size,
         "net": graph.overrides,
-        "header": asdict(network.header),
+        "header": network.header._asdict(),
         "origin": path and str(path),
         "tensors": layer_tensors(graph, network.layers),
         "training": [module.training for module in (network, *network.layers)],
-        "inner_training": _exceptional_modes(network),
+        "inner_training": {name: module.training for name, module in network.named_modules()},
         "attributes": added_attributes(network, _OWN_ATTRIBUTES) | {"stored_names": class_names},
     }
-
-
-def _exceptional_modes(network: nn.Module) -> dict[str, bool]:
-    """The mode of each module that is in another than its parent, as a frozen batch norm is."""
-    modes = {name: module.training for name, module in network.named_modules()}
-    return {name: mode for name, mode in modes.items() if mode != modes[name.rpartition(".")[0]]}
 
 
 def added_attributes(module: nn.Module, own: set[str]) -> dict[str, Any]:
@@ -68,11 +62,9 @@ def constructor_arguments(data: Mapping[str, Any]) -> tuple[Graph, Any, Header, 
     """What `Network` takes, from plain data. The cfg's warnings are not repeated."""
     require_known_version("this pickled network", data["version"], PICKLE_VERSION)
     linked = {name: Text.of(text) for name, text in data["files"].items()}
-    report = Report()
-    graph = read_graph(CfgSource(data["cfg_name"], Text.of(data["cfg"]), None, linked), report)
-    report.raise_if_stopping("loading")
-    assert graph is not None
-    graph = replace(graph.resized(data["size"]), net=replace(graph.net, **data["net"]))
+    with muting():
+        graph = open_graph(CfgSource(data["cfg_name"], Text.of(data["cfg"]), None, linked), data["size"])
+    graph = replace(graph, net=replace(graph.net, **data["net"]))
     origin = Origin(data["origin"] and Path(data["origin"]), data["attributes"].get("stored_names"))
     return graph, data["tensors"], Header(**data["header"]), origin
 

@@ -1,7 +1,6 @@
 """The keys and shapes of the recurrent sections. Most are made of inner convolutional or connected layers."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import ClassVar
 
 from ..formats.keys import Count, Length, Padding, TrainingOnly
@@ -26,7 +25,7 @@ class Recurrent(Spec):
 
     def params(self, *inputs: Shape) -> Iterable[Param]:
         for name, (part, shape) in self.parts(inputs[0]).items():
-            yield from (replace(param, name=f"{name}.{param.name}") for param in part.params(shape))
+            yield from (param._replace(name=f"{name}.{param.name}") for param in part.params(shape))
 
     def flops(self, *inputs: Shape) -> int:
         return sum(part.flops(shape) for part, shape in self.parts(inputs[0]).values())

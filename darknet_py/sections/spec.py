@@ -207,10 +207,6 @@ class Node(Generic[SpecT_co]):
         """The params that C reads from a .weights file (load_weights_upto)."""
         return () if self.spec.dontload else tuple(param for param in self.params if param.is_stored)
 
-    @property
-    def stored_floats(self) -> int:
-        return sum(param.size for param in self.stored_params)
-
     def __str__(self) -> str:
         return f"layer {self.index} ([{self.spec.names[0]}], {self.section.file}:{self.section.line})"
 

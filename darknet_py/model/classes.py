@@ -128,20 +128,17 @@ def _fitting_beside(graph: Graph) -> dict[tuple[str, ...], Path]:
 
 
 def class_numbers(chosen: ClassKey | Iterable[ClassKey], names: Sequence[str]) -> tuple[int, ...]:
-    """The number of each chosen class, once and in the order given."""
-    keys = [chosen] if isinstance(chosen, str) or not isinstance(chosen, Iterable) else list(chosen)
+    """The number of each chosen class, once and in the order given.
+
+    A text such as "cat, dog" lists several, unless it is itself a name.
+    """
+    keys: list[ClassKey] = []
+    for key in [chosen] if isinstance(chosen, str) or not isinstance(chosen, Iterable) else chosen:
+        is_list = isinstance(key, str) and key not in names
+        keys += filter(None, map(str.strip, str(key).split(","))) if is_list else [key]
     if not keys:
         raise DarknetError("the list of classes is empty; leave it out to have them all")
     return tuple(dict.fromkeys(number for key in keys for number in _numbers_of(key, names)))
-
-
-def typed_class_numbers(texts: ClassKey | Iterable[ClassKey], names: Sequence[str]) -> tuple[int, ...]:
-    """The same for lists as they are typed, such as "cat, dog". A name may itself have a comma, if it stands alone."""
-    keys: list[ClassKey] = []
-    for text in [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else texts:
-        is_list = isinstance(text, str) and text not in names
-        keys += filter(None, map(str.strip, str(text).split(","))) if is_list else [text]
-    return class_numbers(keys, names)
 
 
 def _numbers_of(key: object, names: Sequence[str]) -> list[int]:

@@ -28,7 +28,7 @@ from ..base.process_group import current_group
 from ..base.types import Floats
 from ..media.pictures import Frame, Playback
 from ..media.sources import Named, OnError, as_item, frames_of_items, is_video
-from ..model.classes import typed_class_numbers
+from ..model.classes import class_numbers
 from ..network.resolve import ModelArgument, resolve_model
 from .items import Items
 from .options import INTERNAL, STDOUT, JobOptions, OptionError
@@ -273,9 +273,9 @@ class DetectJob(Job[Detections]):
         Then a motorbike would leave its rider sharp, so the classes to blur get a pass of their own.
         """
         names, classes, blur = pipeline.names, self.options.classes, self.options.blur
-        chosen = None if classes is None else typed_class_numbers(classes, names)
+        chosen = None if classes is None else class_numbers(classes, names)
         self._reported = np.array([number for number in chosen or range(len(names)) if is_shown(names[number])])
-        self._blurred = typed_class_numbers(blur, names) if blur else ()
+        self._blurred = class_numbers(blur, names) if blur else ()
         self._blur_pass = None
         if self._blurred and self.options.agnostic_nms:
             self._blur_pass = pipeline.with_options(classes=self._blurred)

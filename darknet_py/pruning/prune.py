@@ -24,7 +24,7 @@ from ..engines.choice import start_engine
 from ..engines.spec import InferenceOptions
 from ..media.pictures import seeded_picture
 from ..model import transfer
-from ..model.classes import ClassKey, Names, are_numbers, class_numbers, typed_class_numbers
+from ..model.classes import ClassKey, Names, are_numbers, class_numbers
 from ..model.graph import prediction_layers
 from ..model.model import Model
 from ..model.transfer import old_rows
@@ -145,7 +145,7 @@ def _names_of(model: Model, given: Names | None, dataset: DarknetDataset | None)
 def _kept_classes(classes: Iterable[ClassKey] | None, names: Sequence[str]) -> Sequence[int]:
     if classes is None:
         return range(len(names))
-    return typed_class_numbers([classes], names) if isinstance(classes, str) else class_numbers(classes, names)
+    return class_numbers(classes, names)
 
 
 def _as_model(network: Network) -> Model:

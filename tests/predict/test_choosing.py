@@ -45,6 +45,7 @@ def test_keywords_hold_for_one_call():
     detector = dn.Detector(*fixed_boxes(*BOXES), classes=["cat"])
     assert rows(detector(noise(), thresh=0.1)) == [(0, 90), (0, 20)]
     assert rows(detector(noise(), nms=0, classes=["dog"])) == [(1, 60), (1, 40)]
+    assert rows(detector(noise(), nms=0, classes="dog, 1")) == [(1, 60), (1, 40)]
     assert rows(detector(noise())) == [(0, 90)]
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from . import media as _media  # noqa: F401  (it explains a missing libGL, so it is imported before cv2)
 from .base.errors import DarknetError
-from .compat.opencv_net import Net, as_cv2_error, hand_over_to_model
+from .compat.opencv_net import Net, as_array, as_cv2_error, hand_over_to_model
 from .model.model import open_trained_model
 
 __all__ = ["ClassificationModel", "DetectionModel", "Model", "Net", "install", "readNet", "readNetFromDarknet"]
@@ -65,6 +65,7 @@ class Model:
     For a network that is not Darknet's, OpenCV's own model is given instead.
     """
 
+    _kind = ""  # of network that a subclass needs
     _net: Net
     _blob_options: dict[str, Any]  # the arguments for blobFromImage
 
@@ -81,6 +82,8 @@ class Model:
         self._net = vars(self).get("_net") or _net_of(arguments, options)
         if not isinstance(self._net, Net):
             raise DarknetError("a subclass of these models takes only Darknet's networks")
+        if self._kind:
+            self._graph = hand_over_to_model(self._net, self._kind)
         self.setInputParams()
 
     def setInputParams(
@@ -118,7 +121,7 @@ class Model:
         """Turn a frame into a blob, and give each head's rows as `Net.forward` does."""
         if not len(self._blob_options["size"]):
             raise DarknetError("the model has no input size yet; call setInputParams first")
-        frame = _as_array(frame)
+        frame = as_array(frame)
         if not isinstance(frame, np.ndarray) or not frame.size:
             raise DarknetError("the frame is not a picture; cv2.imread gives None for a file that it cannot read")
         scales = np.ravel(self._blob_options["scalefactor"]).tolist()
@@ -135,11 +138,8 @@ class Model:
 
 
 class DetectionModel(Model):
-    @as_cv2_error()
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self._across_classes = False
-        self._needs_objectness = hand_over_to_model(self._net, is_detector=True).needs_objectness
+    _kind = "detector"
+    _across_classes = False
 
     def setNmsAcrossClasses(self, value: bool) -> Self:
         self._across_classes = value
@@ -154,8 +154,8 @@ class DetectionModel(Model):
 
         Boxes are in whole pixels and clipped to the frame. As in OpenCV, no detections give three empty tuples.
         """
-        frame = _as_array(frame)
-        min_objectness = min(confThreshold, 1) if self._needs_objectness else 0
+        frame = as_array(frame)
+        min_objectness = min(confThreshold, 1) if self._graph.needs_objectness else 0
         rows = np.concatenate([each[each[:, 4] >= min_objectness] for each in self.predict(frame)])
         rows = rows[rows[:, 5:].max(1) >= np.float32(confThreshold)]
         classes = rows[:, 5:].argmax(1).astype(np.int32)
@@ -176,11 +176,8 @@ class DetectionModel(Model):
 
 
 class ClassificationModel(Model):
-    @as_cv2_error()
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        hand_over_to_model(self._net, is_detector=False)
-        self._does_softmax = False
+    _kind = "classifier"
+    _does_softmax = False
 
     def setEnableSoftmaxPostProcessing(self, enable: bool) -> Self:
         """As in OpenCV, that is a second softmax after the cfg's own."""
@@ -209,10 +206,6 @@ def _net_of(arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     """The network among a model's arguments, which may be the paths of its files."""
     first = (*arguments, *options.values(), None)[0]
     return readNet(*arguments, **options) if isinstance(first, str | os.PathLike) else first
-
-
-def _as_array(frame: Any) -> Any:
-    return frame.get() if isinstance(frame, _cv2.UMat) else frame
 
 
 def __getattr__(name: str) -> Any:

@@ -16,7 +16,6 @@ import numpy as np
 from cv2 import dnn as opencv  # bound now, as a script may go on to write `cv2.dnn = dnn`
 from numpy.typing import NDArray
 
-from ..base.boxes import non_max_suppression
 from ..base.errors import DarknetError, warn
 from ..base.machine import has_cuda
 from ..base.types import Floats, RecurrentState, Size
@@ -30,7 +29,7 @@ from ..model.weights import require_valid_values
 from ..predict.results import require_finite
 from ..sections.heads import Head, cut_off
 from ..sections.spec import Node, Spec
-from .c_types import interleaved
+from .c_api import interleaved, scores_after_nms
 
 _REGION_NMS = 0.4  # the threshold of the NMS that OpenCV's [region] does
 _KEPT_ENGINES = 4  # one for each size of blob
@@ -107,7 +106,7 @@ class Net:
     def setInput(self, blob: Any, name: str = "", scalefactor: float = 1.0, mean: Any = 0) -> None:
         """Keep `(blob - mean) * scalefactor` for the next `forward`. The blob is (N, C, H, W)."""
         channels = self._model.graph.input_shape.channels
-        blob = blob.get() if isinstance(blob, cv2.UMat) else blob
+        blob = as_array(blob)
         if np.ndim(blob) != 4 or np.shape(blob)[1] != channels:
             raise DarknetError(
                 f"the blob must be (N, {channels}, H, W), as blobFromImage gives it, not {np.shape(blob)}"
@@ -200,12 +199,17 @@ class Net:
         return start_engine(self._model.resized(size), options)
 
 
-def hand_over_to_model(net: Net, *, is_detector: bool) -> Graph:
-    """Give a model the network's graph. As in OpenCV, its [region] does no NMS of its own from now on."""
-    if bool(net._model.graph.box_heads) != is_detector:
-        raise DarknetError(f"{net._model.graph.file} is not a {'detector' if is_detector else 'classifier'}")
+def hand_over_to_model(net: Net, kind: str) -> Graph:
+    """Give a detector's or a classifier's graph to its model. As in OpenCV, [region] does no NMS from now on."""
+    graph = net._model.graph
+    if kind != ("detector" if graph.box_heads else "classifier"):
+        raise DarknetError(f"{graph.file} is not a {kind}")
     net._does_region_nms = False
-    return net._model.graph
+    return graph
+
+
+def as_array(given: Any) -> Any:
+    return given.get() if isinstance(given, cv2.UMat) else given
 
 
 def _rows(
@@ -225,17 +229,10 @@ def _rows(
         likely_scores = scores[:, own][likely]
         rows[..., 5:][likely] = np.where(likely_scores <= cut_off(head), 0, likely_scores)
         if does_region_nms and head.spec.names[0] == "region":
-            for picture in rows:
-                _suppress(picture)
+            for picture in rows:  # OpenCV's [region], unlike its [yolo], does NMS itself
+                picture[:, 5:] = scores_after_nms(picture[:, :4], picture[:, 5:], _REGION_NMS)
         results.append(rows[0] if len(rows) == 1 else rows)
     return results
-
-
-def _suppress(rows: Floats) -> None:
-    """OpenCV's [region], unlike its [yolo], does NMS itself: the losers keep their rows, with a score of 0."""
-    is_kept = np.zeros_like(rows[:, 5:], bool)
-    is_kept[non_max_suppression(rows[:, :4], rows[:, 5:], 0, _REGION_NMS, None)] = True
-    rows[:, 5:][~is_kept] = 0
 
 
 def _names_of(node: Node[Spec], graph: Graph) -> Iterator[str]:

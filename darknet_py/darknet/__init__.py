@@ -9,7 +9,7 @@ such as `batch_size` when loading, `clear`, `hier` and `map`, are taken only so 
 import os
 import random
 from collections.abc import Mapping, Sequence
-from ctypes import POINTER, c_char_p, c_float, c_int, pointer
+from ctypes import POINTER, Structure, c_char_p, c_int, cast, string_at
 from typing import Any
 
 import numpy as np
@@ -17,55 +17,32 @@ import numpy as np
 from ..base.boxes import non_max_suppression
 from ..base.errors import DarknetError, warn
 from ..base.limits import checked_fraction
-from ..compat import c_calls, c_types
-from ..compat.c_calls import (
-    CPath,
-    copy_image_from_bytes,
-    do_nms_obj,
-    do_nms_sort,
-    free_batch_detections,
-    free_detections,
-    free_image,
-    free_network_ptr,
-    free_ptrs,
-    get_network_boxes,
-    init_cpu,
-    letterbox_image,
-    load_image,
-    load_meta,
-    load_net,
-    load_net_custom,
-    make_image,
-    network_height,
-    network_predict,
-    network_predict_batch,
-    network_width,
-    predict,
-    predict_image,
-    predict_image_letterbox,
-    reset_rnn,
-    rgbgr_image,
-    set_gpu,
-)
-from ..compat.c_types import BOX, DETECTION, DETNUMPAIR, IMAGE, METADATA, Box, Found, Handle, c_array
+from ..compat import c_api
+from ..compat.c_api import *  # noqa: F403
+from ..compat.c_api import IMAGE, METADATA, Box, CPath, FloatPtr, Found, Handle, get_network_boxes, remove_negatives
 from ..media import drawing, pictures
 from . import pjreddie
 
 __all__ = [
-    "BOX", "DETECTION", "DETNUMPAIR", "IMAGE", "METADATA", "POINTER", "DETECTIONPtr", "DETNUMPAIRPtr", "FloatPtr",
-    "IntPtr", "array_to_image", "bbox2points", "c_array", "c_char_p", "c_float", "c_int", "class_colors", "classify",
-    "copy_image_from_bytes", "decode_detection", "detect", "detect_image", "do_nms_obj", "do_nms_sort", "draw_boxes",
-    "free_batch_detections", "free_detections", "free_image", "free_network_ptr", "free_ptrs", "get_network_boxes",
-    "init_cpu", "letterbox_image", "load_image", "load_meta", "load_net", "load_net_custom", "load_network",
-    "make_image", "network_height", "network_predict", "network_predict_batch", "network_width", "performDetect",
-    "pjreddie", "pointer", "predict", "predict_image", "predict_image_letterbox", "print_detections",
-    "remove_negatives", "remove_negatives_faster", "reset_rnn", "rgbgr_image", "set_gpu",
+    "DETNUMPAIR", "DETECTIONPtr", "DETNUMPAIRPtr", "FloatPtr", "IntPtr", "array_to_image", "bbox2points",
+    "class_colors", "classify", "copy_image_from_bytes", "decode_detection", "detect", "detect_image", "draw_boxes",
+    "free_batch_detections", "free_network_ptr", "get_network_boxes", "init_cpu", "load_net_custom", "load_network",
+    "network_height", "network_predict_batch", "network_width", "performDetect", "pjreddie", "predict_image",
+    "predict_image_letterbox", "print_detections", "remove_negatives", "remove_negatives_faster",
 ]  # fmt: skip
+__all__ += c_api.__all__
 
-FloatPtr = POINTER(c_float)
 IntPtr = POINTER(c_int)
-DETECTIONPtr = POINTER(DETECTION)
+DETECTIONPtr = POINTER(c_api.DETECTION)
+
+
+class DETNUMPAIR(Structure):
+    _fields_ = (("num", c_int), ("dets", DETECTIONPtr))
+
+
 DETNUMPAIRPtr = POINTER(DETNUMPAIR)
+predict_image_letterbox = c_api.predict_image_letterbox
+free_batch_detections = free_network_ptr = init_cpu = c_api.nothing_to_do
 
 _USUAL_WEIGHTS = "yolov4.weights"
 
@@ -79,9 +56,62 @@ def load_network(
     config_file: CPath, data_file: CPath, weights: CPath, batch_size: int = 1
 ) -> tuple[Handle, list[str], dict[str, tuple[int, ...]]]:
     """Load a network, and give it with its class names and a colour for each."""
-    network = load_net(config_file, weights)
+    network = c_api.load_net(config_file, weights)
     names = network.model.names(os.fsdecode(data_file))
     return network, names, class_colors(names)
+
+
+def load_net_custom(cfg: CPath, weights: CPath, clear: int, batch: int) -> Handle:
+    return c_api.load_net(cfg, weights)
+
+
+def network_width(net: Handle) -> int:
+    return net.graph.size[0]
+
+
+def network_height(net: Handle) -> int:
+    return net.graph.size[1]
+
+
+def copy_image_from_bytes(image: IMAGE, data: bytes | c_char_p) -> None:
+    """Fill `image` from interleaved RGB bytes of exactly its size."""
+    planes = c_api.planes_of(image)
+    pixels = np.frombuffer(string_at(data, planes.size) if isinstance(data, c_char_p) else data, np.uint8)
+    if pixels.size != planes.size:
+        raise DarknetError(
+            f"an image of {image.w}x{image.h}x{image.c} takes {planes.size} bytes, not {pixels.size}; resize first"
+        )
+    np.multiply(pictures.planes(pixels.reshape(image.h, image.w, image.c)), np.float32(1 / 255), out=planes)
+
+
+def predict_image(network: Handle, image: IMAGE) -> Any:
+    """Stretch the image to the network's size and run it.
+
+    Gives a pointer to a classifier's probabilities. A detector's results come from `get_network_boxes`.
+    """
+    return network.predict_image(image, "stretch")
+
+
+def network_predict_batch(
+    network: Handle,
+    images: IMAGE,
+    batch_size: int,
+    w: int,
+    h: int,
+    thresh: float,
+    hier: float,
+    map: Any,
+    relative: int,
+    letter: int,
+) -> Any:
+    """Run a batch, and give a DETNUMPAIR with what `get_network_boxes` would give for each picture.
+
+    As in C, `images` holds the batch at the network's size, whatever size it states.
+    """
+    network.predict(np.ctypeslib.as_array(images.data, (batch_size, *network.graph.input_shape)))
+    found = network.candidates((w, h), thresh, bool(relative), bool(letter))
+    pairs = [DETNUMPAIR(len(each.boxes), c_api.detections_of(each)) for each in found]
+    return cast(c_api.c_array(DETNUMPAIR, pairs), DETNUMPAIRPtr)
 
 
 def detect_image(
@@ -98,29 +128,20 @@ def detect_image(
     As in the original, they are sorted by that string, and the cfg's letter_box and nms_kind are ignored. Given
     METADATA for the names, it answers as the legacy API did: a name in bytes and a float score, best first.
     """
-    is_legacy = isinstance(class_names, METADATA)
-    if isinstance(class_names, METADATA):
-        class_names = c_calls.names_of(class_names, network, altNames)
-    if len(class_names) < network.graph.classes:
-        raise DarknetError(f"there are only {len(class_names)} names for {network.graph.classes} classes")
+    names = c_api.names_of(class_names, network, altNames)
     predict_image(network, image)
     [(boxes, scores, _)] = network.candidates((image.w, image.h), thresh, relative=False, letterbox=False)
     kept = zip(*non_max_suppression(boxes, scores, thresh, checked_fraction("nms", nms or 0), None), strict=True)
-    found = [(class_names[label], float(scores[row, label]), tuple(boxes[row].tolist())) for row, label in kept]
-    if is_legacy:
+    found = [(names[label], float(scores[row, label]), tuple(boxes[row].tolist())) for row, label in kept]
+    if isinstance(class_names, METADATA):
         return sorted(found, key=lambda detection: -detection[1])
     return sorted(decode_detection(found), key=lambda detection: detection[1])
-
-
-def remove_negatives(detections: Any, class_names: Sequence[str], num: int) -> list[Found]:
-    """List the name, score and box for every score that is not 0."""
-    return c_types.scored(detections, class_names, num)
 
 
 def remove_negatives_faster(detections: Any, class_names: Sequence[str], num: int) -> list[Found]:
     """As `remove_negatives`, but with only the class that was each box's best before NMS."""
     best = ((found, found.best_class_idx) for found in detections[:num])
-    return [(class_names[label], found.prob[label], c_types.box_of(found)) for found, label in best if label >= 0]
+    return [(class_names[label], found.prob[label], c_api.box_of(found)) for found, label in best if label >= 0]
 
 
 def decode_detection(detections: Sequence[Found]) -> list[Found]:
@@ -168,12 +189,12 @@ def detect(
     debug: bool = False,
 ) -> list[Found]:
     """As `detect_image`, for a picture file."""
-    return detect_image(net, meta, load_image(image), thresh, hier_thresh, nms)
+    return detect_image(net, meta, c_api.load_image(image), thresh, hier_thresh, nms)
 
 
 def classify(net: Handle, meta: METADATA, im: IMAGE) -> list[tuple[Any, float]]:
     """Give every class's name and probability for the stretched image, likeliest first."""
-    return c_calls.ranked(predict_image(net, im), c_calls.names_of(meta, net, altNames))
+    return c_api.ranked(predict_image(net, im), c_api.names_of(meta, net, altNames))
 
 
 def performDetect(
@@ -193,7 +214,7 @@ def performDetect(
     global netMain, metaMain, altNames
     if netMain is None:
         _require_files(configPath, weightPath, metaPath)
-        netMain = load_net(configPath, weightPath)
+        netMain = c_api.load_net(configPath, weightPath)
     elif weightPath != _USUAL_WEIGHTS:
         _require_files(weightPath)
         if not os.path.samefile(str(netMain.model.weights.path), weightPath):
@@ -201,8 +222,8 @@ def performDetect(
                 f"{os.fsdecode(weightPath)} is not loaded, since performDetect keeps its first network, as it always "
                 "did. To change it, set netMain, metaMain and altNames to None"
             )
-    metaMain = metaMain or load_meta(metaPath)
-    altNames = altNames or [name.decode() for name in c_calls.names_of(metaMain, netMain)]
+    metaMain = metaMain or c_api.load_meta(metaPath)
+    altNames = altNames or [name.decode() for name in c_api.names_of(metaMain, netMain)]
     if initOnly:
         print("Initialized detector")
         return None
@@ -216,7 +237,7 @@ def array_to_image(arr: Any) -> tuple[IMAGE, Any]:
     if np.ndim(arr) != 3:
         raise DarknetError("expected an array (H, W, C); cv2.imread gives None for a file that it cannot read")
     planes = np.ascontiguousarray(np.transpose(arr, (2, 0, 1)), np.float32) / np.float32(255)
-    return c_types.image_of(planes), planes.ravel()
+    return c_api.image_of(planes), planes.ravel()
 
 
 def _require_files(*paths: CPath) -> None:

@@ -8,17 +8,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from ..base.errors import DarknetError, muting, option
 from ..base.files import StrPath, as_path, recording_inputs, translating_os_errors
 from ..base.ledger import Outputs, marked_by
 from ..base.limits import is_as_darknet
 from ..base.outputs import require_not_input
-from ..base.types import PRECISIONS, Floats, Size
+from ..base.types import PRECISIONS, Size
 from ..formats.weights import Header
 from ..media.sources import Source, calibration_inputs
 from ..model.classes import Names
@@ -30,7 +29,7 @@ from ..network.network import Network, layer_arrays
 from ..network.resolve import ModelArgument, model_files, resolve_model
 from .checkpoints import OwnCheckpoint, is_checkpoint
 from .dialects import translate
-from .export import Check, Export, expected_outputs, other_size
+from .export import Check, Export, other_size, plain_runner
 from .onnx_file import write_onnx
 from .source_code import write_module
 from .tracing import write_pt2
@@ -230,11 +229,7 @@ def _write_backbone(export: Export, layers: int) -> Check:
 
 def _check_reloaded(export: Export, reloaded: Network) -> Check:
     """Compare the network with a copy that was read back, in what their heads receive, as not every head decodes."""
-
-    def run(x: Floats, *state: Floats) -> Any:
-        return expected_outputs(reloaded, torch.from_numpy(x), True, [torch.from_numpy(part) for part in state])
-
-    return Check("darknet-py", export.difference(run, raw=True))
+    return Check("darknet-py", export.difference(plain_runner(reloaded, raw=True), raw=True))
 
 
 class Format(NamedTuple):

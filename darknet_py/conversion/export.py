@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,7 +25,7 @@ from ..model.graph import Graph
 from ..model.model import Model
 from ..network.network import Network, decode, head_layers, run
 
-Runner = Callable[..., Sequence[Any]]  # runs a converted model on NumPy arrays: the images, and then any state
+Runner = Callable[..., Sequence[Floats]]  # runs a converted model on NumPy arrays: the images, and then any state
 
 
 class Check(NamedTuple):
@@ -78,6 +78,9 @@ class Export:
         }
         return json.dumps(facts)
 
+    def program(self) -> "Program":
+        return Program(self.graph, Folded(self.network, self.dtype), self.options.raw)
+
     def trial_inputs(self) -> Iterator[Floats]:
         """One input of the network's own shape and, if the batch or the size is dynamic, one that differs in those."""
         yield trial_input(self.graph, 1, self.graph.size)
@@ -91,39 +94,56 @@ class Export:
         return float(np.max([largest_difference(self.network, runner, x, raw) for x in self.trial_inputs()]))
 
 
+class Folded(nn.Module):
+    """An independent copy of the network on the CPU, with batch norm folded in, that computes in `dtype`."""
+
+    def __init__(self, network: Network, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        self._steps = network.graph.steps
+        self._outputs = network.graph.outputs
+        self._dtype = dtype
+        self.layers = nn.ModuleList(map(for_inference, network.layers)).to("cpu", torch.float32)
+        for step in self._steps:  # which leaves out the heads
+            self.layers[step.layer].to(dtype)
+        self.eval().requires_grad_(False)
+
+    def forward(self, images: Tensor, state: RecurrentState) -> tuple[Tensor, ...]:
+        for parts in state.values():
+            parts[:] = [part.to(self._dtype) for part in parts]
+        return run(list(self.layers), self._steps, self._outputs, images.to(self._dtype), state)
+
+
 class Program(nn.Module):
-    """An independent copy of the network on the CPU, with batch norm folded in, that decodes its own heads.
+    """A network with the inputs and outputs of an exported model, which are all float32.
 
     It takes RGB in [0, 1] as (N, C, H, W). A detector returns boxes (N, K, 4) of relative centre x, centre y, width and
     height, and scores (N, K, classes), before NMS. A classifier returns (N, classes). With `raw`, it returns what each
-    head receives instead. Inputs and outputs are float32, whatever `dtype` it computes in.
+    head receives instead. A recurrent network also takes its state, and gives the next one after its other outputs.
     """
 
-    def __init__(self, network: Network, raw: bool = False, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(self, graph: Graph, network: Network | Folded, raw: bool) -> None:
         super().__init__()
-        graph = network.graph
         if not raw:
             graph.require("decoding", "detection")
-        self.layers = nn.ModuleList(map(for_inference, network.layers)).to("cpu", torch.float32)
-        for step in graph.steps:
-            self.layers[step.layer].to(dtype)
-        self._steps = graph.steps
-        self._outputs = graph.outputs
-        self._dtype = dtype
+        self.network = network
         self._heads = [] if raw else [head.index for head in graph.heads]
-        self._state_owners = _state_owners(graph)
-        self.eval().requires_grad_(False)
+        self._state_owners = [node.index for node in graph.recurrent for _ in node.state_shapes]
+        self.eval()
 
     def forward(self, images: Tensor, *carried: Tensor) -> tuple[Tensor, ...]:
-        """A recurrent network also takes its state, and gives the next one after its other outputs."""
-        state = _state_by_layer(self._state_owners, [part.to(self._dtype) for part in carried])
-        received = run(list(self.layers), self._steps, self._outputs, images.to(self._dtype), state)
-        return *_final_outputs([self.layers[index] for index in self._heads], received, images), *_flat_state(state)
+        state: RecurrentState = {}
+        for owner, part in zip(self._state_owners, carried, strict=True):
+            state.setdefault(owner, []).append(part)
+        received = self.network(images, state)
+        heads = [self.network.layers[index] for index in self._heads]
+        size = images.shape[3], images.shape[2]
+        outputs = decode(heads, received, size) if heads else [x.float() for x in received]
+        return *outputs, *(part.float().clone() for parts in state.values() for part in parts)
 
 
 def input_names(graph: Graph) -> list[str]:
     """The names of an exported model's inputs: the images, and then each tensor of a recurrent state."""
-    return ["images", *(f"state{index}" for index in range(len(_state_owners(graph))))]
+    return ["images", *(f"state{index}" for index in range(len(blank_state(graph, 0))))]
 
 
 def output_names(graph: Graph, raw: bool) -> list[str]:
@@ -154,12 +174,18 @@ def other_size(graph: Graph) -> Size:
     raise DarknetError(f"{graph.file} runs at {width}x{height} alone, so its size cannot be dynamic")
 
 
-@torch.no_grad()
-def expected_outputs(network: Network, images: Tensor, raw: bool, carried: Sequence[Tensor] = ()) -> tuple[Tensor, ...]:
-    """What a Program should return, computed by the plain float32 network."""
-    heads = [] if raw else [network.layers[head.index] for head in network.graph.heads]
-    state = _state_by_layer(_state_owners(network.graph), carried)
-    return *_final_outputs(heads, network(images, state), images), *_flat_state(state)
+def torch_runner(module: nn.Module) -> Runner:
+    @torch.no_grad()
+    def runner(*inputs: Floats) -> list[Floats]:
+        outputs = module(*map(torch.from_numpy, inputs))
+        return [output.numpy(force=True) for output in ([outputs] if isinstance(outputs, Tensor) else outputs)]
+
+    return runner
+
+
+def plain_runner(network: Network, raw: bool) -> Runner:
+    """What a converted model should return, computed by the network as it is."""
+    return torch_runner(Program(network.graph, network, raw))
 
 
 @torch.no_grad()
@@ -178,17 +204,15 @@ def largest_difference(network: Network, runner: Runner, x: Floats, raw: bool, w
 
     For a raw head, a difference is relative to the root mean square of the whole output.
     """
-    images = torch.from_numpy(x)
-    state = blank_state(network.graph, len(x))
+    plain = plain_runner(network, raw)
+    state: Sequence[Floats] = [zeros.numpy() for zeros in blank_state(network.graph, len(x))]
     if state:  # zeros would hide mistakes, so take the state that an earlier frame leaves
-        state = list(expected_outputs(network, images.flip(1), raw, state)[-len(state) :])
-    names = output_names(network.graph, raw)
-    ours = [output.numpy() for output in expected_outputs(network, images, raw, state)]
-    theirs = [np.asarray(output) for output in runner(x, *(part.numpy() for part in state))]
+        state = plain(x[:, ::-1].copy(), *state)[-len(state) :]
+    ours = plain(x, *state)
     require_finite(ours)
 
     differences = []
-    for name, expected, actual in zip(names, ours, theirs, strict=True):
+    for name, expected, actual in zip(output_names(network.graph, raw), ours, runner(x, *state), strict=True):
         if actual.shape != expected.shape:
             raise DarknetError(f"the converted model's {name} has the shape {actual.shape}, not {expected.shape}")
         if name.startswith("head"):
@@ -207,26 +231,3 @@ def errors(actual: Floats, expected: Floats) -> Floats:
 def require_finite(outputs: Sequence[Floats]) -> None:
     if not all(np.isfinite(output).all() for output in outputs):
         raise DarknetError("the network overflows: its weights are damaged, barely trained, or for another cfg")
-
-
-def _state_owners(graph: Graph) -> list[int]:
-    """The index of the layer that each tensor of the flat state belongs to."""
-    return [node.index for node in graph.recurrent for _ in node.state_shapes]
-
-
-def _state_by_layer(owners: Sequence[int], carried: Sequence[Tensor]) -> RecurrentState:
-    state: RecurrentState = {}
-    for owner, part in zip(owners, carried, strict=False):
-        state.setdefault(owner, []).append(part)
-    return state
-
-
-def _flat_state(state: RecurrentState) -> list[Tensor]:
-    return [part.float().clone() for parts in state.values() for part in parts]
-
-
-def _final_outputs(heads: Sequence[nn.Module], received: Sequence[Tensor], images: Tensor) -> tuple[Tensor, ...]:
-    """Decode what the heads receive or, if no heads are given, return that as float32."""
-    if not heads:
-        return tuple(x.float() for x in received)
-    return decode(heads, received, (images.shape[3], images.shape[2]))

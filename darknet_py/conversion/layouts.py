@@ -1,7 +1,7 @@
 """A detector's results as the one tensor that a given program reads. To add a layout, give it a row in `LAYOUTS`."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,13 +10,12 @@ from torch import Tensor, nn
 from ..base.boxes import as_xyxy, from_xyxy, non_max_suppression
 from ..base.machine import quietly_import
 from ..base.types import Floats, Size
-from ..layers.head import HeadLayer
-from ..network.network import Network
-from ..sections.heads import Head, cut_off
-from .export import Program, errors
+from ..sections.heads import cut_off
+from .export import Export, Folded, errors
 from .tracing import onnx_runner
 
 OUTPUT = "output"
+BEFORE_NMS = "nms_predictions"  # the name of what the layout `nms` is traced up to
 _MOST = 300  # detections for each picture in the layout `nms`
 
 
@@ -88,24 +87,23 @@ LAYOUTS = {
 class LaidOut(nn.Module):
     """The module to trace for a layout."""
 
-    def __init__(self, network: Network, dtype: torch.dtype, layout: Layout, has_any_batch: bool) -> None:
+    def __init__(self, export: Export) -> None:
         super().__init__()
-        heads = network.graph.box_heads
-        self.body = Program(network, raw=True, dtype=dtype)
-        self.heads = nn.ModuleList(network.layers[head.index].for_inference() for head in heads)
-        self._cut_offs = [cut_off(head) for head in heads] if layout.is_for_opencv else []
-        self._layout = layout
-        self._keeps_batch = has_any_batch or not layout.is_for_opencv
-        self.eval().requires_grad_(False)
+        self.network = Folded(export.network, export.dtype)
+        self._layout = LAYOUTS[export.options.layout]
+        self._cut_offs = {head.index: cut_off(head) for head in export.graph.box_heads}
+        self._keeps_batch = export.options.dynamic_batch or not self._layout.is_for_opencv
+        self.eval()
 
     def forward(self, images: Tensor) -> Tensor:
         size = images.shape[3], images.shape[2]
         by_head = []
-        for number, x in enumerate(self.body(images)):
-            head = cast("HeadLayer[Head]", self.heads[number])
+        for (index, least), received in zip(self._cut_offs.items(), self.network(images, {}), strict=True):
+            head: Any = self.network.layers[index]
+            x = received.float()
             boxes, scores = head.decode(x, size)
-            if self._cut_offs:
-                scores = scores * (scores > self._cut_offs[number]).float()
+            if self._layout.is_for_opencv:
+                scores = scores * (scores > least).float()
             by_head.append((boxes, scores, head.objectness(head.predictions(x))))
         boxes, scores, objectness = (torch.cat(parts, dim=1) for parts in zip(*by_head, strict=True))
         output = self._layout.arrange(Decoded(boxes, scores, objectness, size))
@@ -154,7 +152,7 @@ nms (float[batch, rows, boxes] predictions) => (float[{batch}, {most}, 6] detect
 
 
 def append_nms(model: Any, thresh: float, nms: float, sample: Floats) -> float:
-    """Add ONNX's NMS within each class to an `onnx.ModelProto` in the layout `yolov8`.
+    """Add ONNX's NMS within each class to an `onnx.ModelProto` whose output is `BEFORE_NMS`, as in the layout `yolov8`.
 
     Returns how far it is from our own NMS on `sample`, an output of the model as it was.
     """
@@ -165,9 +163,6 @@ def append_nms(model: Any, thresh: float, nms: float, sample: Floats) -> float:
     tail = onnx.parser.parse_model(_NMS_GRAPH.format(thresh=thresh, nms=nms or 1, **settings))
     difference = _nms_difference(tail, sample, thresh, nms)
     tail = onnx.compose.add_prefix(tail, "nms_")
-    for node in model.graph.node:
-        node.name = "nms_predictions" if node.name == OUTPUT else node.name
-        node.output[:] = ["nms_predictions" if name == OUTPUT else name for name in node.output]
     tail.graph.node[-1].output[0] = tail.graph.output[0].name = OUTPUT
     model.graph.node.extend(tail.graph.node)
     model.graph.initializer.extend(tail.graph.initializer)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..base.errors import DarknetError, option, warn
 from ..base.limits import checked_fraction
@@ -12,8 +11,8 @@ from ..base.machine import quietly_import, require
 from ..base.types import Floats
 from ..sections.heads import cut_off
 from . import quantise
-from .export import Check, Export, Program, Runner, errors, expected_outputs, largest_difference, output_names
-from .layouts import LAYOUTS, OUTPUT, LaidOut, append_nms
+from .export import Check, Export, Runner, errors, largest_difference, output_names, plain_runner
+from .layouts import BEFORE_NMS, LAYOUTS, OUTPUT, LaidOut, append_nms
 from .tracing import onnx_runner, traced_onnx
 
 _EXPORTED_OPSET = 18  # the oldest that torch's exporter writes
@@ -61,14 +60,12 @@ def _onnx_model(export: Export) -> Any:
     if opset < _OLDEST_OPSET:
         raise DarknetError(f"the oldest opset that can be written is {_OLDEST_OPSET}, not {opset}")
 
+    traced_opset = max(opset, _EXPORTED_OPSET)
     if options.layout is None:
-        module: torch.nn.Module = Program(export.network, options.raw, export.dtype)
-        outputs = output_names(export.graph, options.raw)
+        model = traced_onnx(export, export.program(), output_names(export.graph, options.raw), traced_opset)
     else:
         _require_a_fitting_layout(export)
-        module = LaidOut(export.network, export.dtype, LAYOUTS[options.layout], options.dynamic_batch)
-        outputs = [OUTPUT]
-    model = traced_onnx(export, module, outputs, max(opset, _EXPORTED_OPSET))
+        model = traced_onnx(export, LaidOut(export), [BEFORE_NMS if options.layout == "nms" else OUTPUT], traced_opset)
     _suit_opencv_5(model)
     if opset < _EXPORTED_OPSET:
         _lower_opset(model, opset)
@@ -108,7 +105,7 @@ def _difference(export: Export, runner: Runner, x: Floats, with_boxes: bool = Tr
         return largest_difference(export.network, runner, x, export.options.raw, with_boxes)
     # A layout may leave scores out. So those that it has must be right, and so must each box's best.
     boxes, scores = _decoded(export, runner, x)
-    true_boxes, true_scores = (part.numpy() for part in expected_outputs(export.network, torch.from_numpy(x), False))
+    true_boxes, true_scores = plain_runner(export.network, raw=False)(x)
     floor = max(map(cut_off, export.graph.box_heads)) if LAYOUTS[export.options.layout].is_for_opencv else 0
     best, true_best = (each.max(-1).clip(min=floor) for each in (scores, true_scores))
     misses = [np.where(scores != 0, scores - true_scores, 0), best - true_best]

@@ -20,9 +20,8 @@ import torch
 from torch import Tensor, fx, nn
 
 from ..base.errors import Report
-from ..base.types import Floats
 from ..network.network import Network
-from .export import Check, Export, blank_state, input_names
+from .export import Check, Export, blank_state, input_names, torch_runner
 from .tracing import exporting
 
 _SOURCE = '''"""A Darknet network as a plain PyTorch module, written by darknet-py. It is yours to edit.
@@ -86,13 +85,8 @@ def write_module(export: Export) -> Check:
     torch.save({key: tensor.detach().clone() for key, tensor in members.tensors.items()}, saved)
     weights.write_bytes(saved.getbuffer())
 
-    model = runpy.run_path(str(export.path))["load"]().requires_grad_(False)
-
-    def run(*inputs: Floats) -> Sequence[Tensor]:
-        outputs = model(*map(torch.from_numpy, inputs))
-        return outputs if isinstance(outputs, tuple) else [outputs]
-
-    return Check("PyTorch", export.difference(run, raw))
+    model = runpy.run_path(str(export.path))["load"]()
+    return Check("PyTorch", export.difference(torch_runner(model), raw))
 
 
 def tensors_by_key(network: Network) -> dict[str, Tensor]:

@@ -1,7 +1,7 @@
 """Every call of torch's exporters, which trace a module into ONNX or into a .pt2 program, and running their files."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,12 @@ from ..base.machine import allowed_threads, quietly_import
 from ..base.types import Floats
 from ..model.model import Model
 from ..network.load import build
-from .export import Check, Export, Program, Runner, blank_state, input_names
+from .export import Check, Export, Folded, Program, Runner, blank_state, input_names, torch_runner, trial_input
 
 
 def write_pt2(export: Export) -> Check:
     """Write a torch.export program, with our metadata in its archive."""
-    program = Program(export.network, export.options.raw, export.dtype)
+    program = export.program()
     metadata = export.metadata()
     shapes = (dict.fromkeys(export.dynamic_axes, torch.export.Dim.DYNAMIC),) if export.dynamic_axes else None
     with exporting():
@@ -31,8 +31,7 @@ def write_pt2(export: Export) -> Check:
 
 def pt2_runner(path: Path) -> Runner:
     with exporting():
-        module = torch.export.load(path).module()
-    return lambda *inputs: module(*map(torch.from_numpy, inputs))
+        return torch_runner(torch.export.load(path).module())
 
 
 def traced_onnx(export: Export, module: nn.Module, outputs: list[str], opset: int) -> Any:
@@ -60,18 +59,18 @@ class _Body(Program):
         return super().forward(images.permute(0, 3, 1, 2))
 
 
-@torch.no_grad()
-def onnx_for_an_engine(model: Model, x: Floats) -> tuple[bytes, list[Floats]]:
-    """An ONNX file of the network up to its heads, for inputs of the shape of `x`, and what torch computes for `x`.
+def onnx_for_an_engine(model: Model) -> tuple[bytes, Floats, Sequence[Floats]]:
+    """An ONNX file of the network up to its heads, a (1, H, W, C) input, and what torch computes for that input.
 
     It uses torch's older exporter, which is deprecated, but is several times quicker and needs no onnxscript.
     """
-    body = _Body(build(model), raw=True)
-    images = torch.from_numpy(x)
+    graph = model.graph
+    body = _Body(graph, Folded(build(model)), raw=True)
+    x = trial_input(graph, 1, graph.size).transpose(0, 2, 3, 1).copy()
     file: Any = io.BytesIO()
-    with muting():
-        torch.onnx.export(body, (images,), file, opset_version=17, dynamo=False)
-    return file.getvalue(), [part.numpy() for part in body(images)]
+    with muting(), torch.no_grad():
+        torch.onnx.export(body, (torch.from_numpy(x),), file, opset_version=17, dynamo=False)
+    return file.getvalue(), x, torch_runner(body)(x)
 
 
 def onnx_runner(path: Path | bytes) -> Runner:

@@ -32,8 +32,8 @@ class OnnxRuntime(Runtime):
         # Between passes the cores are needed for reading, resizing and drawing, so idle threads must free them.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         session = runtime.InferenceSession(built, options, providers=["CPUExecutionProvider"])
-        names = [given.name for given in session.get_inputs()]
-        return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+        name = session.get_inputs()[0].name
+        return lambda x: session.run(None, {name: x})
 
 
 class OnnxFileEngine(Engine):
@@ -43,10 +43,8 @@ class OnnxFileEngine(Engine):
         super().__init__(OnnxRuntime.name, file.graph)
         if options.engine not in (AUTO, self.name) or str(options.device or "cpu") != "cpu":
             raise DarknetError(f"{file.path} runs in {self.name} on the CPU, in the precision that it was written in")
-        if options.precision != "fp32":
-            written = _precision(file)
-            if options.precision != written:
-                raise DarknetError(f"{file.path} runs in {written}, the precision that it was written in")
+        if options.precision != "fp32" and options.precision != _precision(file):
+            raise DarknetError(f"{file.path} runs in {_precision(file)}, the precision that it was written in")
         if options.calibrate is not None:
             raise DarknetError(f"{file.path} was calibrated when it was written, so leave out {option('calibrate')}")
         self._path = file.path
@@ -57,7 +55,7 @@ class OnnxFileEngine(Engine):
 
     def forward(self, x: Floats, state: RecurrentState | None = None) -> list[list[Floats]]:
         try:
-            outputs = [self._session([np.ascontiguousarray(picture.transpose(2, 0, 1)[None])]) for picture in x]
+            outputs = [self._session(np.ascontiguousarray(picture.transpose(2, 0, 1)[None])) for picture in x]
         except Exception as error:
             raise self._refusal(error) from error
         if outputs[0][-1].shape[-1] != self.graph.classes:

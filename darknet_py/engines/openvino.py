@@ -45,9 +45,9 @@ class OpenVino(Runtime):
             request = _core().import_model(built, "CPU", _settings(precision, threads)).create_infer_request()
         lock = threading.Lock()
 
-        def infer(inputs: Sequence[Floats]) -> list[Floats]:
+        def infer(x: Floats) -> list[Floats]:
             with _phase("calling"), lock:
-                return list(request.infer(list(inputs), share_inputs=True).to_tuple())
+                return list(request.infer([x], share_inputs=True).to_tuple())
 
         return infer
 

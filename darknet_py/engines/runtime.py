@@ -26,7 +26,7 @@ from ..model.model import Model
 from .engine import Engine
 from .spec import AUTO, InferenceOptions
 
-Session = Callable[[Sequence[Floats]], list[Floats]]  # runs one built model, from its inputs to its outputs
+Session = Callable[[Floats], list[Floats]]  # runs one built model, from its input to its outputs
 
 
 class Runtime:
@@ -47,33 +47,47 @@ class Runtime:
 
     def start(self, model: Model, options: InferenceOptions) -> Engine:
         graph = model.graph
+        content = model.weights.content
         precision = options.precision
         if alteration := model.weights.alteration:
             raise UnsuitedError(f"the engine {self.name} runs only what a cfg describes, and {alteration}")
-        if options.engine == AUTO and model.weights.content is None and precision != "int8":
+        if options.engine == AUTO and content is None and precision != "int8":
             raise UnsuitedError(f"{self.name} cannot cache a network in memory, and would build it anew every time")
         identity = self.identity(precision).encode()
         calibration = []
         if options.calibrate is not None:
             fit = graph.fit(options.letterbox)
             calibration = calibration_inputs(options.calibrate, graph.input_shape, fit, options.as_darknet)
-        key = self._cache_key(model, precision, calibration)
-        cached = cache.fetch(key) if key else None
+        if content is None:
+            return self._build_and_check(model, precision, calibration)[0]
+
+        pictures = [hashlib.sha256(x.tobytes()).digest() for x in calibration]
+        key = cache.cache_key(self.name, precision, graph.cfg_text(), graph.source.linked, content.sha256, pictures)
+        cached = cache.fetch(key)
         if cached and cached[0] == identity:
             with suppress(Exception):  # ONNX Runtime's errors share no narrower base. A refused entry is built again
                 return RuntimeEngine(self, graph, precision, cached[1])
-        engine, built = _build_and_check(self, model, precision, calibration)
-        if key:
-            cache.store(key, [identity, built])
+        engine, built = self._build_and_check(model, precision, calibration)
+        cache.store(key, [identity, built])
         return engine
 
-    def _cache_key(self, model: Model, precision: str, calibration: Sequence[Floats]) -> str | None:
-        content = model.weights.content
-        if content is None:
-            return None
-        graph = model.graph
-        pictures = [hashlib.sha256(x.tobytes()).digest() for x in calibration]
-        return cache.cache_key(self.name, precision, graph.cfg_text(), graph.source.linked, content.sha256, pictures)
+    def _build_and_check(self, model: Model, precision: str, calibration: Sequence[Floats]) -> tuple[Engine, bytes]:
+        """The engine, and its built model for the cache. In float32 it must match torch on a seeded picture."""
+        from ..conversion.tracing import onnx_for_an_engine
+
+        try:
+            with explaining_lack_of_memory(model.graph.at_its_size, SMALLER_SIZE):
+                onnx, x, expected = onnx_for_an_engine(model)
+                built = self.build(onnx, precision, calibration)
+                del onnx  # a large network is in memory often enough
+                engine = RuntimeEngine(self, model.graph, precision, built)
+                if precision == "fp32" and not all(map(_is_close, engine.head_inputs(engine.forward(x)), expected)):
+                    raise UnsuitedError(f"{self.name} gives other numbers than torch for this network")
+        except DarknetError:
+            raise
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise UnsuitedError(f"{self.name} cannot run this network: {' '.join(str(error).split())[:300]}") from error
+        return engine, built
 
 
 class RuntimeEngine(Engine):
@@ -86,44 +100,18 @@ class RuntimeEngine(Engine):
             self.remake = partial(RuntimeEngine, runtime, graph, precision, built)
 
     def forward(self, x: Floats, state: RecurrentState | None = None) -> list[list[Floats]]:
-        return [self._session([picture[None]]) for picture in x]
+        return [self._session(picture[None]) for picture in x]
 
     def head_inputs(self, outputs: list[list[Floats]]) -> list[Floats]:
         return outputs[0] if len(outputs) == 1 else [np.concatenate(parts) for parts in zip(*outputs, strict=True)]
 
 
-def _build_and_check(
-    runtime: Runtime, model: Model, precision: str, calibration: Sequence[Floats]
-) -> tuple[RuntimeEngine, bytes]:
-    """The engine, and its built model for the cache. In float32 it must match torch on a seeded picture."""
-    from ..conversion.export import trial_input
-    from ..conversion.tracing import onnx_for_an_engine
-
-    x = np.ascontiguousarray(trial_input(model.graph, 1, model.graph.size).transpose(0, 2, 3, 1))
-    try:
-        with explaining_lack_of_memory(model.graph.at_its_size, SMALLER_SIZE):
-            onnx, expected = onnx_for_an_engine(model, x)
-            built = runtime.build(onnx, precision, calibration)
-            del onnx  # a large network is in memory often enough
-            engine = RuntimeEngine(runtime, model.graph, precision, built)
-            if precision == "fp32" and not _are_close(engine.head_inputs(engine.forward(x)), expected):
-                raise UnsuitedError(f"{runtime.name} gives other numbers than torch for this network")
-    except DarknetError:
-        raise
-    except Exception as error:  # ONNX Runtime's errors share no narrower base
-        raise UnsuitedError(f"{runtime.name} cannot run this network: {' '.join(str(error).split())[:300]}") from error
-    return engine, built
-
-
-def _are_close(actual: Sequence[Floats], expected: Sequence[Floats]) -> bool:
+def _is_close(actual: Floats, expected: Floats) -> bool:
     """The tolerance is a share of each value, plus a share of the whole output's spread. NaN is reported later."""
     tolerance = PRECISIONS["fp32"].outputs
     assert tolerance
-    for found, wanted in zip(actual, expected, strict=True):
-        spread = np.where(np.isfinite(wanted), wanted, 0).std(dtype=float)
-        if not np.allclose(found, wanted, rtol=tolerance, atol=tolerance * spread, equal_nan=True):
-            return False
-    return True
+    spread = np.where(np.isfinite(expected), expected, 0).std(dtype=float)
+    return np.allclose(actual, expected, rtol=tolerance, atol=tolerance * spread, equal_nan=True)
 
 
 _sessions: WeakSet[Session] = WeakSet()

@@ -3,7 +3,7 @@
 import pickle
 import re
 from argparse import Namespace
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -67,19 +67,35 @@ def read_checkpoint(path: Path) -> dict[str, Floats]:
     }
 
 
-def why_unfit(keys: Collection[str], dialect: str) -> str:
-    """The advice for a checkpoint that lacks a key which this dialect expects."""
-    for start, names in _DIALECTS_BY_KEY.items():
-        if dialect not in names and any(re.match(start, key) for key in keys):
-            return f"its keys are those of {' or '.join(option('dialect', name) for name in names)}"
-    return "give the cfg that it was trained with"
-
-
 def _numpy_globals() -> list[Any]:
     """What arrays and scalars of numbers unpickle through, under NumPy's old name for its core and its new one."""
     makers: list[Any] = [np.zeros(0).__reduce__()[0], np.float64(0).__reduce__()[0]]
     named = [(maker, f"numpy.{core}.multiarray.{maker.__name__}") for maker in makers for core in ("core", "_core")]
     return [*named, np.ndarray, np.dtype, *{type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + "efd"}]
+
+
+class Checkpoint:
+    """A checkpoint that is read in some dialect. Each array is taken once, so that any that are left over show."""
+
+    def __init__(self, path: Path, dialect: str) -> None:
+        self._path = path
+        self._dialect = dialect
+        self.unread = read_checkpoint(path)
+
+    def take(self, key: str, shape: tuple[int, ...]) -> Floats:
+        array = self.unread.pop(key, None)
+        if array is not None and array.shape == shape:
+            return array
+        fault = f"it has no {key}" if array is None else f"its {key} has the shape {array.shape}, not the cfg's {shape}"
+        for start, names in _DIALECTS_BY_KEY.items():
+            if self._dialect not in names and any(re.match(start, other) for other in self.unread):
+                dialects = " or ".join(option("dialect", name) for name in names)
+                raise DarknetError(f"{self._path}: {fault}; its keys are those of {dialects}")
+        raise DarknetError(f"{self._path}: {fault}; give the cfg that it was trained with")
+
+    def require_all_taken(self) -> None:
+        if self.unread:
+            raise DarknetError(f"{self._path}: the cfg has no place for its {next(iter(self.unread))}")
 
 
 class OwnCheckpoint(Weights):
@@ -93,23 +109,19 @@ class OwnCheckpoint(Weights):
     def layers(self, graph: Graph) -> Iterator[Arrays]:
         """The cfg is built, or exported again, to learn which tensor each key stands for."""
         path = self.path
-        stored = read_checkpoint(path)
+        checkpoint = Checkpoint(path, "darknet-py")
         network = build_partly(graph, path, [], 0, variance=1).eval().requires_grad_(False)
         own = network.state_dict(keep_vars=True)
         trained = {id(tensor) for tensor in own.values()}
-        is_exported = any(re.match(r"[a-z_]+\d", key) for key in stored)  # such as conv0.weight
+        is_exported = any(re.match(r"[a-z_]+\d", key) for key in checkpoint.unread)  # such as conv0.weight
         loaded = set()
         for key, tensor in (tensors_by_key(network) if is_exported else own).items():
-            array = stored.pop(key, None)
             if id(tensor) not in trained:  # a constant of the cfg, such as the anchors. A raw export lacks those
+                array = checkpoint.unread.pop(key, None)
                 if array is not None and not (array.shape == tensor.shape and np.allclose(array, tensor, rtol=1e-2)):
                     raise DarknetError(f"{path}: its {key} differs from the cfg's; write it into the cfg")
-            elif array is not None and array.shape == tensor.shape:
-                tensor.copy_(torch.from_numpy(array))
+            elif key in checkpoint.unread or id(tensor) not in loaded:  # a shared one need only be under its first key
+                tensor.copy_(torch.from_numpy(checkpoint.take(key, tuple(tensor.shape))))
                 loaded.add(id(tensor))
-            elif id(tensor) not in loaded:  # one that layers share need only be stored under its first key
-                advice = why_unfit(stored, "darknet-py")
-                raise DarknetError(f"{path}: it has no {key} of the shape {tuple(tensor.shape)}; {advice}")
-        if stored:
-            raise DarknetError(f"{path}: the cfg has no place for its {next(iter(stored))}")
+        checkpoint.require_all_taken()
         return layer_arrays(network, path)

@@ -18,8 +18,8 @@ from ..model.graph import Graph
 from ..model.model import Model
 from ..model.weights import WeightsFile, expected_size
 from ..sections.spec import Node, Spec
-from .checkpoints import OwnCheckpoint, is_checkpoint, read_checkpoint, why_unfit
-from .translation import Dialect, Draft, DraftLayer, Layers
+from .checkpoints import Checkpoint, OwnCheckpoint, is_checkpoint, read_checkpoint
+from .translation import Dialect, DraftLayer, Layers
 
 _BATCH_NORM = {"weight": "scale", "bias": "bias", "running_mean": "mean", "running_var": "variance"}
 
@@ -30,7 +30,7 @@ def translate(name: str, cfg: object, weights: StrPath | None, size: Size | None
         raise DarknetError(f"there is no dialect {name!r}; use {', '.join(sorted(DIALECTS))}")
     if not isinstance(cfg, str | Path) or weights is None:
         raise DarknetError(f"{option('dialect')} takes a cfg, and its checkpoint or weights")
-    return DIALECTS[name](Draft.read(find_cfg(cfg)), find_weights(weights)).translate(size)
+    return DIALECTS[name](find_cfg(cfg), find_weights(weights)).translate(size)
 
 
 class Port(Dialect):
@@ -40,10 +40,6 @@ class Port(Dialect):
     epsilon: ClassVar[float] = BATCH_NORM_EPSILON
     activations: ClassVar[dict[str, str]]  # by its own names. It takes any other for linear
     sections: ClassVar[set[str]] = {"convolutional", "maxpool", "upsample", "route", "shortcut", "dropout", "yolo"}
-
-    def __init__(self, draft: Draft, path: Path) -> None:
-        super().__init__(draft, path)
-        self.unread: dict[str, Floats] = {}  # of the checkpoint
 
     def translate_cfg(self) -> None:
         super().translate_cfg()
@@ -70,14 +66,13 @@ class Port(Dialect):
             layer.drop("scale_x_y")
 
     def read_checkpoint(self, graph: Graph) -> Layers:
-        self.unread = read_checkpoint(self.path)
-        layers = [self._arrays_of(node) for node in graph.nodes]
-        self.read_own_keys(layers, graph)
-        if self.unread:
-            raise DarknetError(f"{self.path}: the cfg has no place for its {next(iter(self.unread))}")
+        checkpoint = Checkpoint(self.path, self.name)
+        layers = [self._arrays_of(node, checkpoint) for node in graph.nodes]
+        self.read_own_keys(checkpoint.unread, layers, graph)
+        checkpoint.require_all_taken()
         return layers
 
-    def read_own_keys(self, layers: Layers, graph: Graph) -> None:
+    def read_own_keys(self, unread: dict[str, Floats], layers: Layers, graph: Graph) -> None:
         """Take what else the port's checkpoints have out of `unread`."""
 
     def translate_weights(self, layers: Layers, graph: Graph) -> None:
@@ -85,7 +80,7 @@ class Port(Dialect):
         for arrays in layers:
             if "variance" in arrays:
                 arrays["variance"] = arrays["variance"] + np.float32(self.epsilon - BATCH_NORM_EPSILON)
-        for index, layer in reversed(list(enumerate(self.draft.layers))):
+        for index, layer in reversed(list(enumerate(self.draft))):
             if layer.name == "maxpool" and (layer.number("size", 1), layer.number("stride", 1)) == (2, 1):
                 self._pad_with_zeros(index, graph.nodes[index].shape.channels, layers)
 
@@ -94,36 +89,24 @@ class Port(Dialect):
 
         No key says that. A 2x2 convolution of each channel that only copies its last tap adds those zeros exactly.
         """
-        pool = self.draft.layers[index]
+        pool = self.draft[index]
         pool.keys["padding"] = "0"
         keys = {"filters": str(channels), "groups": str(channels), "size": "2", "padding": "1"}
         keys |= {"activation": "linear", "learning_rate": "0"}
-        self.draft.insert(index, DraftLayer("convolutional", keys, pool.place))
+        self.insert_layer(index, DraftLayer("convolutional", keys, pool.place))
         weight = np.zeros((channels, 1, 2, 2), np.float32)
         weight[..., 1, 1] = 1
         layers.insert(index, {"bias": np.zeros(channels, np.float32), "weight": weight})
         log.info("a layer that pads with zeros is added before the pooling in layer %d", index)
 
-    def _arrays_of(self, node: Node[Spec]) -> dict[str, Floats]:
+    def _arrays_of(self, node: Node[Spec], checkpoint: Checkpoint) -> dict[str, Floats]:
         start = f"module_list.{node.index}."
         conv, norm = (f"{start}{name.format(node.index)}." for name in self.modules)
         keys = {"weight": f"{conv}weight", "bias": f"{conv}bias"}
         if any(param.is_statistic for param in node.params):
             norm = start if node.spec.names[0] == "batchnorm" else norm
             keys |= {ours: norm + theirs for theirs, ours in _BATCH_NORM.items()}
-        arrays = {}
-        for param in node.params:
-            key = keys[param.name]
-            array = self.unread.pop(key, None)
-            if array is None:
-                raise DarknetError(f"{self.path}: it has no {key}; {why_unfit(self.unread, self.name)}")
-            if array.shape != param.shape:
-                raise DarknetError(
-                    f"{self.path}: its {key} has the shape {array.shape}, and the cfg gives {param.shape}; "
-                    "give the cfg that it was trained with"
-                )
-            arrays[param.name] = array
-        return arrays
+        return {param.name: checkpoint.take(keys[param.name], param.shape) for param in node.params}
 
 
 class Eriklindernoren(Port):
@@ -138,12 +121,12 @@ class Eriklindernoren(Port):
         super().translate_cfg()
         grouped = {
             index: layer.keys.pop("groups")
-            for index, layer in enumerate(self.draft.layers)
+            for index, layer in enumerate(self.draft)
             if layer.name == "convolutional" and "groups" in layer.keys
         }
-        if grouped and not self._weights_fit(self.draft.graph(self.name, is_final=False), grouped):
+        if grouped and not self._weights_fit(self.graph_of(self.draft), grouped):
             for index, groups in grouped.items():
-                self.draft.layers[index].keys["groups"] = groups
+                self.draft[index].keys["groups"] = groups
 
     def _weights_fit(self, graph: Graph, convolutions: Iterable[int]) -> bool:
         """Whether these layers are stored with a kernel for each of their input's channels."""
@@ -169,11 +152,11 @@ class Eriklindernoren(Port):
         elif layer.name == "yolo" and "new_coords" in layer.keys:
             layer.keys["new_coords"] = "1"  # it takes any text for true
 
-    def read_own_keys(self, layers: Layers, graph: Graph) -> None:
+    def read_own_keys(self, unread: dict[str, Floats], layers: Layers, graph: Graph) -> None:
         """A checkpoint's anchors replace the cfg's there."""
         for head in graph.box_heads:
             for name in ("anchors", "anchor_grid"):
-                stored = self.unread.pop(f"module_list.{head.index}.yolo_{head.index}.{name}", None)
+                stored = unread.pop(f"module_list.{head.index}.yolo_{head.index}.{name}", None)
                 if stored is not None and stored.ravel().tolist() != np.ravel(head.spec.anchor_sizes).tolist():
                     listed = ",".join(f"{side:g}" for side in stored.ravel())
                     raise DarknetError(
@@ -227,9 +210,9 @@ class ScaledYolov4(UltralyticsYolov3):
         "avgpool", "local_avgpool", "sam", "scale_channels", "silence", "reorg",
     }  # fmt: skip
 
-    def __init__(self, draft: Draft, path: Path) -> None:
-        super().__init__(draft, path)
-        self._written = [layer.name for layer in draft.layers]
+    def __init__(self, cfg: Path, path: Path) -> None:
+        super().__init__(cfg, path)
+        self._written = [layer.name for layer in self.draft]
         self._implicit: dict[int, int] = {}  # by the layer that applies it, the layer that holds it
 
     def translate_layer(self, index: int, layer: DraftLayer) -> None:
@@ -238,7 +221,8 @@ class ScaledYolov4(UltralyticsYolov3):
             sources = layer.references(index, "from")
             self._implicit[index] = sources[0] if sources else -1
         if layer.name in ("silence", *self._IMPLICIT, *self._IMPLICIT.values()):
-            layer.pass_through()
+            layer.name = "route"  # which changes nothing, and lets the other layers keep their numbers
+            layer.keys = {"layers": "-1"}
         elif layer.name == "reorg":
             layer.name = "reorg3d"
             layer.keys = {"stride": "2"}
@@ -253,7 +237,7 @@ class ScaledYolov4(UltralyticsYolov3):
 
     def translate_head(self, index: int, layer: DraftLayer) -> None:
         """It squashes every value, and then decodes as C does with new_coords=1 and scale_x_y=2."""
-        feeder = self.draft.layers[index - 2 if index - 1 in self._implicit else index - 1]
+        feeder = self.draft[index - 2 if index - 1 in self._implicit else index - 1]
         if feeder.name != "convolutional" or feeder.keys["activation"] != "linear":
             advice = f"A cfg with new_coords=1 may need no {option('dialect')}"
             raise layer.refusal(f"it must follow a linear convolution. {advice}")
@@ -266,9 +250,9 @@ class ScaledYolov4(UltralyticsYolov3):
             raise DarknetError(f"{self.path}: a .weights file lacks YOLOR's implicit layers; give the .pt")
         return super().read_weights(graph)
 
-    def read_own_keys(self, layers: Layers, graph: Graph) -> None:
+    def read_own_keys(self, unread: dict[str, Floats], layers: Layers, graph: Graph) -> None:
         """YOLOR adds a vector a before a 1x1 convolution, and multiplies by m after it. m(W(x + a) + b) is one such."""
-        vectors = {at: self.unread.pop(f"module_list.{at}.implicit", None) for at in self._implicit.values()}
+        vectors = {at: unread.pop(f"module_list.{at}.implicit", None) for at in self._implicit.values()}
         for index in sorted(self._implicit, key=lambda index: self._written[index] != "shift_channels"):
             is_shift = self._written[index] == "shift_channels"
             conv = self._plain_convolution(index + 1 if is_shift else index - 1, index, graph)
@@ -277,8 +261,7 @@ class ScaledYolov4(UltralyticsYolov3):
             filters, channels, *window = arrays["weight"].shape
             is_plain = window == [1, 1] and "scale" not in arrays
             if vector is None or vector.size != (channels if is_shift else filters) or not is_plain:
-                why = "it needs an implicit layer, and a plain 1x1 convolution beside it"
-                raise self.draft.layers[index].refusal(why)
+                raise self.draft[index].refusal("it needs an implicit layer, and a plain 1x1 convolution beside it")
             if is_shift:
                 arrays["bias"] = arrays["bias"] + arrays["weight"][..., 0, 0] @ vector.ravel()
             else:
@@ -295,15 +278,13 @@ class ScaledYolov4(UltralyticsYolov3):
 
     def _plain_convolution(self, conv: int, other: int, graph: Graph) -> int:
         """The convolution that takes over the work of the `other` layer. Nothing else may read what lies between."""
-        layers = self.draft.layers
+        layer = self.draft[other]
         readers = [node for node in graph.nodes if min(conv, other) in node.sources]
-        is_plain = (
-            0 <= conv < len(layers) and layers[conv].name == "convolutional" and layers[conv].number("groups", 1) == 1
-        )
-        if not is_plain or len(readers) > 1:
-            raise layers[other].refusal("it must be next to a convolution with no groups, with no other reader between")
+        is_convolution = 0 <= conv < len(self.draft) and self.draft[conv].name == "convolutional"
+        if not is_convolution or self.draft[conv].number("groups", 1) != 1 or len(readers) > 1:
+            raise layer.refusal("it must be next to a convolution with no groups, with no other reader between")
         if conv < other and self._written[other + 1 : other + 2] != ["yolo"]:
-            raise layers[other].refusal("it must lie between a head and its convolution")
+            raise layer.refusal("it must lie between a head and its convolution")
         return conv
 
 
@@ -344,10 +325,7 @@ class Hjimce(Fork):
         layer.keys["padding"] = str(2 * layer.number("padding", (size - 1) // 2) + size - stride)
 
     def _channels_before(self, index: int) -> int:
-        if not index:
-            return self.draft.net.number("channels", 0)
-        earlier = Draft(self.draft.source, self.draft.net, self.draft.layers[:index])
-        return earlier.graph(self.name, is_final=False).nodes[-1].shape.channels
+        return self.graph_of(self.draft[:index]).nodes[-1].shape.channels if index else self.net.number("channels", 0)
 
 
 class Sowson(Fork):

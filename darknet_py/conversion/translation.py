@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar
 
 from ..base.errors import DarknetError, Report, muting, option
 from ..base.files import Text
@@ -46,57 +46,8 @@ class DraftLayer:
             raise self.refusal(f"{key} must be numbers of layers") from None
         return [number if number >= 0 else index + number for number in numbers]
 
-    def pass_through(self) -> None:
-        """Make it a layer that changes nothing, so that the others keep their numbers."""
-        self.name = "route"
-        self.keys = {"layers": "-1"}
-
     def refusal(self, why: str) -> DarknetError:
         return DarknetError(f"{self.place}: [{self.name}] cannot be translated: {why}")
-
-
-@dataclass
-class Draft:
-    """A cfg while it is being translated."""
-
-    source: CfgSource
-    net: DraftLayer
-    layers: list[DraftLayer]
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        source = CfgSource.read(path)
-        report = Report()
-        sections = read_sections(source, report)
-        if source.text.lines[0].startswith(_TRANSLATED):
-            raise DarknetError(f"{path} has been translated already, so leave out {option('dialect')}")
-        report.raise_if_stopping("loading")
-        layers = []
-        for section in sections:
-            keys = {key: entry.value for key, entry in section.entries.items()}
-            layers.append(DraftLayer(section.name.lower(), keys, f"{path}:{section.line}"))
-        return cls(source, layers[0], layers[1:])
-
-    def insert(self, index: int, layer: DraftLayer) -> None:
-        """Put a layer before layer `index`. Every reference still names the layer that it did."""
-
-        def moved(number: int) -> int:
-            return number + 1 if number >= index else number
-
-        for own, other in enumerate(self.layers):
-            for key in other.keys.keys() & {"layers", "from"}:
-                other.keys[key] = ",".join(str(moved(source) - moved(own)) for source in other.references(own, key))
-        self.layers.insert(index, layer)
-
-    def graph(self, dialect: str, *, is_final: bool) -> Graph:
-        """The draft as a graph. Only the final one gives warnings, which name lines of the new cfg."""
-        lines = [f"{_TRANSLATED} from the dialect {dialect}."]
-        for layer in (self.net, *self.layers):
-            lines += ["", f"[{_SPELLINGS.get(layer.name, layer.name)}]"]
-            lines += [f"{_SPELLINGS.get(key, key)}={value}" for key, value in layer.keys.items()]
-        source = CfgSource(f"{self.source.name}, once translated", Text([*lines, ""], "utf-8"), self.source.folder)
-        with muting(not is_final):
-            return open_graph(source)
 
 
 class Dialect:
@@ -104,27 +55,37 @@ class Dialect:
 
     name: ClassVar[str]
 
-    def __init__(self, draft: Draft, path: Path) -> None:
-        self.draft = draft
+    def __init__(self, cfg: Path, path: Path) -> None:
         self.path = path  # of the checkpoint or the weights
+        self._source = CfgSource.read(cfg)
+        report = Report()
+        sections = read_sections(self._source, report)
+        if self._source.text.lines[0].startswith(_TRANSLATED):
+            raise DarknetError(f"{cfg} has been translated already, so leave out {option('dialect')}")
+        report.raise_if_stopping("loading")
+        self.draft: list[DraftLayer] = []  # the cfg's layers while they are being translated
+        for section in sections:
+            keys = {key: entry.value for key, entry in section.entries.items()}
+            self.draft.append(DraftLayer(section.name.lower(), keys, f"{cfg}:{section.line}"))
+        self.net = self.draft.pop(0)
 
     def translate(self, size: Size | None) -> Model:
         self.translate_cfg()
-        graph = self.draft.graph(self.name, is_final=False)
+        graph = self.graph_of(self.draft)
         if is_checkpoint(self.path):
             layers = self.read_checkpoint(graph)
             seen = 0
         else:
             layers, seen = self.read_weights(graph)
         self.translate_weights(layers, graph)
-        graph = self.draft.graph(self.name, is_final=True)
+        graph = self.graph_of(self.draft, is_final=True)
         if size is not None:
             graph = graph.resized(size)
         return Model(graph, NetworkWeights(build_partly(graph, self.path, layers, seen, variance=1)))
 
     def translate_cfg(self) -> None:
         """Rewrite the draft in AlexeyAB's terms, with every layer keeping its number."""
-        for index, layer in enumerate(self.draft.layers):
+        for index, layer in enumerate(self.draft):
             self.translate_layer(index, layer)
 
     def translate_layer(self, index: int, layer: DraftLayer) -> None:
@@ -141,3 +102,24 @@ class Dialect:
 
     def translate_weights(self, layers: Layers, graph: Graph) -> None:
         """Change the arrays in place. It may insert layers, into them and into the draft alike."""
+
+    def insert_layer(self, index: int, layer: DraftLayer) -> None:
+        """Put a layer before layer `index` of the draft. Every reference still names the layer that it did."""
+
+        def moved(number: int) -> int:
+            return number + 1 if number >= index else number
+
+        for own, other in enumerate(self.draft):
+            for key in other.keys.keys() & {"layers", "from"}:
+                other.keys[key] = ",".join(str(moved(source) - moved(own)) for source in other.references(own, key))
+        self.draft.insert(index, layer)
+
+    def graph_of(self, layers: list[DraftLayer], is_final: bool = False) -> Graph:
+        """These layers as a graph. Only the final one gives warnings, which name lines of the new cfg."""
+        lines = [f"{_TRANSLATED} from the dialect {self.name}."]
+        for layer in (self.net, *layers):
+            lines += ["", f"[{_SPELLINGS.get(layer.name, layer.name)}]"]
+            lines += [f"{_SPELLINGS.get(key, key)}={value}" for key, value in layer.keys.items()]
+        source = CfgSource(f"{self._source.name}, once translated", Text([*lines, ""], "utf-8"), self._source.folder)
+        with muting(not is_final):
+            return open_graph(source)

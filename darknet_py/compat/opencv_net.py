@@ -133,11 +133,13 @@ class Net:
             raise DarknetError(
                 f"{unknown[0]!r} is not one of the outputs {self._output_names}; darknet_py.load shows any layer"
             )
-        engine, decoded = self._run()
+        graph, decoded = self._run()
         require_finite(decoded[-1], None)
-        heads = engine.graph.box_heads
-        results = _rows(heads, self._does_region_nms, *decoded) if heads else [decoded[0][..., None, None]]
-        return tuple(results[self._output_names.index(name)] for name in wanted)
+        if not graph.box_heads:
+            return tuple(decoded[0][..., None, None] for _ in wanted)
+        ends = np.cumsum([head.spec.prediction_count(head.shape) for head in graph.box_heads])
+        by_head = list(zip(graph.box_heads, *(np.split(part, ends[:-1], axis=1) for part in decoded), strict=True))
+        return tuple(self._rows(*by_head[self._output_names.index(name)]) for name in wanted)
 
     def getLayerNames(self) -> tuple[str, ...]:
         return tuple(self._layer_names)
@@ -177,7 +179,7 @@ class Net:
     def empty(self) -> bool:
         return False
 
-    def _run(self) -> tuple[Engine, Sequence[Floats]]:
+    def _run(self) -> tuple[Graph, Sequence[Floats]]:
         """The time includes decoding, as OpenCV's does. Before that, a GPU has only been handed its work."""
         if self._blob is None:
             raise DarknetError("the network has no input yet; call setInput first")
@@ -185,7 +187,19 @@ class Net:
         started = time.perf_counter()
         decoded = engine.decode(engine.forward(engine.as_input(self._blob), self._state))
         self._seconds = time.perf_counter() - started
-        return engine, decoded
+        return engine.graph, decoded
+
+    def _rows(self, head: Node[Head], boxes: Floats, scores: Floats, objectness: Floats) -> Floats:
+        """One head's output, as `forward` describes it. Only the scores of likely boxes are looked at."""
+        rows = np.zeros((*scores.shape[:2], 5 + scores.shape[2]), np.float32)
+        rows[..., :4] = boxes
+        rows[..., 4:5] = objectness
+        likely = np.nonzero(rows[..., 4] > (cut_off(head) if head.spec.needs_objectness else -np.inf))
+        rows[..., 5:][likely] = np.where(scores[likely] <= cut_off(head), 0, scores[likely])
+        if self._does_region_nms and head.spec.names[0] == "region":
+            for picture in rows:  # OpenCV's [region], unlike its [yolo], does NMS itself
+                picture[:, 5:] = scores_after_nms(picture[:, :4], picture[:, 5:], _REGION_NMS)
+        return rows[0] if len(rows) == 1 else rows
 
     def _start(self, size: Size, device: str, precision: str) -> Engine:
         """Start an engine for one input size.
@@ -210,29 +224,6 @@ def hand_over_to_model(net: Net, kind: str) -> Graph:
 
 def as_array(given: Any) -> Any:
     return given.get() if isinstance(given, cv2.UMat) else given
-
-
-def _rows(
-    heads: Sequence[Node[Head]], does_region_nms: bool, boxes: Floats, scores: Floats, objectness: Floats
-) -> list[Floats]:
-    """Split the decoded predictions of all heads into the output of each, as `Net.forward` describes it."""
-    results = []
-    start = 0
-    for head in heads:
-        count = head.spec.prediction_count(head.shape)
-        own = slice(start, start + count)
-        start += count
-        rows = np.zeros((len(boxes), count, 5 + scores.shape[2]), np.float32)
-        rows[..., :4] = boxes[:, own]
-        rows[..., 4:5] = objectness[:, own]
-        likely = np.nonzero(rows[..., 4] > (cut_off(head) if head.spec.needs_objectness else -np.inf))
-        likely_scores = scores[:, own][likely]
-        rows[..., 5:][likely] = np.where(likely_scores <= cut_off(head), 0, likely_scores)
-        if does_region_nms and head.spec.names[0] == "region":
-            for picture in rows:  # OpenCV's [region], unlike its [yolo], does NMS itself
-                picture[:, 5:] = scores_after_nms(picture[:, :4], picture[:, 5:], _REGION_NMS)
-        results.append(rows[0] if len(rows) == 1 else rows)
-    return results
 
 
 def _names_of(node: Node[Spec], graph: Graph) -> Iterator[str]:

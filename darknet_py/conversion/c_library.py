@@ -16,6 +16,7 @@ from ..base.machine import allowed_threads
 from ..base.types import Fit, Floats, Pixels
 from ..media.pictures import CHANNEL_COUNTS, seeded_picture
 from ..media.resize import without_letterbox
+from ..model.graph import Graph
 from ..native.c_library.linking import c_name, header_text, write_object
 from ..native.c_library.results import Failure
 from ..native.self_test import self_tested
@@ -37,9 +38,9 @@ def write_library(export: Export) -> Check:
     Code for another processor cannot run here. Then the same library is built for this one too, and that is checked.
     """
     graph, path = export.graph, export.path
-    target = _target(export.options.target)
-    _require_possible(export.network)
     weights = NetworkWeights(export.network)
+    _require_possible(graph, weights, export.options.target)
+    target = host_target() if export.options.target == HOST else TARGETS[export.options.target]
     names = export.class_names()
     name = c_name(path.stem)
     own = target if target in host_targets() else host_target()
@@ -60,19 +61,14 @@ def write_library(export: Export) -> Check:
     return Check(f"the same library for {own.name}, as this machine cannot run {target.name}", difference)
 
 
-def _target(name: str) -> Target:
-    if name != HOST and name not in TARGETS:
-        raise DarknetError(f"there is no target {name!r}; use {', '.join([HOST, *TARGETS])}")
-    return host_target() if name == HOST else TARGETS[name]
-
-
-def _require_possible(network: Network) -> None:
-    graph = network.graph
+def _require_possible(graph: Graph, weights: NetworkWeights, target: str) -> None:
+    if target != HOST and target not in TARGETS:
+        raise DarknetError(f"there is no target {target!r}; use {', '.join([HOST, *TARGETS])}")
     if sys.platform != "linux":
         raise DarknetError("a C library is for Linux, and must be made there so that it can be checked")
     if not graph.heads or graph.input_shape.channels not in CHANNEL_COUNTS:
         raise DarknetError(f"a C library takes pictures and gives boxes or classes, which {graph.file} does not")
-    if alteration := NetworkWeights(network).alteration:
+    if alteration := weights.alteration:
         raise DarknetError(f"a C library runs only what a cfg describes, and {alteration}")
     graph.require("decoding", "detection")
 

@@ -186,10 +186,7 @@ class UltralyticsYolov3(Port):
         elif layer.name == "shortcut" and "weights_type" in layer.keys:
             raise layer.refusal("its weights go through a logistic and need not add up to 1, which C's must")
         elif layer.name == "yolo":
-            self.translate_head(index, layer)
-
-    def translate_head(self, index: int, layer: DraftLayer) -> None:
-        layer.drop("new_coords", "from")
+            layer.drop("new_coords", "from")
 
 
 class Ultralytics2019(UltralyticsYolov3):
@@ -223,6 +220,8 @@ class ScaledYolov4(UltralyticsYolov3):
         if layer.name in ("silence", *self._IMPLICIT, *self._IMPLICIT.values()):
             layer.name = "route"  # which changes nothing, and lets the other layers keep their numbers
             layer.keys = {"layers": "-1"}
+        elif layer.name == "yolo":
+            self._translate_head(index, layer)
         elif layer.name == "reorg":
             layer.name = "reorg3d"
             layer.keys = {"stride": "2"}
@@ -235,14 +234,13 @@ class ScaledYolov4(UltralyticsYolov3):
         super().translate_cfg()
         log.info("this is for code whose YOLOLayer has `io = p.sigmoid()`; for older code, use ultralytics-yolov3")
 
-    def translate_head(self, index: int, layer: DraftLayer) -> None:
+    def _translate_head(self, index: int, layer: DraftLayer) -> None:
         """It squashes every value, and then decodes as C does with new_coords=1 and scale_x_y=2."""
         feeder = self.draft[index - 2 if index - 1 in self._implicit else index - 1]
         if feeder.name != "convolutional" or feeder.keys["activation"] != "linear":
             advice = f"A cfg with new_coords=1 may need no {option('dialect')}"
             raise layer.refusal(f"it must follow a linear convolution. {advice}")
         feeder.keys["activation"] = "logistic"
-        layer.drop("from")
         layer.keys |= {"scale_x_y": "2", "new_coords": "1"}
 
     def read_weights(self, graph: Graph) -> tuple[Layers, int]:

@@ -18,6 +18,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
+from torch.fx.graph import magic_methods
 
 from ..base.errors import Report
 from ..network.network import Network
@@ -52,11 +53,6 @@ def load(path=None):
 
 _LONGEST_EXPRESSION = 64
 _TENSOR_NAMES = ("weight", "bias", "running_mean", "running_var", "num_batches_tracked")
-_INFIX = {
-    operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/", operator.floordiv: "//",
-    operator.mod: "%", operator.pow: "**", operator.gt: ">", operator.ge: ">=", operator.eq: "==", operator.and_: "&",
-    operator.or_: "|",
-}  # fmt: skip
 # What to call the result of an operation whose own name would read badly.
 _RESULTS = {
     "add": "total", "sub": "difference", "mul": "product", "truediv": "ratio", "getitem": "part", "cat": "joined",
@@ -294,14 +290,12 @@ class _Tracer(fx.Tracer):
             return f"{module}({self._arguments(args)})"
         if node.op == "call_method":
             return f"{self._text(args[0])}.{target}({self._arguments(args[1:], node.kwargs)})"
-        if target in _INFIX:
-            return f"({self._text(args[0])} {_INFIX[target]} {self._text(args[1])})"
-        if target is operator.neg:
-            return f"(-{self._text(args[0])})"
         if target is getattr:
             return f"{self._text(args[0])}.{args[1]}"
         if target is operator.getitem:
             return f"{self._text(args[0])}[{self._arguments(args[1] if isinstance(args[1], tuple) else args[1:])}]"
+        if target.__module__ == "_operator":  # fx has a template for each, such as "{} + {}"
+            return f"({magic_methods[target.__name__].format(*map(self._text, args))})"
         name = target.__name__.removesuffix("_")  # never in place, so that edits are safe
         home = "torch" if getattr(torch, name, None) is target else "F"
         return f"{home}.{name}({self._arguments(args, node.kwargs)})"

@@ -1,7 +1,7 @@
 """Runs a Darknet library on one picture. It is a script for a process of its own, since C may exit or crash.
 
 It reads request.json, model.cfg, model.weights, picture.npy and ours.npy (the picture as we resize it) from the working
-directory. There it writes fork.txt, input.npy, layer<index>.npy, found.npy and, last of all, `done`.
+directory. There it writes layer<index>.npy, where the input is layer -1, found.npy and, last of all, fork.txt.
 """
 
 import ctypes
@@ -54,8 +54,8 @@ class Darknet:
             self.fork = "AlexeyAB"
         else:
             self.fork = "pjreddie"
-        Path("fork.txt").write_text(self.fork)
-        if self.fork == "AlexeyAB" and not self.has("network_predict_gpu"):
+        is_alexeyabs = self.fork == "AlexeyAB"
+        if is_alexeyabs and not self.has("network_predict_gpu"):
             # C's main() sets this too. At 0, a build without CUDA packs xnor weights for a GPU (binary_align_weights).
             with suppress(ValueError):
                 c_int.in_dll(library, "gpu_index").value = -1
@@ -64,13 +64,10 @@ class Darknet:
             self.net = c_void_p(self.call("load_network", c_void_p, *files, 0))
         else:
             self.net = c_void_p(self.call("load_network_custom", c_void_p, *files, 0, 1))  # it fuses batch norm
-            if self.has("calculate_binary_weights"):
-                self.call("calculate_binary_weights", None, self.network_argument)
-
-    @property
-    def network_argument(self) -> Any:
-        """The network, for the functions that take it by value in AlexeyAB's fork and by address in the others."""
-        return NetworkByValue.from_address(self.net.value or 0) if self.fork == "AlexeyAB" else self.net
+        # For the functions that take the network by value in AlexeyAB's fork, and by address in the others.
+        self.network_argument = NetworkByValue.from_address(self.net.value or 0) if is_alexeyabs else self.net
+        if self.has("calculate_binary_weights"):
+            self.call("calculate_binary_weights", None, self.network_argument)
 
     def has(self, name: str) -> bool:
         return hasattr(self.library, name) or hasattr(self.library, _MANGLED.get(name, name))
@@ -157,11 +154,9 @@ def main() -> None:
     request = json.loads(Path("request.json").read_text())
     try:
         library = ctypes.CDLL(request["library"])
-    except OSError as error:
+        library["get_network_boxes"]  # which every fork has
+    except (OSError, AttributeError) as error:
         print(error)
-        sys.exit(NOT_DARKNET)
-    if not hasattr(library, "get_network_boxes"):
-        print("it has no function get_network_boxes")
         sys.exit(NOT_DARKNET)
     darknet = Darknet(library)
     picture = np.load("picture.npy")
@@ -172,7 +167,7 @@ def main() -> None:
         fit = request["fit"]
     else:
         x = theirs
-        np.save("input.npy", x)
+        np.save("layer-1.npy", x)
     last = darknet.predict(x)
     for index in range(request["layers"]):
         if (output := darknet.layer(index)) is not None:
@@ -182,7 +177,7 @@ def main() -> None:
         np.save("found.npy", darknet.detections(request, picture.shape[2], picture.shape[1], fit == "letterbox"))
     elif not last_file.exists():
         np.save(last_file, np.ctypeslib.as_array(last, (request["last_size"],)))
-    Path("done").touch()
+    Path("fork.txt").write_text(darknet.fork)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..base.boxes import distance_penalty, iou, non_max_suppression
-from ..base.types import PRECISIONS, Fit, Floats, Indices, Pixels
+from ..base.types import Fit, Floats, Indices, Pixels
 from ..conversion.export import plain_decoding
 from ..media.resize import fitted, without_letterbox
 from ..network.network import Network, decode
@@ -40,6 +40,12 @@ class Results(NamedTuple):
         is_suppressed = scores > thresh
         is_suppressed[tuple(kept)] = False
         return cls(rows(*kept), rows(*is_suppressed.nonzero()), exponent)
+
+    @classmethod
+    def of_ranking(cls, classes: np.ndarray, scores: np.ndarray) -> Self:
+        """From a classifier's classes, best first. Its boxes are NaN."""
+        rows = np.column_stack([classes, scores, np.full((len(classes), 4), np.nan)])
+        return cls(rows[:TOP], rows[:0])
 
 
 @dataclass(frozen=True)
@@ -146,7 +152,9 @@ def compare(network: Network, observed: Observation, fit: Fit, quirks: Sequence[
         output = layer(*(outputs[source] for source in node.sources))
         outputs[node.index] = output if node.spec.has_no_output else checked(node.index, output)
     found = _results(network, layers, [outputs[index] for index in graph.outputs], observed, fit)
-    return Comparison(errors, found.kept, match_results(found, observed.found, observed, "fp32"))
+    if observed.found is None:
+        return Comparison(errors, found.kept, None)
+    return Comparison(errors, found.kept, match(found, observed.found, observed.thresh, observed.tolerance("fp32")))
 
 
 def comparison_thresh(network: Network, pixels: Pixels, fit: Fit) -> float:
@@ -181,7 +189,7 @@ def _results(
     decoded = [part[0].numpy() for part in decode(heads, received, graph.size, as_c=True)]
     if not graph.box_heads:
         [scores] = decoded
-        return ranked_rows(np.argsort(-scores)[:TOP], np.sort(scores)[::-1][:TOP])
+        return Results.of_ranking(np.argsort(-scores), np.sort(scores)[::-1])
     boxes, scores, objectness = decoded
     scores = np.where(objectness > observed.thresh, scores, 0) if graph.needs_objectness else scores
     height, width = observed.pixels.shape[:2]
@@ -190,19 +198,6 @@ def _results(
     with np.errstate(all="ignore"):
         kept = non_max_suppression(relative, scores, observed.thresh, NMS, exponent)
     return Results.of(relative, scores, kept, observed.thresh, exponent)
-
-
-def ranked_rows(classes: np.ndarray, scores: np.ndarray) -> Results:
-    """A classifier's top classes as results, with NaN for the boxes."""
-    rows = np.column_stack([classes, scores, np.full((len(classes), 4), np.nan)])
-    return Results(rows, rows[:0])
-
-
-def match_results(ours: Results, theirs: ResultRows | None, observed: Observation, precision: str) -> Match | None:
-    """Match our results with `theirs`, if there are any, within the tolerance of this precision."""
-    if theirs is None:
-        return None
-    return match(ours, theirs, observed.thresh, PRECISIONS[precision].detections + observed.rounding)
 
 
 def match(ours: Results, theirs: ResultRows, thresh: float, tolerance: float) -> Match:
@@ -216,8 +211,12 @@ def match(ours: Results, theirs: ResultRows, thresh: float, tolerance: float) ->
     """
     candidates = np.vstack([ours.kept, ours.suppressed])
     kept = len(ours.kept)
-    score_gaps, box_gaps, gaps = _gaps(candidates, theirs)
-    close = np.argwhere(gaps <= tolerance).tolist()
+    with np.errstate(invalid="ignore"):
+        differences = np.abs(candidates[:, None] - theirs)  # (ours, theirs, 6)
+        box_gaps = np.nan_to_num(differences[..., 2:] / np.abs(theirs[:, 2:]).clip(min=1)).max(2)
+    score_gaps = differences[..., 1]
+    gaps = np.maximum(score_gaps, box_gaps)
+    close = np.argwhere((differences[..., 0] == 0) & (gaps <= tolerance)).tolist()
     pairs: dict[int, int] = {}
     for ours_at, theirs_at in sorted(close, key=lambda pair: (pair[0] >= kept, gaps[pair[0], pair[1]])):
         if ours_at not in pairs and theirs_at not in pairs.values():
@@ -228,17 +227,6 @@ def match(ours: Results, theirs: ResultRows, thresh: float, tolerance: float) ->
         unmatched += _nms_faults(candidates, chosen, thresh, tolerance, ours.exponent)
     errors = (float(gap[paired].max(initial=0)) for gap in (score_gaps, box_gaps))
     return Match(kept, len(theirs), int(unmatched), *errors)
-
-
-def _gaps(ours: ResultRows, theirs: ResultRows) -> tuple[ResultRows, ResultRows, ResultRows]:
-    """The differences between all pairs of results, as three arrays (ours, theirs).
-
-    They are the difference in score, that in box, and the larger of the two, which is infinite if the classes differ.
-    """
-    with np.errstate(invalid="ignore"):
-        scores = np.abs(ours[:, None, 1] - theirs[:, 1])
-        boxes = np.nan_to_num(np.abs(ours[:, None, 2:] - theirs[:, 2:]) / np.abs(theirs[:, 2:]).clip(min=1)).max(2)
-    return scores, boxes, np.where(ours[:, None, 0] == theirs[:, 0], np.maximum(scores, boxes), np.inf)
 
 
 def _nms_faults(

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..base.outputs import atomic, reading_archive
-from ..base.types import Floats, Pixels
+from ..base.types import PRECISIONS, Floats, Pixels
 
 RECORDING_VERSION = 1
 INPUT = -1  # the input's place among the layers
@@ -30,11 +30,6 @@ class Output:
     values: Floats
     size: int
     step: int = 1
-
-    @property
-    def is_well_formed(self) -> bool:
-        count = len(range(0, self.size, self.step))
-        return min(self.size, self.step) > 0 and self.values.dtype == np.float32 and self.values.shape == (count,)
 
     def sampled(self) -> Self:
         """Thin the values out for a recording, by the largest step that leaves enough of them."""
@@ -66,6 +61,10 @@ class Observation:
     found: ResultRows | None = None
     rounding: float = 0  # how far a printed score may be from the one that C computed
 
+    def tolerance(self, precision: str) -> float:
+        """How far a score or a box that was computed in this precision may be from one of `found`."""
+        return PRECISIONS[precision].detections + self.rounding
+
     def sampled(self) -> Self:
         return replace(self, layers={index: output.sampled() for index, output in self.layers.items()})
 
@@ -92,32 +91,30 @@ def write_recording(path: Path, about: dict[str, Any], pictures: Sequence[Observ
 def read_recording(path: Path) -> tuple[dict[str, Any], list[Observation]]:
     """Give the JSON and the observations that `write_recording` wrote."""
     with reading_archive(path, RECORDING_VERSION, _IF_DAMAGED) as (about, archive):
-        return about, _observations(about, archive)
-
-
-def _observations(about: dict[str, Any], archive: Mapping[str, Any]) -> list[Observation]:
-    pictures = []
-    for number, facts in enumerate(about["pictures"]):
-        layers = {int(index): Output(archive[f"{number}/{index}"], *sizes) for index, sizes in facts["layers"].items()}
-        arrays = {"pixels": archive[f"{number}/pixels"], "found": archive.get(f"{number}/found"), "layers": layers}
-        pictures.append(Observation(**(facts | arrays)))
-    if not (
-        pictures
-        and all(map(_is_well_formed, pictures))
-        and about["hashes"].keys() == {"cfg", "weights"}
-        and [type(value) for value in (*about["size"], about["letterbox"])] == [int, int, bool]
-    ):
-        raise ValueError("some part has another type or shape than a recording gives it")
-    return pictures
+        pictures = []
+        for number, facts in enumerate(about["pictures"]):
+            layers = {int(at): Output(archive[f"{number}/{at}"], *sizes) for at, sizes in facts["layers"].items()}
+            arrays = {"pixels": archive[f"{number}/pixels"], "found": archive.get(f"{number}/found"), "layers": layers}
+            pictures.append(Observation(**(facts | arrays)))
+        if not (
+            pictures
+            and all(map(_is_well_formed, pictures))
+            and about["hashes"].keys() == {"cfg", "weights"}
+            and [type(value) for value in (*about["size"], about["letterbox"])] == [int, int, bool]
+        ):
+            raise ValueError("some part has another type or shape than a recording gives it")
+        return about, pictures
 
 
 def _is_well_formed(observed: Observation) -> bool:
     pixels, found = observed.pixels, observed.found
+    outputs = observed.layers.values()
     return (
         isinstance(observed.name, str)
         and isinstance(observed.fork, str)
         and (pixels.dtype == np.uint8 and pixels.ndim == 3 and pixels.size > 0)
         and (found is None or (found.dtype == np.float64 and found.shape[1:] == (6,)))
         and math.isfinite(observed.thresh + observed.rounding)
-        and all(output.is_well_formed for output in observed.layers.values())
+        and all(min(each.size, each.step) > 0 and each.values.dtype == np.float32 for each in outputs)
+        and all(each.values.shape == (len(range(0, each.size, each.step)),) for each in outputs)
     )

@@ -77,7 +77,7 @@ class Verification:
             return
         heading = f"layer   line  {'section':16} error/rms"
         yield f"{heading}  with known causes" if self.causes else heading
-        first_explained = None
+        explained = []
         for index in range(INPUT, len(self._graph.nodes)):
             node = self._graph.nodes[index]
             label = f"{'input':30}" if index == INPUT else f"{index:5} {node.section.line:6}  {node.spec.names[0]:16}"
@@ -93,11 +93,10 @@ class Verification:
                 line += "  DIFFERS"
             elif plain > LAYER_TOLERANCE:
                 line += "  explained"
-                if first_explained is None:
-                    first_explained = index
+                explained.append(index)
             yield line
-        if first_explained is not None:
-            yield f"first to part for a known cause: {self._name(first_explained)}"
+        if explained:
+            yield f"first to part for a known cause: {self._name(explained[0])}"
         if self.layer is not None:
             has_other_size = any(picture.closest.errors[self.layer] == float("inf") for picture in self._pictures)
             remark = ", where C has another size or NaN" if has_other_size else ""
@@ -120,9 +119,7 @@ class Verification:
 
 def as_json(result: Verification) -> dict[str, Any]:
     """The report as the option `json` writes it."""
-    facts = {
-        name: getattr(result, name) for name in ("verdict", "causes", "layer", "fork", "engine", "precision", "hashes")
-    }
+    facts = ("verdict", "causes", "layer", "fork", "engine", "precision", "hashes")
     pictures = [
         {
             "name": picture.name,
@@ -135,7 +132,7 @@ def as_json(result: Verification) -> dict[str, Any]:
         }
         for picture in result._pictures
     ]
-    return facts | {"pictures": pictures}
+    return {name: getattr(result, name) for name in facts} | {"pictures": pictures}
 
 
 def _finite(error: float) -> float | None:

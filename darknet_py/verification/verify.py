@@ -3,7 +3,7 @@
 import hashlib
 import json as jsonlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,18 +17,20 @@ from ..base.outputs import write_text
 from ..base.types import Device, Fit, Pixels, Size
 from ..engines.spec import InferenceOptions
 from ..media.pictures import Reading, seeded_picture
-from ..media.sources import Source, expand, frames_of
+from ..media.sources import Item, Source, expand, frames_of
 from ..network.load import build
 from ..network.network import Network
 from ..network.resolve import ModelArgument, resolve_model
 from ..predict.pipeline import DetectionPipeline, Pipeline, unnamed_pipeline
 from ..predict.results import survivors_of
-from .c_darknet import TOP, CDarknet
-from .comparison import Results, compare, comparison_thresh, explain, match_results, ranked_rows
+from .c_darknet import CDarknet
+from .comparison import Results, compare, comparison_thresh, explain, match
 from .recording import Observation, read_recording, write_recording
 from .report import PictureReport, Verification, as_json
 
 _SEEDED_SIZE = (640, 360)
+
+Pictures = Iterable[tuple[str, Pixels]]  # each with its name
 
 
 @recording_inputs()
@@ -68,11 +70,12 @@ def verify(
     )
     pipeline = unnamed_pipeline(opened, inference) if graph.heads else None
 
-    if images is not None:
-        images = list(expand(images, None))
+    items = [] if images is None else list(expand(images, None))
+    if images is not None and not items:
+        raise DarknetError("there are no pictures to compare; give some, or None for a seeded one")
     for name, path, mark in (("save", save, rb"about\.npy"), ("json", json, rb'\A{\s+"verdict": ')):
         if path is not None:
-            Outputs(name, None).report_path(path, marked_by(mark), [darknet, against, *(images or ())])
+            Outputs(name, None).report_path(path, marked_by(mark), [darknet, against, *items])
 
     with tempfile.TemporaryDirectory() as scratch:
         c_weights = Path(scratch, "model.weights")
@@ -82,13 +85,15 @@ def verify(
         for kind, checksum in about.get("hashes", {}).items():
             if checksum != hashes[kind]:
                 warn(f"{against} was recorded with another {kind} file")
+        pictures = _pictures(items, graph.input_shape.channels)
         if darknet is None:
-            pictures = iter(_as_recorded(recorded, images, graph.input_shape.channels))
+            observations = _as_recorded(recorded, pictures if items else [], graph.input_shape.channels)
         else:
-            pictures = _observations(CDarknet.find(as_path(darknet), timeout), network, c_weights, images, fit)
+            c_darknet = CDarknet(as_path(darknet), timeout, graph, fit)
+            observations = _observations(c_darknet, network, c_weights, pictures, fit)
         reports = []
         kept = []
-        for observed in pictures:
+        for observed in observations:
             reports.append(_report(network, pipeline, observed, fit, precision))
             if save is not None:
                 kept.append(observed.sampled())
@@ -112,7 +117,7 @@ def _report(
         expected = observed.found
         if expected is None or not plain.agrees:  # C is no measure then, so the engine is held to the plain network
             expected = compare(network, replace(observed, layers={}), fit, []).found
-        matched = match_results(_engine_results(pipeline, observed), expected, observed, precision)
+        matched = match(_engine_results(pipeline, observed), expected, observed.thresh, observed.tolerance(precision))
     return PictureReport(observed.name, plain, closest, [cause.name for cause in causes], matched)
 
 
@@ -121,43 +126,35 @@ def _engine_results(pipeline: Pipeline[Any], observed: Observation) -> Results:
     if isinstance(pipeline, DetectionPipeline):
         (boxes, scores, _), *kept = survivors_of(pipeline.with_options(observed.thresh)(observed.pixels))
         return Results.of(boxes, scores, kept, observed.thresh, pipeline.nms_options.exponent)
-    ranked = pipeline(observed.pixels)[:TOP]
-    return ranked_rows(ranked.class_id, ranked.score)
+    ranked = pipeline(observed.pixels)
+    return Results.of_ranking(ranked.class_id, ranked.score)
 
 
 def _observations(
-    darknet: CDarknet, network: Network, weights: Path, images: Source | None, fit: Fit
-) -> Iterator[Observation]:
+    darknet: CDarknet, network: Network, weights: Path, pictures: Pictures, fit: Fit
+) -> Iterable[Observation]:
     """Run C on each picture, in a fresh folder beside `weights`."""
-    graph = network.graph
-    for name, pixels in _pictures(images, graph.input_shape.channels):
+    for name, pixels in pictures:
         with tempfile.TemporaryDirectory(dir=weights.parent, ignore_cleanup_errors=True) as folder:
-            # contrastive only changes how C loads training pictures, but it refuses a batch of 1 with it.
-            graph.write_cfg(Path(folder, "model.cfg"), batch=1, subdivisions=1, contrastive=None)
             Path(folder, "model.weights").hardlink_to(weights)
-            yield darknet.observe(Path(folder), graph, name, pixels, fit, comparison_thresh(network, pixels, fit))
+            yield darknet.observe(Path(folder), name, pixels, comparison_thresh(network, pixels, fit))
 
 
-def _as_recorded(recorded: list[Observation], images: Source | None, channels: int) -> list[Observation]:
+def _as_recorded(recorded: list[Observation], pictures: Pictures, channels: int) -> Iterable[Observation]:
     """Give the recorded observations, after checking that they hold any pictures named and suit the model."""
-    if images is not None:
-        for name, pixels in _pictures(images, channels):
-            same_size = [each.pixels for each in recorded if each.pixels.shape == pixels.shape]
-            if not any(np.abs(other - pixels.astype(int)).mean() < 1 for other in same_size):  # decoders differ
-                raise DarknetError(f"{name} is not in the recording, which holds its own pictures; give none")
+    for name, pixels in pictures:
+        same_size = [each.pixels for each in recorded if each.pixels.shape == pixels.shape]
+        if not any(np.abs(other - pixels.astype(int)).mean() < 1 for other in same_size):  # decoders differ
+            raise DarknetError(f"{name} is not in the recording, which holds its own pictures; give none")
     if recorded[0].pixels.shape[2] != channels:
         raise DarknetError("the recording is of a model with other input channels")
     return recorded
 
 
-def _pictures(images: Source | None, channels: int) -> Iterator[tuple[str, Pixels]]:
-    """The name and pixels of each picture to compare. With no `images`, there is one, made from a fixed seed."""
-    if images is None:
-        yield "a seeded picture", seeded_picture(_SEEDED_SIZE, channels, 0)
-        return
-    items = list(expand(images, None))
+def _pictures(items: Sequence[Item], channels: int) -> Pictures:
+    """The pictures to compare. With no `items`, there is one, made from a fixed seed."""
     if not items:
-        raise DarknetError("there are no pictures to compare; give some, or None for a seeded one")
+        yield "a seeded picture", seeded_picture(_SEEDED_SIZE, channels, 0)
     for item in items:
         frame = next(frames_of(item, Reading(channels, as_darknet=True), None))  # of a video, the first
         yield frame.source or "a picture", frame.pixels

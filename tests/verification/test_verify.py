@@ -159,6 +159,12 @@ def test_a_bad_darknet_gives_a_clear_message(name, content, message, model, cli)
     )
 
 
+@pytest.mark.skipif(os.name != "posix", reason="a .pyd file is not taken for a library")
+def test_a_library_of_another_kind_is_named(model):
+    with pytest.raises(dn.DarknetError, match=r"(?s)not a Darknet library.*get_network_boxes"):
+        dn.verify(*model, darknet=np.random.mtrand.__file__, engine="torch")
+
+
 @needs_debians
 def test_a_region_model_against_pjreddies():
     result = dn.verify(*trained("yolo-lite"), shared("images/dog.jpg"), darknet=DEBIAN, engine="torch")

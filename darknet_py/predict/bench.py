@@ -1,12 +1,11 @@
 """The `bench` command: it times each stage of a prediction, for each engine and precision that this machine has."""
 
-import statistics
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,9 @@ from ..base.errors import DarknetError, DarknetWarning, UnfitDeviceError
 from ..base.files import StrPath
 from ..base.limits import is_as_darknet
 from ..base.machine import fall_back_to_cpu
-from ..base.types import Device, Floats, StageTime
+from ..base.types import Device, Floats, Pixels, StageTime
 from ..conversion.export import plain_decoding
-from ..engines.choice import ENGINES
+from ..engines.choice import ENGINES, start_engine
 from ..engines.spec import AUTO, InferenceOptions
 from ..media.pictures import Frame, as_frame, seeded_picture
 from ..media.sources import Source
@@ -34,6 +33,8 @@ _SEEDED_SIZE = (768, 576)
 _ROUNDS = 3
 _GPU_WARM_UPS = 3
 _SETTLE_SECONDS = 0.1  # idle threads of the last engine spin for a while
+
+Stages = Sequence[Callable[[Any], Any]]  # the first takes the pictures, and each other what the one before gives
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,18 +76,8 @@ class Timing:
     unavailable: str | None = None
 
 
-@dataclass(frozen=True)
-class _Benchmark:
-    """One started engine at one precision, with the times that were measured so far."""
-
-    pipeline: Pipeline[Any]
-    precision: str
-    load_seconds: float
-    samples: list[list[float]]  # the seconds of the three stages, for each batch
-
-
 def bench(model: Model, options: BenchOptions) -> list[Timing]:
-    """Time the engines. They take turns in short bursts, so that a busy machine slows them all alike."""
+    """A row for each engine and precision. Those that did not start come last."""
     try:
         device = pick_device(options.device)
     except UnfitDeviceError as unfit:
@@ -94,19 +85,29 @@ def bench(model: Model, options: BenchOptions) -> list[Timing]:
         device = torch.device("cpu")
     frame = _frame(model, options)
     model = _with_weights(model)
-    benchmarks, unavailable = _start_all(model, options, device, frame)
+    running, unavailable = _start_all(model, options, device, frame)
     expected = plain_decoding(build(model), frame.pixels, model.graph.fit(options.letterbox))
-    for _ in range(_ROUNDS):
-        for each in benchmarks:
-            each.samples.extend(_time_stages(each.pipeline, [frame] * options.batch, options.seconds / _ROUNDS, device))
+    frames = [frame] * options.batch
+    jobs: list[Stages] = [
+        [partial(each.engine.prepare, fit=each.fit), each.engine.forward, partial(each.results, batch=frames)]
+        for each in running
+    ]
+    times = _median_ms(jobs, [frame.pixels] * options.batch, options.seconds, device)
     timings = []
-    for each in benchmarks:
-        stages = [1000 * statistics.median(stage) / options.batch for stage in zip(*each.samples, strict=True)]
+    for (pipeline, row), batch_ms in zip(running.items(), times, strict=True):
+        stages = [ms / options.batch for ms in batch_ms]
         pre, forward, post = stages
-        name = each.pipeline.engine.name
-        error = _score_error(each.pipeline, frame, expected)
-        timings.append(Timing(name, each.precision, each.load_seconds, pre, forward, post, 1000 / sum(stages), error))
+        error = _score_error(pipeline, frame, expected)
+        timings.append(Timing(row.engine, row.precision, row.load_s, pre, forward, post, 1000 / sum(stages), error))
     return timings + unavailable
+
+
+def forward_ms(models: Sequence[Model], seconds: float) -> tuple[float, ...]:
+    """The time of each model's forward pass on the CPU, in the engine that `auto` chooses."""
+    engines = [start_engine(model, InferenceOptions(device="cpu")) for model in models]
+    jobs: list[Stages] = [[partial(engine.prepare, fit="stretch"), engine.forward] for engine in engines]
+    picture = seeded_picture(models[0].graph.size, models[0].graph.input_shape.channels, 0)
+    return tuple(forward for _, forward in _median_ms(jobs, [picture], seconds, torch.device("cpu")))
 
 
 def table(timings: Sequence[Timing]) -> Iterator[str]:
@@ -148,9 +149,10 @@ def _frame(model: Model, options: BenchOptions) -> Frame:
 
 def _start_all(
     model: Model, options: BenchOptions, device: torch.device, frame: Frame
-) -> tuple[list[_Benchmark], list[Timing]]:
-    """Start the engines. Returns those that started, and a row for each of the others. At least one must start."""
-    benchmarks, unavailable = [], []
+) -> tuple[dict[Pipeline[Any], Timing], list[Timing]]:
+    """Start the engines. Gives the rows of those that started, and those of the others. At least one must start."""
+    running = {}
+    unavailable = []
     for engine, precision in _engines_and_precisions(options, device):
         started = time.perf_counter()
         try:
@@ -163,10 +165,10 @@ def _start_all(
             unavailable.append(Timing(engine, precision, unavailable=str(error)))
         else:
             pipeline.predict([frame])
-            benchmarks.append(_Benchmark(pipeline, precision, time.perf_counter() - started, []))
-    if not benchmarks:
+            running[pipeline] = Timing(pipeline.engine.name, precision, time.perf_counter() - started)
+    if not running:
         raise DarknetError(str(unavailable[0].unavailable))
-    return benchmarks, unavailable
+    return running, unavailable
 
 
 def _engines_and_precisions(options: BenchOptions, device: torch.device) -> Iterator[tuple[str, str]]:
@@ -200,31 +202,30 @@ def _with_weights(model: Model) -> Model:
         return Model(model.graph, WeightsFile(path))
 
 
-def _time_stages(
-    pipeline: Pipeline[Any], frames: list[Frame], seconds: float, device: torch.device
-) -> list[list[float]]:
-    """Run the batch again and again for that long, and give the seconds of each stage each time."""
+def _median_ms(jobs: list[Stages], pictures: list[Pixels], seconds: float, device: torch.device) -> list[list[float]]:
+    """Time each stage of each job. They take turns in short bursts, so that a busy machine slows them all alike."""
 
-    def now() -> float:
-        if device.type != "cpu":
-            torch.accelerator.synchronize(device)
-        return time.perf_counter()
+    def run(stages: Stages) -> Floats:
+        value = pictures
+        marks = [time.perf_counter()]
+        for stage in stages:
+            value = stage(value)
+            if device.type != "cpu":
+                torch.accelerator.synchronize(device)
+            marks.append(time.perf_counter())
+        return np.diff(marks)
 
-    time.sleep(_SETTLE_SECONDS)
-    for _ in range(1 if device.type == "cpu" else _GPU_WARM_UPS):
-        pipeline.predict(frames)
-    engine = pipeline.engine
-    end = now() + seconds
-    samples: list[list[float]] = []
-    while not samples or now() < end:
-        marks = [now()]
-        x = engine.prepare([frame.pixels for frame in frames], pipeline.fit)
-        marks.append(now())
-        outputs = engine.forward(x)
-        marks.append(now())
-        pipeline.results(outputs, frames)
-        samples.append([later - earlier for earlier, later in pairwise([*marks, now()])])
-    return samples
+    samples: list[list[Floats]] = [[] for _ in jobs]
+    for _ in range(_ROUNDS):
+        for stages, own in zip(jobs, samples, strict=True):
+            time.sleep(_SETTLE_SECONDS)
+            for _ in range(1 if device.type == "cpu" else _GPU_WARM_UPS):
+                run(stages)
+            end = time.perf_counter() + seconds / _ROUNDS
+            own.append(run(stages))
+            while time.perf_counter() < end:
+                own.append(run(stages))
+    return [(1000 * np.median(own, axis=0)).tolist() for own in samples]
 
 
 def _score_error(pipeline: Pipeline[Any], frame: Frame, expected: Sequence[Floats]) -> float:

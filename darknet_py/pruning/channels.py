@@ -15,7 +15,6 @@ from ..base.types import Indices
 from ..model.graph import Graph
 from ..network.devices import seeded_input
 from ..network.network import Network, summed_loss
-from ..sections.spec import Channels, Shape
 from ..training.loader import MiniBatch
 from ..training.update import measure_statistics
 from .examples import Examples
@@ -62,14 +61,11 @@ def by_scale(network: Network) -> PerLayer:
     importance = {}
     for node, layer in zip(network.graph.nodes, network.layers, strict=True):
         names = {param.name for param in node.params}
-        if "bias" in names and node.spec.ties(*map(_numbered, (node.shape, *node.input_shapes))):
+        channels = (np.arange(shape.channels) for shape in (node.shape, *node.input_shapes))
+        if "bias" in names and node.spec.ties(*channels):
             spread = layer.scale.abs() if "scale" in names else layer.weight.flatten(1).norm(dim=1)
             importance[node.index] = spread.detach().numpy()
     return importance
-
-
-def _numbered(shape: Shape) -> Channels:
-    return np.arange(shape.channels)
 
 
 def by_loss(network: Network, mini_batches: Iterable[MiniBatch]) -> PerLayer:

@@ -41,8 +41,8 @@ def find_groups(graph: Graph, importance: PerLayer) -> Groups:
     channels = {index - 1: np.arange(starts[index], starts[index + 1]) for index in range(len(counts))}
     sets = _Sets(starts[-1])
     for index, values in importance.items():
-        sets.totals[channels[index]] = values
-        sets.ranked[channels[index]] = 1
+        sets.values[channels[index]] = values
+        sets.is_ranked[channels[index]] = True
 
     ties: dict[int, Ties] = {}
     whole = {-1, *graph.outputs}
@@ -54,55 +54,46 @@ def find_groups(graph: Graph, importance: PerLayer) -> Groups:
             whole |= {own.shares_with, *graph.nodes[own.shares_with].sources}
         ties[node.index] = own or Ties()
     for index in whole:
-        sets.join(channels[index], np.zeros_like(channels[index]))
+        sets.roots[channels[index]] = WHOLE
     for own in ties.values():
         for pair in own.together:
             sets.join(*pair)
     for own in ties.values():
         for x, count in own.equal_parts:
-            sets.balance(np.split(x, count))
+            if count > 1:
+                sets.balance(np.split(x, count))
 
-    roots, numbers = np.unique(sets.roots(np.arange(starts[-1])), return_inverse=True)
+    roots, numbers = np.unique(sets.roots, return_inverse=True)
     of_layer = {index: numbers[own] for index, own in channels.items()}
-    return Groups(of_layer, sets.importance(roots), {index for index, own in ties.items() if own.mixes})
+    return Groups(of_layer, sets.importance()[roots], {index for index, own in ties.items() if own.mixes})
 
 
 class _Sets:
-    """A union-find of channels. A set is known by its lowest number, which holds the sum of its importance."""
+    """Sets of channels. Each is known by its root, which is its lowest channel."""
 
     def __init__(self, count: int) -> None:
-        self._parent = list(range(count))
-        self.totals = np.zeros(count)
-        self.ranked = np.zeros(count)
+        self.roots = np.arange(count)
+        self.values = np.zeros(count)
+        self.is_ranked = np.zeros(count, bool)
 
-    def roots(self, channels: Channels) -> Indices:
-        return np.array([self._root(channel) for channel in channels.tolist()])
-
-    def importance(self, roots: Indices) -> NDArray[np.float64]:
-        return np.where(roots == WHOLE, np.inf, self.totals[roots] / self.ranked[roots].clip(min=1))
+    def importance(self) -> NDArray[np.float64]:
+        """For each channel, the mean value of those in its set that were ranked."""
+        means = np.bincount(self.roots, self.values) / np.bincount(self.roots, self.is_ranked).clip(min=1)
+        return np.where(self.roots == WHOLE, np.inf, means[self.roots])
 
     def join(self, first: Channels, second: Channels) -> None:
-        for pair in zip(first.tolist(), second.tolist(), strict=True):
-            low, high = sorted(map(self._root, pair))
-            if low != high:
-                self._parent[high] = low
-                self.totals[low] += self.totals[high]
-                self.ranked[low] += self.ranked[high]
+        """Put channel i of the one into a set with channel i of the other. A chain of sets takes several passes."""
+        while (self.roots[first] != self.roots[second]).any():
+            low, high = np.sort([self.roots[first], self.roots[second]], axis=0)
+            renamed = np.arange(len(self.roots))
+            np.minimum.at(renamed, high, low)
+            self.roots = renamed[self.roots]
 
     def balance(self, parts: list[Channels]) -> None:
         """Keep the parts equal, at the least cost: the least important channel of each goes with the others' least."""
-        ordered = []
-        for part in parts:
-            roots = self.roots(part)
-            ordered.append(part[np.lexsort([roots, self.importance(roots)])])
-        for other in ordered[1:]:
-            self.join(ordered[0], other)
-
-    def _root(self, channel: int) -> int:
-        while (parent := self._parent[channel]) != channel:
-            self._parent[channel] = self._parent[parent]
-            channel = parent
-        return channel
+        importance = self.importance()
+        ordered = [part[np.lexsort([self.roots[part], importance[part]])] for part in parts]
+        self.join(np.tile(ordered[0], len(parts)), np.concatenate(ordered))
 
 
 def without_groups(network: Network, groups: Groups, stays: NDArray[np.bool_], means: PerLayer) -> Network:

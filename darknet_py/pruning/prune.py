@@ -2,13 +2,10 @@
 
 import math
 import os
-import statistics
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import torch
@@ -20,24 +17,21 @@ from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory
 from ..base.outputs import require_not_input
 from ..conversion.export import plain_decoding
 from ..data.dataset import DarknetDataset, open_pictures
-from ..engines.choice import start_engine
-from ..engines.spec import InferenceOptions
 from ..media.pictures import seeded_picture
-from ..model import transfer
 from ..model.classes import ClassKey, Names, are_numbers, class_numbers
 from ..model.graph import prediction_layers
 from ..model.model import Model
-from ..model.transfer import old_rows
+from ..model.transfer import BASE_ANCHORS_KEY, old_rows
 from ..network.load import NetworkWeights, build
 from ..network.network import Network
 from ..network.resolve import ModelArgument, model_files, resolve_model
+from ..predict.bench import forward_ms
 from ..training.task import can_teach
 from .channels import pruned_by_loss, slimmed
 from .examples import Examples, for_classes, has_labels
 from .groups import arrays_of, rebuilt
 
-_LEAST_SECONDS = 0.3
-_LEAST_RUNS = 3
+_TIMED_SECONDS = 0.2
 _SUFFIXES = (".cfg", ".weights", ".names")
 # docs/pruning.md has the figures for this recipe.
 _RECIPE = (
@@ -94,9 +88,9 @@ def prune(
     whole = _open(model, weights)
     dataset = None if data is None else open_pictures(data, Report(), model, pixels)
     all_names = _names_of(whole, names, dataset)
-    kept = _kept_classes(classes, all_names)
+    kept = range(len(all_names)) if classes is None else class_numbers(classes, all_names)
     kept_names = [all_names[number] for number in kept]
-    outputs = _Files.of(out, model_files(model, weights), names, force)
+    outputs = _Files(out, model_files(model, weights), names, force)
     is_labelled = dataset is not None and has_labels(dataset, whole.graph)
     renumbered = for_classes(dataset, all_names, kept) if dataset and is_labelled and whole.graph.box_heads else dataset
 
@@ -110,7 +104,7 @@ def prune(
         models = whole, _as_model(network)
         scorer = examples.scorer if examples else None
         scores = tuple(scorer.score(each)[0] for each in (with_all_channels, models[1])) if scorer else None
-        ms = _forward_ms(models)
+        ms = forward_ms(models, _TIMED_SECONDS)
 
     files = [each for each in (model, weights) if isinstance(each, str | os.PathLike)]
     teacher = files if classes is None and can_teach(whole.graph) else []
@@ -140,12 +134,6 @@ def _names_of(model: Model, given: Names | None, dataset: DarknetDataset | None)
     names = model.names(given)
     listed = dataset.listed_names() if dataset and given is None else []
     return listed if are_numbers(names) and len(listed) == len(names) else names
-
-
-def _kept_classes(classes: Iterable[ClassKey] | None, names: Sequence[str]) -> Sequence[int]:
-    if classes is None:
-        return range(len(names))
-    return class_numbers(classes, names)
 
 
 def _as_model(network: Network) -> Model:
@@ -194,7 +182,7 @@ def _with_only_classes(network: Network, classes: Sequence[int]) -> Network:
         edits[head.section.line] = {
             "classes": len(classes),
             "counters_per_class": ",".join(str(counters[number]) for number in classes) if has_counters else None,
-            transfer.BASE_ANCHORS_KEY: None,
+            BASE_ANCHORS_KEY: None,
         }
     try:
         smaller = rebuilt(graph.edited(edits), layers)
@@ -210,46 +198,22 @@ def _with_only_classes(network: Network, classes: Sequence[int]) -> Network:
     return smaller
 
 
-def _forward_ms(models: Sequence[Model]) -> tuple[float, ...]:
-    """The median time of each model's forward pass on the CPU. They take turns, so that other work slows all alike."""
-    graph = models[0].graph
-    engines = [start_engine(model, InferenceOptions(device="cpu")) for model in models]
-    picture = seeded_picture(graph.size, graph.input_shape.channels, 0)
-    inputs = [engine.prepare([picture], "stretch") for engine in engines]
-    times: list[list[float]] = [[] for _ in models]
-    while len(times[0]) < _LEAST_RUNS or sum(times[0]) < _LEAST_SECONDS:
-        for engine, x, own in zip(engines, inputs, times, strict=True):
-            engine.forward(x)  # which wakes its threads and fills the cache
-            started = time.perf_counter()
-            engine.forward(x)
-            own.append(time.perf_counter() - started)
-    return tuple(1000 * statistics.median(own) for own in times)
-
-
-@dataclass(frozen=True)
 class _Files:
-    cfg: Path
-    weights: Path
-    names: Path
-    source: Source
-    outputs: Outputs
+    """The files that `out` names. It may have dots of its own, as in tiny-0.3, and may have one of the suffixes."""
 
-    @classmethod
-    def of(cls, out: StrPath, source: Source, names: object, force: bool) -> Self:
-        """The stem may have dots of its own, as in tiny-0.3, and may be given with one of the suffixes."""
+    def __init__(self, out: StrPath, source: Source, names: object, force: bool) -> None:
         stem = as_path(out)
         if not stem.name or stem.is_dir() or os.fspath(out).endswith(("/", os.sep)):
             raise DarknetError(
                 f"{stem} is a folder; give {option('out')} a name for the files, such as {stem / 'small'}"
             )
         stem = stem.with_suffix("") if stem.suffix in _SUFFIXES else stem
-        paths = [stem.with_name(stem.name + suffix) for suffix in _SUFFIXES]
-        outputs = Outputs("out", force)
-        for path in paths:
+        self.cfg, self.weights, self.names = (stem.with_name(stem.name + suffix) for suffix in _SUFFIXES)
+        self.source = source
+        self.outputs = Outputs("out", force)
+        for path in (self.cfg, self.weights, self.names):
             require_not_input(path, [*(source or ()), names], option("out"))
-            outputs.require_replaceable(path, source)
-        cfg, weights, names_file = paths
-        return cls(cfg, weights, names_file, source, outputs)
+            self.outputs.require_replaceable(path, source)
 
     def write(self, network: Network, names: Sequence[str] | None) -> tuple[Path, ...]:
         """Nothing is moved into place before all is written. A tree or map file comes along with the cfg."""

@@ -153,6 +153,14 @@ def test_ties_worked_by_hand():
     assert own[-1] == [WHOLE] * 3 and own[6] == [WHOLE] * 6
 
 
+def test_a_chain_of_ties_makes_one_group():
+    """The route moves layer 0's channels along by one, so the shortcut ties each of them to the one before it."""
+    net = network(conv(8), conv(1), section("route", layers="1,0"), section("shortcut", from_=0), conv(4))
+    groups = find_groups(net.graph, {0: np.full(8, 2, np.float32), 1: np.float32([11])})
+    [group] = {*groups.of_layer[0], *groups.of_layer[1]}
+    assert groups.importance[group] == (8 * 2 + 11) / 9
+
+
 def test_the_halves_of_a_grouped_route_lose_their_own_least():
     net = network(conv(4), section("route", layers=-1, groups=2, group_id=1))
     [a, b, c, d] = find_groups(net.graph, {0: np.float32([0.1, 5, 7, 0.2])}).of_layer[0]

@@ -5,14 +5,14 @@ C takes positional arguments, with single-dash flags anywhere among them. The co
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
 from ..base.errors import warn
 from ..base.machine import has_cuda
+from ..engines.spec import InferenceOptions
 from ..formats.keys import suggest
 
 # The type of each flag's value, or None if it takes none.
@@ -34,18 +34,8 @@ _REFUSED = ("json_port", "http_post_host")
 _EVERYWHERE = ("i", "gpus", "nogpu", "dont_show")
 
 
-@dataclass(frozen=True)
-class Arguments:
-    """A parsed command line. `flags` is keyed by names without the dash, and holds True for a flag with no value."""
-
-    positions: list[str]
-    flags: dict[str, Any]
-
-    def __contains__(self, flag: str) -> bool:
-        return flag in self.flags
-
-    def get(self, flag: str, default: Any = None) -> Any:
-        return self.flags.get(flag, default)
+class Flags(dict[str, Any]):
+    """The flags of a command line, by their names without the dash. One that takes no value holds True."""
 
     @property
     def gpus(self) -> list[int]:
@@ -69,30 +59,29 @@ class Arguments:
         gpus = self.gpus
         return f"cuda:{gpus[0]}" if gpus else None
 
+    @property
+    def inference(self) -> InferenceOptions:
+        return InferenceOptions(device=self.device, pixels="darknet", letterbox=self.get("letter_box"))
+
 
 def is_c_flag(word: str) -> bool:
     return word[1:] in (*_VALUES, *_HARMLESS, *_REFUSED) and word.startswith("-")
 
 
-def require_c_flag(word: str) -> None:
-    if not is_c_flag(word):
-        raise click.UsageError(f"there is no flag {word}{suggest(word[1:], _VALUES)}")
+def parse(words: Sequence[str], used: Iterable[str], mistyped: str) -> tuple[list[str], Flags]:
+    """Take C's flags out of the words, and give the other words and those flags. Of a repeated flag, the first counts.
 
-
-def parse(words: Sequence[str], used: Iterable[str], *, others_are_positions: bool = False) -> Arguments:
-    """Split words into positional arguments and flags. Of a repeated flag, the first counts.
-
-    `used` names the flags that have an effect on this command, and C's other flags give a warning. An unknown flag is
-    an error, unless `others_are_positions` passes it on for click to parse.
+    `used` names the flags that have an effect on this command, and C's other flags give a warning. Another word is an
+    error if it matches the pattern `mistyped`.
     """
-    positions: list[str] = []
-    flags: dict[str, Any] = {}
+    positions = []
+    flags = Flags()
     remaining = (word.removesuffix("\r") for word in words)  # from a script with Windows line ends
     for word in remaining:
         name = word[1:]
         if not is_c_flag(word):
-            if word.startswith("-") and not others_are_positions:
-                require_c_flag(word)
+            if re.fullmatch(mistyped, word):
+                raise click.UsageError(f"there is no flag {word}{suggest(name, _VALUES)}")
             positions.append(word)
             continue
         if name in _REFUSED:
@@ -109,30 +98,13 @@ def parse(words: Sequence[str], used: Iterable[str], *, others_are_positions: bo
             warn(f"{word} is not supported, and changes no result")
         else:
             warn(f"{word} has no effect on this command")
-    return Arguments(positions, flags)
-
-
-class _ImportedOnCall:
-    """Stands for a module of this package that imports OpenCV, until one of its functions is called."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __getattr__(self, function: str) -> Callable[..., None]:
-        return lambda *arguments: getattr(import_module(self._name, __package__), function)(*arguments)
-
-
-if TYPE_CHECKING:
-    from . import c_predicting, c_training
-else:
-    c_predicting = _ImportedOnCall(".c_predicting")
-    c_training = _ImportedOnCall(".c_training")
+    return positions, flags
 
 
 class _Verb(NamedTuple):
     """One of C's subcommands, such as `test` in `darknet detector test`."""
 
-    function: Callable[..., None]  # it takes the `Arguments`, and then each positional one
+    function: str  # named, since its module imports OpenCV. It takes the `Flags`, and then each positional argument
     positions: str  # the positional arguments as the help shows them, with optional ones in brackets
     flags: str = ""  # those that have an effect on it
 
@@ -140,25 +112,25 @@ class _Verb(NamedTuple):
 _DETECTING = "thresh letter_box ext_output hier"
 _VERBS = {
     "detector": {
-        "test": _Verb(c_predicting.test, "DATA CFG WEIGHTS [PICTURE]", f"{_DETECTING} out save_labels"),
+        "test": _Verb("c_predicting.test", "DATA CFG WEIGHTS [PICTURE]", f"{_DETECTING} out save_labels"),
         "demo": _Verb(
-            c_predicting.demo,
+            "c_predicting.demo",
             "DATA CFG WEIGHTS [VIDEO]",
             f"{_DETECTING} c prefix out_filename json_file_output time_limit_sec dontdraw_bbox",
         ),
-        "train": _Verb(c_training.train, "DATA CFG [WEIGHTS]", "clear map iou_thresh mAP_epochs show_imgs"),
-        "map": _Verb(c_training.map_, "DATA CFG WEIGHTS", "thresh iou_thresh points"),
-        "valid": _Verb(c_training.valid, "DATA CFG WEIGHTS", "out"),
-        "recall": _Verb(c_training.recall, "DATA CFG WEIGHTS"),
-        "calc_anchors": _Verb(c_training.calc_anchors, "DATA [CFG]", "num_of_clusters width height"),
+        "train": _Verb("c_training.train", "DATA CFG [WEIGHTS]", "clear map iou_thresh mAP_epochs show_imgs"),
+        "map": _Verb("c_training.map_", "DATA CFG WEIGHTS", "thresh iou_thresh points"),
+        "valid": _Verb("c_training.valid", "DATA CFG WEIGHTS", "out"),
+        "recall": _Verb("c_training.recall", "DATA CFG WEIGHTS"),
+        "calc_anchors": _Verb("c_training.calc_anchors", "DATA [CFG]", "num_of_clusters width height"),
     },
     "classifier": {
-        "predict": _Verb(c_predicting.predict, "DATA CFG WEIGHTS [PICTURE]", "t"),
-        "train": _Verb(c_training.train_classifier, "DATA CFG [WEIGHTS]", "clear topk show_imgs"),
-        "valid": _Verb(c_training.accuracy, "DATA CFG WEIGHTS"),
+        "predict": _Verb("c_predicting.predict", "DATA CFG WEIGHTS [PICTURE]", "t"),
+        "train": _Verb("c_training.train_classifier", "DATA CFG [WEIGHTS]", "clear topk show_imgs"),
+        "valid": _Verb("c_training.map_", "DATA CFG WEIGHTS"),
     },
-    "yolo": {"test": _Verb(c_predicting.yolo_test, "CFG WEIGHTS [PICTURE]", "thresh")},
-    "partial": {"": _Verb(c_training.partial, "CFG WEIGHTS OUT LAYERS")},
+    "yolo": {"test": _Verb("c_predicting.yolo_test", "CFG WEIGHTS [PICTURE]", "thresh")},
+    "partial": {"": _Verb("c_training.partial", "CFG WEIGHTS OUT LAYERS")},
 }
 
 
@@ -184,34 +156,30 @@ class _CCommand(click.Command):
         name = next((word for word in words if word in self._verbs), "")
         if (verb := self._verbs.get(name)) is None:
             raise click.UsageError(f"of C's `{self.name}` commands, darknet-py has {', '.join(self._verbs)}", ctx)
-        parsed = parse(words, verb.flags.split())
-        arguments = Arguments(parsed.positions[1:], parsed.flags) if name else parsed  # `partial` has no verb to drop
+        positions, flags = parse(words, verb.flags.split(), mistyped="-.*")
+        arguments = positions[1:] if name else positions  # `partial` has no verb to drop
         most = len(verb.positions.split())
         least = most - verb.positions.count("[")
-        if not least <= len(arguments.positions) <= most:
+        if not least <= len(arguments) <= most:
             raise click.UsageError(f"expected {self.name} {name} {verb.positions}", ctx)
-        verb.function(arguments, *arguments.positions)
+        module, function = verb.function.split(".")
+        getattr(import_module(f".{module}", __package__), function)(flags, *arguments)
 
 
 class WithCFlags(click.Command):
     """`detect`, which also takes C's spellings of its flags."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        for word in args:
-            if re.fullmatch(r"-[a-z_]{2,}", word):
-                require_c_flag(word)
-        if not any(map(is_c_flag, args)):
-            return super().parse_args(ctx, args)
         valued = {"thresh": "--thresh", "out": "--json", "hier": "--hier"}
-        given = parse(args, [*valued, "letter_box", "ext_output", "save_labels"], others_are_positions=True)
+        others, given = parse(args, [*valued, "letter_box", "ext_output", "save_labels"], mistyped="-[a-z_]{2,}")
         if "save_labels" in given:
             raise click.UsageError("-save_labels is for `darknet-py detector test`", ctx)
-        ours = [f"{option}={given.get(flag)}" for flag, option in valued.items() if flag in given]
+        ours = [f"{option}={given[flag]}" for flag, option in valued.items() if flag in given]
         if "letter_box" in given:
             ours.append("--letterbox")
         if device := given.device:
             ours.append(f"--device={device}")
-        return super().parse_args(ctx, [*ours, *given.positions])
+        return super().parse_args(ctx, [*ours, *others])
 
 
 def with_command_first(words: list[str]) -> list[str]:

@@ -8,7 +8,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from itertools import count, groupby
 from pathlib import Path
@@ -20,98 +20,95 @@ from ..base.errors import DarknetError, Report, counted
 from ..base.files import as_path, translating_os_errors
 from ..base.outputs import report_path, require_not_input, set_aside, write_text
 from ..data.dataset import open_dataset
-from ..engines.spec import InferenceOptions
 from ..formats.data import as_url
 from ..formats.labels import c_label_path
 from ..media.drawing import Window
-from ..media.pictures import USUAL_RATE, Frame, Live, as_frame, resized_by_opencv, write_picture
+from ..media.pictures import USUAL_RATE, Live, as_frame, resized_by_opencv, write_picture
 from ..media.sources import frames_of, named_by
-from ..model.classes import VOC_NAMES, Names
-from ..model.model import Model, open_trained_model
+from ..model.classes import VOC_NAMES
+from ..model.model import open_trained_model
 from ..predict.options import DetectionOptions
 from ..predict.pipeline import ClassificationPipeline, DetectionPipeline, Pipeline
 from ..predict.results import Detections, frame_of, in_c_order, is_shown, relative_boxes, survivors_of
 from ..predict.rows import json_list
 from . import console
-from .c_commands import Arguments
+from .c_commands import Flags
 
 _PREDICTIONS = Path("predictions.jpg")
-_DEFAULTS = DetectionOptions()
 
 
-def test(arguments: Arguments, data: str, cfg: str, weights: str, picture: str | None = None) -> None:
+def test(flags: Flags, data: str, cfg: str, weights: str, picture: str | None = None) -> None:
     """Run `detector test`: print each picture's detections, and draw them in predictions.jpg (test_detector)."""
-    detector = _detector(arguments, open_trained_model(cfg, weights, like_c=True), data)
-    if "out" in arguments:
-        report_path(arguments.get("out"), [*arguments.positions, "/dev/stdin"], "-out")
-    with _c_json_file(arguments.get("out")) as add_entry:
+    detector = _detector(flags, data, cfg, weights)
+    if "out" in flags:
+        report_path(flags["out"], [data, cfg, weights, picture, "/dev/stdin"], "-out")
+    with _c_json_file(flags.get("out")) as add_entry:
         for path, found, seconds in _predictions(detector, picture):
-            lines = _picture_lines(found, "ext_output" in arguments)
+            lines = _picture_lines(found, "ext_output" in flags)
             console.say("\n".join([f"{path}: Predicted in {1000 * seconds:f} milli-seconds.", *lines]))
             add_entry(found, path)
-            if "save_labels" in arguments:
+            if "save_labels" in flags:
                 _save_labels(as_path(path), found)
-            _save_and_show(found, path, arguments)
+            _save_and_show(found, path, flags)
 
 
-def yolo_test(arguments: Arguments, cfg: str, weights: str, picture: str | None = None) -> None:
+def yolo_test(flags: Flags, cfg: str, weights: str, picture: str | None = None) -> None:
     """Run YOLOv1's `yolo test`, for which C has VOC's names built in, and other thresholds (test_yolo)."""
     model = open_trained_model(cfg, weights, like_c=True)
     names = VOC_NAMES if model.graph.classes == len(VOC_NAMES) else None
-    detector = _detector(arguments, model, names, defaults=DetectionOptions(thresh=0.2, nms=0.4))
+    detection = DetectionOptions(thresh=flags.get("thresh", 0.2), nms=0.4)
+    detector = DetectionPipeline(model, names, flags.inference, detection)
     for path, found, seconds in _predictions(detector, picture):
         lines = [line for box in _boxes_of(found) for line in _picture_lines(box[int(box.score.argmax())], False)]
         console.say("\n".join([f"{path}: Predicted in {seconds:f} seconds.", *lines]))
-        _save_and_show(found, path, arguments)
+        _save_and_show(found, path, flags)
 
 
-def predict(arguments: Arguments, data: str, cfg: str, weights: str, picture: str | None = None) -> None:
+def predict(flags: Flags, data: str, cfg: str, weights: str, picture: str | None = None) -> None:
     """Run `classifier predict`: print each picture's likeliest classes (predict_classifier)."""
-    top = arguments.get("t") or open_dataset(data, Report()).settings.number("top", 1)
-    inference = InferenceOptions(device=arguments.device, pixels="darknet")
-    classifier = ClassificationPipeline(open_trained_model(cfg, weights, like_c=True), data, inference)
+    top = flags.get("t") or open_dataset(data, Report()).settings.number("top", 1)
+    classifier = ClassificationPipeline(open_trained_model(cfg, weights, like_c=True), data, flags.inference)
     for path, ranked, seconds in _predictions(classifier, picture):
         lines = (f"{name}: {score:f}" for name, score in zip(ranked[:top].name, ranked.score, strict=False))
         console.say("\n".join([f"{path}: Predicted in {1000 * seconds:f} milli-seconds.", *lines]))
 
 
-def demo(arguments: Arguments, data: str, cfg: str, weights: str, video: str | None = None) -> None:
+def demo(flags: Flags, data: str, cfg: str, weights: str, video: str | None = None) -> None:
     """Run `detector demo` on a video or a camera, until it ends, Escape is pressed or -time_limit_sec is over."""
-    detector = _detector(arguments, open_trained_model(cfg, weights, like_c=True), data)
-    saved = arguments.get("out_filename")
-    prefix = arguments.get("prefix")
-    if any(as_url(arguments.get(flag) or "") for flag in ("out_filename", "prefix", "json_file_output")):
+    detector = _detector(flags, data, cfg, weights)
+    saved = flags.get("out_filename")
+    prefix = flags.get("prefix")
+    json_file = flags.get("json_file_output")
+    if any(as_url(output or "") for output in (saved, prefix, json_file)):
         raise DarknetError("an output is a file, and cannot be a URL")
     if saved:
-        require_not_input(as_path(saved), arguments.positions, "-out_filename")
-    if "json_file_output" in arguments:
-        report_path(arguments.get("json_file_output"), arguments.positions, "-json_file_output")
-    window = None if "dont_show" in arguments or prefix else Window.open("Demo")
-    if not (window or prefix or "dont_show" in arguments):
-        console.note(
-            "there is no display; " + (f"the video goes to {saved}" if saved else "-out_filename would save the video")
-        )
-    frames = frames_of(arguments.get("c", 0) if video is None else video, detector.reading, None)
+        require_not_input(as_path(saved), [data, cfg, weights, video], "-out_filename")
+    if json_file is not None:
+        report_path(json_file, [data, cfg, weights, video], "-json_file_output")
+    wants_window = not (prefix or "dont_show" in flags)
+    window = Window.open("Demo") if wants_window else None
+    if wants_window and not window:
+        advice = f"the video goes to {saved}" if saved else "-out_filename would save the video"
+        console.note(f"there is no display; {advice}")
+    frames = frames_of(flags.get("c", 0) if video is None else video, detector.reading, None)
+    if detector.fit != "letterbox":  # unlike `test`, it stretches with OpenCV (get_image_from_stream_resize)
+        frames = (replace(frame, pixels=resized_by_opencv(frame.pixels, detector.graph.size)) for frame in frames)
     # C's names stay, but what a camera gave cannot be made again.
     is_live = video is None or isinstance(next(iter(named_by(video)), None), Live)
-    for name in (saved, arguments.get("json_file_output")) if is_live else ():
+    for name in (saved, json_file) if is_live else ():
         if name and as_path(name).is_file():
             console.note(f"the earlier {name} is kept as {set_aside(as_path(name), move=True)}")
     started = last = time.perf_counter()
-    with ExitStack() as stack:
-        add_entry = stack.enter_context(_c_json_file(arguments.get("json_file_output")))
-        # Without this, Ctrl-C, which is how a camera is stopped, would discard the video.
-        videos = ExitStack()
-        stack.callback(videos.close)
-        resized = (_as_demo_resizes(frame, detector) for frame in frames)
-        for number, found in enumerate(detector.stream_frames(resized), start=1):
+    # `closing` hides an error from the writer. Without it Ctrl-C, which is how a camera is stopped, discards the video.
+    with _c_json_file(json_file) as add_entry, closing(ExitStack()) as videos:
+        for number, found in enumerate(detector.stream_frames(frames), start=1):
             now = time.perf_counter()
             rates = f"\nFPS:{1 / (now - last):.1f} \t AVG_FPS:{number / (now - started):.1f}"
-            console.say("\n".join(["Objects:\n", *_frame_lines(found, "ext_output" in arguments), rates]))
+            console.say("\n".join(["Objects:\n", *_frame_lines(found, "ext_output" in flags), rates]))
             add_entry(found, None)
             last = now
             if saved or prefix or window:
-                image = found.image if "dontdraw_bbox" in arguments else _shown(found).draw()
+                image = found.image if "dontdraw_bbox" in flags else _shown(found).draw()
             if saved:
                 if number == 1:
                     from ..media.video_writing import writing_video
@@ -120,27 +117,15 @@ def demo(arguments: Arguments, data: str, cfg: str, weights: str, video: str | N
                 add_frame(image, (number - 1) / USUAL_RATE if found.time is None else found.time)
             if prefix:
                 write_picture(as_path(f"{prefix}_{number:08}.jpg"), image)
-            if (window and window.show_frame(image)) or 0 < arguments.get("time_limit_sec", 0) < now - started:
+            if (window and window.show_frame(image)) or 0 < flags.get("time_limit_sec", 0) < now - started:
                 break
             if console.is_stdout_lost() and frame_of(found).is_live:
                 break
 
 
-def _detector(
-    arguments: Arguments, model: Model, names: Names | None, defaults: DetectionOptions = _DEFAULTS
-) -> DetectionPipeline:
-    """Make the detector that C's flags ask for. `defaults` has the command's own thresholds."""
-    letterbox = True if "letter_box" in arguments else None
-    inference = InferenceOptions(device=arguments.device, pixels="darknet", letterbox=letterbox)
-    detection = replace(defaults, thresh=arguments.get("thresh", defaults.thresh), hier=arguments.get("hier"))
-    return DetectionPipeline(model, names, inference, detection)
-
-
-def _as_demo_resizes(frame: Frame, detector: DetectionPipeline) -> Frame:
-    """Stretch a frame with OpenCV's resize, which C's demo uses and `test` does not (get_image_from_stream_resize)."""
-    if detector.fit == "letterbox":
-        return frame
-    return replace(frame, pixels=resized_by_opencv(frame.pixels, detector.graph.size))
+def _detector(flags: Flags, data: str, cfg: str, weights: str) -> DetectionPipeline:
+    detection = DetectionOptions(thresh=flags.get("thresh", DetectionOptions.thresh), hier=flags.get("hier"))
+    return DetectionPipeline(open_trained_model(cfg, weights, like_c=True), data, flags.inference, detection)
 
 
 def _predictions(pipeline: Pipeline[Any], picture: str | None) -> Iterator[tuple[str, Any, float]]:
@@ -175,11 +160,11 @@ def _prompted_paths() -> Iterator[str]:
             yield path
 
 
-def _save_and_show(found: Detections, source: str, arguments: Arguments) -> None:
+def _save_and_show(found: Detections, source: str, flags: Flags) -> None:
     require_not_input(_PREDICTIONS, [source], "name for it")
     image = _shown(found).draw()
     write_picture(_PREDICTIONS, image)
-    if "dont_show" in arguments:
+    if "dont_show" in flags:
         return
     if window := Window.open("predictions"):
         window.show_until_a_key(image)
@@ -188,9 +173,10 @@ def _save_and_show(found: Detections, source: str, arguments: Arguments) -> None
 
 
 def _save_labels(picture: Path, found: Detections) -> None:
-    """Write the detections as the picture's label file. A different file that is there is first copied to a .bak."""
+    """Write each box with its best class as the picture's labels. A different file is first copied to a .bak."""
     path = c_label_path(picture)
-    text = "".join(_label_lines(found))
+    rows = ((box.class_id[box.score.argmax()], *relative_boxes(box)[0]) for box in _boxes_of(found))
+    text = "".join("{} {:.4f} {:.4f} {:.4f} {:.4f}\n".format(*row) for row in rows)
     with translating_os_errors(path):
         if path.exists() and path.read_bytes() != text.encode():
             console.note(f"{path} is replaced; what it held is kept as {set_aside(path, as_bak=True)}")
@@ -255,12 +241,6 @@ def _json_entry(found: Detections, number: int, filename: str | None) -> str:
     ]
     named = "" if filename is None else f' "filename":{_quoted(filename)}, \n'
     return f'{{\n "frame_id":{number}, \n{named} "objects": [ \n' + ", \n".join(objects) + "\n ] \n}"
-
-
-def _label_lines(found: Detections) -> Iterator[str]:
-    """The lines of a label file: each box's best class, and its relative centre x, centre y, width and height."""
-    for box in _boxes_of(found):
-        yield "{} {:.4f} {:.4f} {:.4f} {:.4f}\n".format(box.class_id[box.score.argmax()], *relative_boxes(box)[0])
 
 
 def _place(left: float, top: float, width: float, height: float) -> str:

@@ -19,6 +19,7 @@ best truth is taken try its next best, so its figures differ a little.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,6 +110,25 @@ class Ranking(NamedTuple):
     is_tp: NDArray[np.bool_]
     truths: int
 
+    def average_precision(self, points: int) -> float:
+        """With `points` of 0 it is the exact area under the curve: each TP adds a strip that is 1 / truths wide.
+
+        Otherwise it is the mean precision at that many evenly spaced recalls, such as 11 for VOC 2007 or 101 for COCO.
+        """
+        if points:
+            return float(self.precisions_at(np.arange(points) / (points - 1)).mean())
+        return float(self.envelope()[self.is_tp].sum() / max(self.truths, 1))
+
+    def precisions_at(self, recalls: NDArray[np.floating]) -> NDArray[np.float64]:
+        """The highest precision at each of these recalls or beyond. A recall that is never reached gets 0."""
+        reached = np.searchsorted(self.is_tp.cumsum() / max(self.truths, 1), recalls)
+        return np.append(self.envelope(), 0)[reached]
+
+    def envelope(self) -> NDArray[np.float64]:
+        """For each detection, the highest precision at it or further down."""
+        precision = self.is_tp.cumsum() / np.arange(1, len(self.is_tp) + 1)
+        return np.maximum.accumulate(precision[::-1])[::-1]
+
 
 class Curves:
     """`f1` has a value for each of THRESHOLDS, and `precisions` the best precision at each of RECALLS or beyond."""
@@ -125,7 +145,7 @@ class Curves:
         self.best_f1 = float(self.f1[best])
         self.best_precision = hits[kept[best]] / max(kept[best], 1)
         self.best_recall = hits[kept[best]] / max(self.truths, 1)
-        self.precisions = _precisions_at(RECALLS, is_tp, self.truths)
+        self.precisions = ranking.precisions_at(RECALLS)
 
     @classmethod
     def of_all(cls, rankings: Sequence[Ranking]) -> "Curves":
@@ -165,14 +185,9 @@ class AveragePrecision:
 
     def result(self, iou_thresholds: Sequence[float], points: int, thresh: float) -> Evaluation:
         """AP at each IoU threshold, and the TP and FP counts of the detections that score above `thresh`."""
-        rows = np.concatenate(self._rows)
-        by_class = self._ranked_by_class(rows)
-        ap = np.zeros((len(iou_thresholds), len(self._names)))
-        for index, iou_thresh in enumerate(iou_thresholds):
-            for label, class_rows in enumerate(by_class):
-                is_tp = _true_positives(_without_difficult(class_rows, iou_thresh), iou_thresh)
-                ap[index, label] = _average_precision(is_tp, int(self._truths[label]), points)
-        ranked = _without_difficult(np.concatenate(by_class), iou_thresholds[0])
+        lowest = iou_thresholds[0]
+        ap = [[ranking.average_precision(points) for ranking in self.rankings(each)] for each in iou_thresholds]
+        ranked = _without_difficult(self._ranked, lowest)
         # C counts TP and FP before it ranks the detections (validate_detector_map). So an earlier detection takes the
         # truth even if it scores less, and even if it is below `thresh`. A match with a difficult box is an FP.
         darknet = Evaluation(
@@ -180,23 +195,27 @@ class AveragePrecision:
             iou_thresholds=tuple(iou_thresholds),
             points=points,
             thresh=thresh,
-            ap_by_iou=ap,
+            ap_by_iou=np.array(ap),
             truths=int(self._truths.sum()),
             detections=len(ranked),
-            best_thresh=Curves.of_all(self.rankings(iou_thresholds[0])).threshold,
-            **self._counts(rows, iou_thresholds[0], thresh),
+            best_thresh=Curves.of_all(self.rankings(lowest)).threshold,
+            **self._counts(np.concatenate(self._rows), lowest, thresh),
         )
         unlabelled = tuple(np.flatnonzero(self._truths == 0).tolist())
-        counts = self._counts(ranked, iou_thresholds[0], thresh)
-        return replace(darknet, unlabelled=unlabelled, darknet=darknet, **counts)
+        return replace(darknet, unlabelled=unlabelled, darknet=darknet, **self._counts(ranked, lowest, thresh))
 
     def rankings(self, iou_thresh: float) -> list[Ranking]:
         """Each class's detections, best first, from which its curves are drawn."""
-        by_class = (_without_difficult(rows, iou_thresh) for rows in self._ranked_by_class(np.concatenate(self._rows)))
-        return [
-            Ranking(rows["score"], _true_positives(rows, iou_thresh), int(truths))
-            for rows, truths in zip(by_class, self._truths, strict=True)
-        ]
+        rows = _without_difficult(self._ranked, iou_thresh)
+        starts = np.searchsorted(rows["class"], range(1, len(self._names)))
+        by_class = zip(np.split(rows, starts), self._truths.tolist(), strict=True)
+        return [Ranking(own["score"], _true_positives(own, iou_thresh), truths) for own, truths in by_class]
+
+    @cached_property
+    def _ranked(self) -> NDArray[np.void]:
+        """All the rows by class, and within a class with the best first."""
+        rows = np.concatenate(self._rows)
+        return rows[np.lexsort([-rows["score"], rows["class"]])]
 
     def _counts(self, rows: NDArray[np.void], iou_thresh: float, thresh: float) -> dict[str, Any]:
         """The figures of the detections that score above `thresh`, if the rows take their truths in this order."""
@@ -207,10 +226,6 @@ class AveragePrecision:
             "fp": np.bincount(rows["class"][is_confident & ~is_tp], minlength=len(self._names)),
             "average_iou": float(rows["iou"][is_confident & is_tp].sum() / max(is_confident.sum(), 1)),
         }
-
-    def _ranked_by_class(self, rows: NDArray[np.void]) -> list[NDArray[np.void]]:
-        ranked = rows[np.lexsort([-rows["score"], rows["class"]])]
-        return np.split(ranked, np.searchsorted(ranked["class"], range(1, len(self._names))))
 
 
 def _best_match(boxes: Floats, classes: Indices, truth: Floats) -> tuple[Floats, Indices]:
@@ -238,26 +253,3 @@ def _true_positives(rows: NDArray[np.void], iou_thresh: float) -> NDArray[np.boo
     _, first_of_each_truth = np.unique(rows["truth"][matched], return_index=True)
     is_tp[matched[first_of_each_truth]] = True
     return is_tp
-
-
-def _average_precision(is_tp: NDArray[np.bool_], truths: int, points: int) -> float:
-    """One class's AP, from which of its detections are TP, best first, and from its number of truths.
-
-    With `points` of 0 it is the exact area: each TP adds a strip that is 1 / truths wide. Otherwise it is the mean
-    precision at that many evenly spaced recalls, such as 11 for VOC 2007 or 101 for COCO.
-    """
-    if points:
-        return float(_precisions_at(np.arange(points) / (points - 1), is_tp, truths).mean())
-    return float(_envelope(is_tp)[is_tp].sum() / max(truths, 1))
-
-
-def _precisions_at(recalls: NDArray[np.floating], is_tp: NDArray[np.bool_], truths: int) -> NDArray[np.float64]:
-    """The highest precision at each of these recalls or beyond. A recall that is never reached gets 0."""
-    reached = np.searchsorted(is_tp.cumsum() / max(truths, 1), recalls)
-    return np.append(_envelope(is_tp), 0)[reached]
-
-
-def _envelope(is_tp: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """For each detection of a ranking, the highest precision at it or further down."""
-    precision = is_tp.cumsum() / np.arange(1, len(is_tp) + 1)
-    return np.maximum.accumulate(precision[::-1])[::-1]

@@ -7,7 +7,7 @@ import io
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from itertools import count
@@ -15,11 +15,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from ..base.errors import DarknetError, option, warn
 from ..base.outputs import atomic, report_path
-from ..data.coco import CocoFile, Id
+from ..data.coco import CocoFile, Id, read_coco
 from ..predict.results import Detections, frame_of
 from ..predict.rows import json_list
 from .scorers import Scored
@@ -49,12 +49,40 @@ class CocoIds:
         categories: Sequence[Id] = _COCO_IDS if is_coco else range(len(classes))
         return cls(_image_ids(map(str, pictures)), dict(zip(classes, categories, strict=True)))
 
+
+@dataclass(frozen=True)
+class Annotations(CocoIds):
+    """A COCO file, with the ids that it has for the scored pictures and classes."""
+
+    file: CocoFile
+
     @classmethod
-    def of(cls, file: CocoFile, pictures: Iterable[str], names: Sequence[str], mapped: Sequence[int] | None) -> Self:
-        """The ids that a file of annotations has for these pictures and classes."""
+    def read(cls, path: Path, pictures: Iterable[str], names: Sequence[str], mapped: Sequence[int] | None) -> Self:
+        file = read_coco(path)
+        if file is None:
+            raise DarknetError(f"{path}: expected COCO's annotations, with `images` and `categories`")
         classes = mapped or range(len(names))
         categories = _categories_in(file, [names[number] for number in classes])
-        return cls(_images_in(file, pictures), dict(zip(classes, categories, strict=True)))
+        return cls(_images_in(file, pictures), dict(zip(classes, categories, strict=True)), file)
+
+    def truths(self, pictures: Sequence[str]) -> list[Entry]:
+        """With the ids of `CocoScorer`. Their `area` is that of the object's outline, which decides its size class."""
+        images = {self.images[picture]: number for number, picture in enumerate(pictures)}
+        classes = {key: number for number, key in self.categories.items()}
+        try:
+            return [
+                _entry(
+                    images[each["image_id"]],
+                    classes[each["category_id"]],
+                    [float(value) for value in each["bbox"]],
+                    iscrowd=int(each.get("iscrowd") or 0),
+                    **({} if each.get("area") is None else {"area": float(each["area"])}),
+                )
+                for each in self.file.content.get("annotations") or ()
+                if each["image_id"] in images and each["category_id"] in classes
+            ]
+        except (ValueError, TypeError, LookupError, OverflowError):
+            raise DarknetError(f"{self.file.path}: an annotation's bbox, area or iscrowd is not a number") from None
 
 
 def _image_ids(pictures: Iterable[str]) -> dict[str, Id]:
@@ -110,12 +138,12 @@ def _categories_in(file: CocoFile, names: Sequence[str]) -> list[Id]:
 
 
 class CocoScorer:
-    """Collects pictures, and then scores them against their labels, or against the `annotations` that have these `ids`.
+    """Collects pictures, and then scores them against their labels, or against the `annotations` if there are any.
 
     Within it a picture's id is its place in the list, and a class's id the network's number for it.
     """
 
-    def __init__(self, classes: list[int], annotations: tuple[CocoFile, CocoIds] | None) -> None:
+    def __init__(self, classes: list[int], annotations: Annotations | None) -> None:
         self._classes = classes
         self._annotations = annotations
         self._pictures: list[str] = []
@@ -125,16 +153,12 @@ class CocoScorer:
     def add(self, scored: Scored) -> None:
         image = len(self._pictures)
         self._pictures.append(scored.picture)
-        found = scored.found.clipped()
-        size = frame_of(found).size
-        xyxy = found.xyxy
-        if self._annotations:  # which may be of a larger original
-            file, ids = self._annotations
-            stated = file.images[ids.images[scored.picture]].size_or(size)
-            xyxy = xyxy * np.divide(stated * 2, size * 2)
-        boxes = _as_bboxes(xyxy).tolist()
-        for box, label, score in zip(boxes, found.class_id.tolist(), found.score.tolist(), strict=True):
-            self._detections.append(_entry(image, label, box, score=score))
+        size = frame_of(scored.found).size
+        stated = self._annotations  # which may be of a larger original
+        original = stated.file.images[stated.images[scored.picture]].size_or(size) if stated else size
+        categories = {number: number for number in self._classes}
+        results = _as_results(scored.found, image, categories, np.divide(original * 2, size * 2))
+        self._detections += [_entry(**result) for result in results]
         for is_crowd, rows in enumerate((scored.truth, scored.difficult)):
             boxes = (np.hstack([rows[:, 1:3] - rows[:, 3:] / 2, rows[:, 3:]]) * (size * 2)).tolist()
             for box, label in zip(boxes, rows[:, 0].astype(int), strict=True):
@@ -155,7 +179,7 @@ class CocoScorer:
             index.createIndex()
             return index
 
-        truths = self._stated_truths(*self._annotations) if self._annotations else self._truths
+        truths = self._annotations.truths(self._pictures) if self._annotations else self._truths
         with redirect_stdout(io.StringIO()):  # it prints as it goes
             evaluation = COCOeval(indexed(truths), indexed(self._detections), "bbox")
             evaluation.evaluate()
@@ -163,53 +187,31 @@ class CocoScorer:
             evaluation.summarize()
         return dict(zip(_FIGURES, map(float, evaluation.stats), strict=True))
 
-    def _stated_truths(self, file: CocoFile, ids: CocoIds) -> list[Entry]:
-        """Their `area` is that of the object's outline, which decides whether it counts as small, medium or large."""
-        images = {ids.images[picture]: number for number, picture in enumerate(self._pictures)}
-        classes = {key: number for number, key in ids.categories.items()}
-        try:
-            return [
-                _entry(
-                    images[each["image_id"]],
-                    classes[each["category_id"]],
-                    [float(value) for value in each["bbox"]],
-                    iscrowd=int(each.get("iscrowd") or 0),
-                    **({} if each.get("area") is None else {"area": float(each["area"])}),
-                )
-                for each in file.content.get("annotations") or ()
-                if each["image_id"] in images and each["category_id"] in classes
-            ]
-        except (ValueError, TypeError, LookupError, OverflowError):
-            raise DarknetError(f"{file.path}: an annotation's bbox, area or iscrowd is not a number") from None
+
+def _as_results(found: Detections, image: Id, categories: Mapping[int, Id], scale: ArrayLike = 1) -> list[Entry]:
+    """COCO's results for one picture. A `bbox` is left, top, width and height in pixels, clipped to the picture."""
+    found = found[np.isin(found.class_id, list(categories))].clipped()
+    starts, ends = np.hsplit(np.multiply(found.xyxy, scale, dtype=np.float64), 2)
+    boxes = np.hstack([starts, ends - starts]).round(6).tolist()
+    return [
+        {"image_id": image, "category_id": categories[label], "bbox": box, "score": round(score, 6)}
+        for box, label, score in zip(boxes, found.class_id.tolist(), found.score.tolist(), strict=True)
+    ]
 
 
-def _as_bboxes(xyxy: NDArray[np.floating]) -> NDArray[np.float64]:
-    """From (n, 4) corners to COCO's left, top, width and height."""
-    starts, ends = np.hsplit(xyxy.astype(np.float64), 2)
-    return np.hstack([starts, ends - starts])
-
-
-def _entry(image: int, category: int, box: list[float], **more: float) -> Entry:
-    return {"image_id": image, "category_id": category, "bbox": box, "area": box[2] * box[3], **more}
+def _entry(image_id: int, category_id: int, bbox: list[float], **more: float) -> Entry:
+    return {"image_id": image_id, "category_id": category_id, "bbox": bbox, "area": bbox[2] * bbox[3], **more}
 
 
 @contextmanager
 def writing_coco(path: Path, ids: CocoIds) -> Iterator[AddPicture]:
     """Yield a function that adds a picture to a JSON list of COCO results (print_cocos).
 
-    A `bbox` is left, top, width and height in pixels, clipped to the picture. COCO's own test set gives millions of
-    them, so none is kept in memory.
+    COCO's own test set gives millions of them, so none is kept in memory.
     """
 
     def add_picture(found: Detections) -> None:
-        found = found[np.isin(found.class_id, list(ids.categories))].clipped()
-        image = ids.images[str(found.source)]
-        boxes = _as_bboxes(found.xyxy).round(6).tolist()
-        results = [
-            {"image_id": image, "category_id": ids.categories[label], "bbox": box, "score": round(score, 6)}
-            for box, label, score in zip(boxes, found.class_id.tolist(), found.score.tolist(), strict=True)
-        ]
-        if results:
+        if results := _as_results(found, ids.images[str(found.source)], ids.categories):
             add(",\n".join(map(json.dumps, results)))  # in one write
 
     with json_list(path) as add:

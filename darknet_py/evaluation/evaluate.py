@@ -1,9 +1,7 @@
 """The public `evaluate`, which scores a detector or a classifier on a data set."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
 from ..base.errors import DarknetError, Report, option
 from ..base.files import StrPath, as_path, recording_inputs
@@ -11,7 +9,6 @@ from ..base.ledger import Outputs, marked_by
 from ..base.limits import checked_fraction
 from ..base.machine import require
 from ..base.types import Device, Size
-from ..data.coco import CocoFile, read_coco
 from ..data.in_memory import DatasetInMemory, open_any_dataset
 from ..engines.spec import InferenceOptions
 from ..media.sources import Source
@@ -20,7 +17,7 @@ from ..network.resolve import ModelArgument, resolve_model
 from ..predict.pipeline import ClassificationPipeline
 from ..reports.page import page_path
 from .average_precision import Evaluation
-from .coco import CocoIds, CocoScorer, writing_coco
+from .coco import Annotations, CocoIds, CocoScorer, writing_coco
 from .report import BoxMistakes, Mistakes, write_classifier_report, write_report
 from .scorers import Accuracy, ClassificationScorer, DetectionScorer, OnPicture
 
@@ -83,7 +80,7 @@ def evaluate(
         dataset = dataset.for_scoring(graph, opened.names(None))
         names = dataset.listed_names()
     page = None if report is None else page_path(report, force, json)
-    subject = opened.weights.path or graph.file, dataset.origin(dataset.scored_split)
+    subject = {"model": opened.weights.path or graph.file, "listed": dataset.origin(dataset.scored_split)}
     if not graph.box_heads:
         for keyword, value in {"json": json, "coco": coco or None, "annotations": annotations}.items():
             if value is not None:
@@ -100,7 +97,8 @@ def evaluate(
     scorer = DetectionScorer(dataset, graph, check_pictures=False)
     problems.raise_or_warn()
     detector = scorer.pipeline(opened, names, inference)
-    stated = None if annotations is None else _annotations(as_path(annotations), scorer, detector.names)
+    scored = scorer.pictures, detector.names, scorer.class_map
+    stated = None if annotations is None else Annotations.read(as_path(annotations), *scored)
     coco_scorer = CocoScorer(scorer.classes, stated) if coco or stated else None
     outputs = Outputs("json", force)
     results = None if json is None else outputs.report_path(json, _COCO_RESULTS)
@@ -108,9 +106,8 @@ def evaluate(
     takers = [taker.add for taker in (coco_scorer, mistakes if page else None) if taker]
     with ExitStack() as stack:
         if results:
-            ids = stated[1] if stated else CocoIds.made_up(scorer.pictures, detector.names, scorer.class_map)
-            add_picture = stack.enter_context(writing_coco(results, ids))
-            takers.append(lambda scored: add_picture(scored.found))
+            add_picture = stack.enter_context(writing_coco(results, stated or CocoIds.made_up(*scored)))
+            takers.append(lambda each: add_picture(each.found))
         accumulator = scorer.accumulate(detector, on_picture, takers)
     if results:
         outputs.record(results)
@@ -120,13 +117,6 @@ def evaluate(
     if page:
         write_report(page, subject, result, accumulator.rankings(thresholds[0]), mistakes)
     return result
-
-
-def _annotations(path: Path, scorer: DetectionScorer, names: Sequence[str]) -> tuple[CocoFile, CocoIds]:
-    file = read_coco(path)
-    if file is None:
-        raise DarknetError(f"{path}: expected COCO's annotations, with `images` and `categories`")
-    return file, CocoIds.of(file, scorer.pictures, names, scorer.class_map)
 
 
 def _iou_thresholds(given: float | str | tuple[float, float]) -> tuple[float, ...]:

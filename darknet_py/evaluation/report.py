@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 
 from ..base.boxes import as_xyxy, iou
 from ..base.errors import DarknetError, command_line
-from ..base.types import Floats, Indices, Pixels
+from ..base.types import Floats, Pixels
 from ..media.pictures import read_pixels
 from ..predict.results import Classifications, relative_boxes
 from ..reports.page import Boxes, Figure, figure_of, write_page
 from .average_precision import RECALLS, THRESHOLDS, Curves, Evaluation, Ranking
 from .scorers import Accuracy, Scored
+
+Values = dict[str, Any]  # for the template
 
 BACKGROUND = -1  # the class of a label or a detection that is not there
 _NO_BOXES = np.empty((0, 4), np.float32)
@@ -137,31 +139,23 @@ class BoxMistakes(Mistakes):
                 self._unseen.append(unseen)
 
     def _count(self, rows: Floats, truth: Floats) -> None:
-        matches = self._match(rows, truth)
-        labelled = np.append(truth[:, 0], BACKGROUND).astype(int)[matches]
-        self.confusions.update(zip(labelled.tolist(), rows[:, 0].astype(int).tolist(), strict=True))
-        unseen = np.setdiff1d(range(len(truth)), matches)
-        self.confusions.update((int(truth[index, 0]), BACKGROUND) for index in unseen)
-
-    def _match(self, rows: Floats, truth: Floats) -> Indices:
-        """The label that each detection takes, or -1. The best choose first: in their own class, and then in others.
+        """Pair the detections with labels. The best choose first: in their own class, and then in others.
 
         In its own class a detection gets no second choice, so the right ones are the true positives of AP.
         """
         overlaps = self._overlapping(rows, truth)
-        is_same_class = _same_class(rows, truth)
-        matches = np.full(len(rows), -1)
+        in_own_class = overlaps * _same_class(rows, truth)
+        is_first_choice = np.arange(len(truth)) == np.argsort(-in_own_class, kind="stable")[:, :1]
+        labelled = np.full(len(rows), BACKGROUND)  # the class of the label that each detection takes
         is_free = np.ones(len(truth), bool)
-        if not len(truth):
-            return matches
-        is_first_choice = np.arange(len(truth)) == (overlaps * is_same_class).argmax(1, keepdims=True)
-        for candidates in (overlaps * (is_same_class & is_first_choice), overlaps * ~is_same_class):
-            for index in np.flatnonzero((matches < 0) & candidates.any(1)):
+        for candidates in (in_own_class * is_first_choice, overlaps - in_own_class):
+            for index in np.flatnonzero((labelled == BACKGROUND) & candidates.any(1)):
                 choices = candidates[index] * is_free
                 if choices.any():
-                    matches[index] = choices.argmax()
-                    is_free[matches[index]] = False
-        return matches
+                    labelled[index] = truth[choices.argmax(), 0]
+                    is_free[choices.argmax()] = False
+        self.confusions.update(zip(labelled.tolist(), rows[:, 0].astype(int).tolist(), strict=True))
+        self.confusions.update((int(label), BACKGROUND) for label in truth[is_free, 0])
 
     def _touches_own_class(self, rows: Floats, others: Floats) -> NDArray[np.bool_]:
         return np.any(self._overlapping(rows, others) * _same_class(rows, others), axis=1)
@@ -181,10 +175,8 @@ def _groups(label: int, box: Floats) -> tuple[object, object]:
     return label, ("size", int(np.frexp(box[2] * box[3])[1]))
 
 
-def write_report(
-    path: Path, subject: tuple[object, object], result: Evaluation, rankings: Sequence[Ranking], mistakes: Mistakes
-) -> None:
-    """A detector's page. `subject` is the model and the list of pictures that it was scored on."""
+def write_report(path: Path, subject: Values, result: Evaluation, rankings: list[Ranking], mistakes: Mistakes) -> None:
+    """A detector's page. `subject` has the `model`, and the pictures that it was scored on as `listed`."""
     overall = Curves.of_all(rankings)
     rows = [
         {"name": name, "score": ap, "count": each.truths, "curves": Curves(each)}
@@ -193,29 +185,23 @@ def write_report(
     ]
     own = [f"{row['name']}={row['curves'].threshold:g}" for row in rows[:_MOST_CLASSES] if row["curves"].best_f1]
     flags = command_line("--thresh", overall.threshold, *(word for each in own for word in ("--class-thresh", each)))
-    values = {"overall": overall, "flags": flags, "recalls": RECALLS, "thresholds": THRESHOLDS}
-    _write(path, subject, result, mistakes, rows, overall.best_f1 >= _LEAST_SKILL, **values)
+    shared = _shared(result, mistakes, rows, can_judge=overall.best_f1 >= _LEAST_SKILL)
+    curves = {"overall": overall, "flags": flags, "recalls": RECALLS, "thresholds": THRESHOLDS}
+    write_page(path, "map.html", **subject, **shared, **curves)
 
 
-def write_classifier_report(path: Path, subject: tuple[object, object], result: Accuracy, mistakes: Mistakes) -> None:
+def write_classifier_report(path: Path, subject: Values, result: Accuracy, mistakes: Mistakes) -> None:
     shares = result.by_class
     rows = [
         {"name": result.names[label], "score": shares[label], "count": count}
         for label, count in sorted(Counter(result.labels).items())
     ]
     chance = 1 / len(result.names)
-    _write(path, subject, result, mistakes, rows, float(np.nanmean(shares)) >= chance + _LEAST_SKILL * (1 - chance))
+    can_judge = float(np.nanmean(shares)) >= chance + _LEAST_SKILL * (1 - chance)
+    write_page(path, "map.html", **subject, **_shared(result, mistakes, rows, can_judge))
 
 
-def _write(
-    path: Path,
-    subject: tuple[object, object],
-    result: Evaluation | Accuracy,
-    mistakes: Mistakes,
-    rows: Sequence[dict[str, Any]],
-    can_judge: bool,
-    **values: object,
-) -> None:
+def _shared(result: Evaluation | Accuracy, mistakes: Mistakes, rows: list[Values], can_judge: bool) -> Values:
     """What the two pages share. `rows` has each labelled class's name, score and count."""
     is_detector = isinstance(result, Evaluation)
     suspects = [each for each in mistakes.suspects() if can_judge and each.doubt > _LEAST_DOUBT]
@@ -223,27 +209,22 @@ def _write(
     files = [each.picture for each in worst]
     folder = os.path.dirname(files[0]) if len(set(map(os.path.dirname, files))) == 1 else ""
     confused = [(pair, count) for pair, count in mistakes.confusions.most_common() if 0 <= min(pair) < max(pair)]
-    write_page(
-        path,
-        "map.html",
-        model=subject[0],
-        listed=subject[1],
-        result=result,
-        is_detector=is_detector,
-        pictures=mistakes.pictures,
-        classes=sorted(rows, key=lambda row: row["score"])[:_MOST_CLASSES],
-        labelled_classes=len(rows),
-        confusions=confused[:10],
+    return {
+        "result": result,
+        "is_detector": is_detector,
+        "pictures": mistakes.pictures,
+        "classes": sorted(rows, key=lambda row: row["score"])[:_MOST_CLASSES],
+        "labelled_classes": len(rows),
+        "confusions": confused[:10],
         **_matrix(mistakes.confusions, result.names, is_detector),
-        can_judge=can_judge,
-        suspects=len(suspects),
-        folder=folder,
-        shown=_figures(worst, result.names, folder),
-        **values,
-    )
+        "can_judge": can_judge,
+        "suspects": len(suspects),
+        "folder": folder,
+        "shown": _figures(worst, result.names, folder),
+    }
 
 
-def _matrix(confusions: Counter[tuple[int, int]], names: Sequence[str], has_background: bool) -> dict[str, Any]:
+def _matrix(confusions: Counter[tuple[int, int]], names: Sequence[str], has_background: bool) -> Values:
     """The counts of the commonest classes, their names, and how many classes are left out."""
     totals = Counter[int]()
     for pair, count in confusions.items():

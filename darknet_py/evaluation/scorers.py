@@ -51,6 +51,7 @@ class DetectionScorer:
         self.class_map = dataset.class_map(graph.classes) or (map_in_cfg.classes if map_in_cfg else None)
         self.classes = list(self.class_map or range(graph.classes))
         self._valid, self._difficult = read_validation(dataset, len(self.classes), check_pictures=check_pictures)
+        self.pictures = self._valid.pictures
 
     def pipeline(self, model: Model, names: Names | None, inference: InferenceOptions) -> DetectionPipeline:
         """A pipeline that detects as C does for scoring: with a low threshold, so that the whole curve is seen."""
@@ -74,10 +75,6 @@ class DetectionScorer:
             for add in others:
                 add(scored)
         return accumulator
-
-    @property
-    def pictures(self) -> Sequence[str]:
-        return self._valid.pictures
 
 
 @dataclass(frozen=True)
@@ -181,41 +178,24 @@ class Scorer:
         return result.map, tuple(ap)
 
 
-@dataclass(frozen=True)
-class Recall:
-    """How many truths were found by any box at all, whatever its class, after some number of pictures."""
+def recall_lines(model: Model, labelled: LabelledPictures, inference: InferenceOptions) -> Iterator[str]:
+    """The line that C's `detector recall` prints after each picture, with the totals so far (validate_detector_recall).
 
-    pictures: int = 0
-    proposals: int = 0
-    truths: int = 0
-    found: int = 0
-    iou_sum: float = 0  # of each truth with its best proposal
-
-    def __str__(self) -> str:
-        """The line that C's `detector recall` prints after each picture."""
-        counts = f"{self.pictures - 1:5} {self.found:5} {self.truths:5}"
-        truths = max(self.truths, 1)
-        shares = f"IOU: {self.iou_sum / truths:.2%}\tRecall:{self.found / truths:.2%}"
-        return f"{counts}\tRPs/Img: {self.proposals / self.pictures:.2f}\t{shares}"
-
-
-def running_recall(model: Model, labelled: LabelledPictures, device: Device | None) -> Iterator[Recall]:
-    """The totals after each picture (validate_detector_recall). A proposal survives NMS by its objectness alone."""
-    inference = InferenceOptions(device=device, letterbox=False, pixels="darknet")
+    A truth is found by any proposal, whatever its class. A proposal is a box that survives NMS by its objectness alone.
+    """
     pipeline = DetectionPipeline(model, None, inference, DetectionOptions(thresh=_RECALL_THRESH, nms=0))
-    total = Recall()
+    proposals = truths = hits = 0
+    iou_sum = 0.0  # of each truth with its best proposal
     for index, found in enumerate(pipeline.stream_pictures(labelled.pictures)):
         boxes, _, objectness = survivors_of(found).candidates
-        proposals, _ = non_max_suppression(boxes, objectness[:, None], _RECALL_THRESH, _RECALL_NMS, None)
-        best = iou(labelled.labels(index)[:, None, 1:], boxes[proposals]).max(1, initial=0)
-        total = Recall(
-            pictures=index + 1,
-            proposals=total.proposals + len(proposals),
-            truths=total.truths + len(best),
-            found=total.found + int((best > _RECALL_IOU).sum()),
-            iou_sum=total.iou_sum + float(best.sum()),
-        )
-        yield total
+        kept, _ = non_max_suppression(boxes, objectness[:, None], _RECALL_THRESH, _RECALL_NMS, None)
+        best = iou(labelled.labels(index)[:, None, 1:], boxes[kept]).max(1, initial=0)
+        proposals += len(kept)
+        truths += len(best)
+        hits += int((best > _RECALL_IOU).sum())
+        iou_sum += float(best.sum())
+        shares = f"IOU: {iou_sum / max(truths, 1):.2%}\tRecall:{hits / max(truths, 1):.2%}"
+        yield f"{index:5} {hits:5} {truths:5}\tRPs/Img: {proposals / (index + 1):.2f}\t{shares}"
 
 
 def _results(pipeline: Pipeline[Any], pictures: Sequence[str], watch: OnPicture | None) -> Iterator[Any]:

@@ -88,6 +88,15 @@ def test_flags_that_are_not_supported_are_named(demo, cli):
     assert "darknet-py has test" in cli("detector", "draw", *demo, status=2).stderr
 
 
+@pytest.mark.parametrize("command", ["detector", "classifier", "yolo", "partial"])
+def test_each_command_in_the_help_runs_as_far_as_its_first_file(command, cli):
+    usages = re.findall(rf"(?m)^  ({command} +[a-z_]*)([A-Z ]+)", cli(command, "--help").stdout)
+    assert usages
+    for verb, positions in usages:
+        words = ["7" if position == "LAYERS" else "absent" for position in positions.split()]
+        assert "error: absent" in cli(*verb.split(), *words, "-width", 8, "-height", 8, status=1).stderr
+
+
 def test_detect_takes_cs_flags(demo, cli):
     cli("detect", "-thresh", 0.9999, *demo[1:], "-dont_show", "a.png", "-out", "out.json", "--no-save")
     assert json.loads(Path("out.json").read_text())[0]["objects"] == []

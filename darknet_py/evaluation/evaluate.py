@@ -97,8 +97,8 @@ def evaluate(
     scorer = DetectionScorer(dataset, graph, check_pictures=False)
     problems.raise_or_warn()
     detector = scorer.pipeline(opened, names, inference)
-    scored = scorer.pictures, detector.names, scorer.class_map
-    stated = None if annotations is None else Annotations.read(as_path(annotations), *scored)
+    needing_ids = scorer.pictures, detector.names, scorer.class_map
+    stated = None if annotations is None else Annotations.read(as_path(annotations), *needing_ids)
     coco_scorer = CocoScorer(scorer.classes, stated) if coco or stated else None
     outputs = Outputs("json", force)
     results = None if json is None else outputs.report_path(json, _COCO_RESULTS)
@@ -106,8 +106,8 @@ def evaluate(
     takers = [taker.add for taker in (coco_scorer, mistakes if page else None) if taker]
     with ExitStack() as stack:
         if results:
-            add_picture = stack.enter_context(writing_coco(results, stated or CocoIds.made_up(*scored)))
-            takers.append(lambda each: add_picture(each.found))
+            add_picture = stack.enter_context(writing_coco(results, stated or CocoIds.made_up(*needing_ids)))
+            takers.append(lambda scored: add_picture(scored.found))
         accumulator = scorer.accumulate(detector, on_picture, takers)
     if results:
         outputs.record(results)

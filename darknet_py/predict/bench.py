@@ -205,7 +205,7 @@ def _with_weights(model: Model) -> Model:
 def _median_ms(jobs: list[Stages], pictures: list[Pixels], seconds: float, device: torch.device) -> list[list[float]]:
     """Time each stage of each job. They take turns in short bursts, so that a busy machine slows them all alike."""
 
-    def run(stages: Stages) -> Floats:
+    def run(stages: Stages) -> list[float]:
         value = pictures
         marks = [time.perf_counter()]
         for stage in stages:
@@ -213,9 +213,9 @@ def _median_ms(jobs: list[Stages], pictures: list[Pixels], seconds: float, devic
             if device.type != "cpu":
                 torch.accelerator.synchronize(device)
             marks.append(time.perf_counter())
-        return np.diff(marks)
+        return np.diff(marks).tolist()
 
-    samples: list[list[Floats]] = [[] for _ in jobs]
+    samples: list[list[list[float]]] = [[] for _ in jobs]
     for _ in range(_ROUNDS):
         for stages, own in zip(jobs, samples, strict=True):
             time.sleep(_SETTLE_SECONDS)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -18,19 +18,6 @@ from .layer import Layer
 from .truth import Truth
 
 HeadT_co = TypeVar("HeadT_co", bound=Head, covariant=True)
-
-
-class AnyHead(Protocol):
-    """What the module of every head offers, a classifier's [softmax] included. `x` is what the head receives."""
-
-    def decode(self, x: Tensor, size: Size) -> tuple[Tensor, ...]:
-        """Boxes (N, K, 4) and scores (N, K, classes), or a classifier's (N, classes) probabilities alone."""
-
-    def decode_as_c(self, x: Tensor, size: Size) -> tuple[Tensor, ...]:
-        """Decode with the scores that C reports. For a detector, the objectness (N, K, 1) follows them."""
-
-    def adversarial_delta(self, x: Tensor, size: Size, seen: int) -> Tensor:
-        """The direction in which to move `x` so that it shows no objects, for self-adversarial training."""
 
 
 class HeadLayer(Layer[HeadT_co]):
@@ -176,11 +163,6 @@ class Grid:
         cells = torch.cat([blank + column[:, None, None], blank + row[:, None, None, None]], dim=-1)
         return cells.reshape(1, -1, 2), (blank + self.anchors).reshape(1, -1, 2)
 
-    def seen_from(self, numbers: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The offsets of (..., 2) points within the cells of the predictions with these numbers, and their anchors."""
-        cells, anchors = self.place(numbers)
-        return points * constant(self.size, points.device) - cells, anchors
-
     def in_cell_of(self, points: Tensor) -> Tensor:
         """For (..., 2) points as shares of the input, the (..., A) numbers of the predictions in each one's cell."""
         column, row = ((points[..., axis] * side).long().clamp(0, side - 1) for axis, side in enumerate(self.size))
@@ -210,13 +192,13 @@ class Predictions:
 
     def in_cell_of(self, points: Tensor) -> Tensor:
         """For (..., 2) points, the (..., A) numbers of the predictions in each one's cell, in every head."""
-        return torch.cat([start + grid.in_cell_of(points) for start, grid in self._numbered_grids], dim=-1)
+        pairs = zip(self._starts, self.grids, strict=False)
+        return torch.cat([start + grid.in_cell_of(points) for start, grid in pairs], dim=-1)
 
     def head_of(self, numbers: Tensor) -> Tensor:
-        """For (...) numbers of predictions, (..., heads) booleans that are true for each one's own head."""
-        ranges = tuple((start, start + grid.count) for start, grid in self._numbered_grids)
-        starts, ends = constant(ranges, numbers.device, torch.long).T
-        return (starts <= numbers[..., None]) & (numbers[..., None] < ends)
+        """For (...) numbers of predictions, the index of each one's head in `grids`."""
+        ends = constant(self._starts[1:], numbers.device, torch.long)
+        return (numbers[..., None] >= ends).sum(-1)
 
     def encode(self, xy: Tensor, wh: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
         """The reverse of decoding: where boxes lie as seen from the predictions with these (N, P) `numbers`.
@@ -225,18 +207,15 @@ class Predictions:
 
         `xy` and `wh` are (N, P, 2) shares of the input, and both results have that shape.
         """
-        offsets, anchors = self.grids[0].seen_from(numbers, xy)
-        for start, grid in self._numbered_grids[1:]:
-            is_later = numbers[..., None] >= start
-            later_offsets, later_anchors = grid.seen_from(numbers - start, xy)
-            offsets = later_offsets.where(is_later, offsets)
-            anchors = later_anchors.where(is_later, anchors)
-        return offsets, wh * constant(self.size, wh.device) / anchors
+        places = zip(*(grid.places(xy) for grid in self.grids), strict=True)
+        cells, anchors = (torch.cat(by_head, dim=1)[0, numbers] for by_head in places)
+        grids = constant(tuple(grid.size for grid in self.grids), xy.device)[self.head_of(numbers)]
+        return xy * grids - cells, wh * constant(self.size, wh.device) / anchors
 
     @property
-    def _numbered_grids(self) -> list[tuple[int, Grid]]:
-        """Each head's grid, after the number of its first prediction."""
-        return list(zip(accumulate((grid.count for grid in self.grids), initial=0), self.grids, strict=False))
+    def _starts(self) -> tuple[int, ...]:
+        """The number of each head's first prediction, and then K."""
+        return tuple(accumulate((grid.count for grid in self.grids), initial=0))
 
 
 def relative(xy: Tensor, size: Size) -> Tensor:

@@ -92,7 +92,7 @@ class Layer(DarknetNames, Generic[SpecT_co]):
         super().__init__()
         self.spec = node.spec
         self.paths = dict(paths)
-        self._as_built: tuple[str, list[Tensor]] | None = None
+        self._as_built: tuple[str, list[Tensor]] = "", []  # no layer has this outline
         for param in node.params:
             if param.name in paths:
                 continue
@@ -121,8 +121,6 @@ class Layer(DarknetNames, Generic[SpecT_co]):
     @property
     def is_changed(self) -> bool:
         """Whether a program has changed more than the values of its params: its modules, hooks or constants."""
-        if self._as_built is None:
-            return True
         outline, constants = self._as_built
         if outline != _outline(self):
             return True

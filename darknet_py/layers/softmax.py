@@ -100,19 +100,21 @@ class WordTree(nn.Module):
             width = 1 << (len(group) - 1).bit_length()
             by_width[width] += group + [no_class] * (width - len(group))
         self._counts = {width: len(members) // width for width, members in by_width.items()}
-        for width, members in by_width.items():
-            self._add_table(f"members{width}", torch.tensor(members))
-        in_group_order = [member for members in by_width.values() for member in members]
-        self._add_table("from_groups", torch.tensor(in_group_order).argsort()[: len(tree)])
-        self._add_table("paths", torch.tensor([[*path, *[no_class] * (depth - len(path))] for path in tree.paths]))
-        self._add_table("is_root", torch.tensor(tree.parents) < 0)
-        levels = [[index for index, path in enumerate(tree.paths) if len(path) == level + 1] for level in range(depth)]
         self._depth = depth
-        self._add_table("from_levels", torch.tensor([index for level in levels for index in level]).argsort())
+        in_group_order = [member for members in by_width.values() for member in members]
+        levels = [[index for index, path in enumerate(tree.paths) if len(path) == level + 1] for level in range(depth)]
+
+        tables = {f"members{width}": torch.tensor(members) for width, members in by_width.items()}
+        tables["from_groups"] = torch.tensor(in_group_order).argsort()[: len(tree)]
+        tables["paths"] = torch.tensor([[*path, *[no_class] * (depth - len(path))] for path in tree.paths])
+        tables["is_root"] = torch.tensor(tree.parents) < 0
+        tables["from_levels"] = torch.tensor([index for level in levels for index in level]).argsort()
         for number, (above, level) in enumerate(pairwise([[-1], *levels])):
             places = {index: place for place, index in enumerate(above)}
-            self._add_table(f"level{number}", torch.tensor(level))
-            self._add_table(f"parents{number}", torch.tensor([places[tree.parents[index]] for index in level]))
+            tables[f"level{number}"] = torch.tensor(level)
+            tables[f"parents{number}"] = torch.tensor([places[tree.parents[index]] for index in level])
+        for name, table in tables.items():
+            self.register_buffer(name, table, persistent=False)
 
     def softmax(self, logits: Tensor) -> Tensor:
         """A softmax within each group of siblings, which gives each class's probability given its parent."""
@@ -154,9 +156,6 @@ class WordTree(nn.Module):
             groups = rows.index_select(0, getattr(self, f"members{width}")).unflatten(0, (count, width))
             done.append(function(groups).flatten(0, 1))
         return torch.cat(done).index_select(0, self.from_groups).t().reshape(values.shape)
-
-    def _add_table(self, name: str, tensor: Tensor) -> None:
-        self.register_buffer(name, tensor, persistent=False)
 
 
 def _class_rows(values: Tensor) -> Tensor:

@@ -205,7 +205,8 @@ def cost(spec: Yolo, predictions: Predictions, pairs: Pairs, delta: Tensor) -> T
     truth = pairs.truth
     kind = "giou" if spec.iou_loss == "giou" else "iou"
     losses = 1 - overlap(pairs.gather(predictions.boxes), truth.boxes, kind)  # (N, P)
-    is_counted = predictions.head_of(pairs.numbers) & truth.is_real[..., None]  # (N, P, heads)
+    is_own_head = one_hot(predictions.head_of(pairs.numbers), len(predictions.grids))
+    is_counted = is_own_head & truth.is_real[..., None]  # (N, P, heads)
     totals = losses[..., None].where(is_counted, 0).sum((0, 1))
     means = totals / is_counted.sum((0, 1)).clamp(min=1)
     return torch.cat([spec.iou_normalizer * means.sum(0, keepdim=True), spec.obj_normalizer * squares[1:]])

@@ -24,7 +24,7 @@ from ..base.outputs import atomic
 from ..base.types import RecurrentState, Size
 from ..formats.weights import Header
 from ..layers.backends import computing_in, safely_laid_out
-from ..layers.head import AnyHead, HeadLayer, inject
+from ..layers.head import HeadLayer, inject
 from ..layers.layer import DarknetNames, Layer, detached_copies
 from ..layers.registry import build_layers
 from ..layers.softmax import Softmax
@@ -227,9 +227,9 @@ def run(
     return tuple(activations[index] for index in outputs)
 
 
-def head_layers(network: Network) -> list[AnyHead]:
+def head_layers(network: Network) -> list[HeadLayer[Head] | Softmax]:
     """The modules of the network's heads, in the order of its outputs."""
-    return [cast(AnyHead, network.layers[head.index]) for head in network.graph.heads]
+    return [cast("HeadLayer[Head] | Softmax", network.layers[head.index]) for head in network.graph.heads]
 
 
 def decode(heads: Sequence[Any], received: Sequence[Tensor], size: Size, as_c: bool = False) -> tuple[Tensor, ...]:

@@ -12,9 +12,7 @@ this module serves rarer keys, which put a step off, change it, or change the we
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -23,20 +21,31 @@ from torch import Tensor, nn
 from ..base.errors import DarknetError
 from ..formats.weights import Param
 from ..network.network import Network
-from ..sections.spec import Deformation, Spec, UpdateRule
+from ..sections.net import NetOptions
+from ..sections.spec import Deformation, Spec
 
 _EMA_ENDS_BEFORE = 1000
 
 
-@dataclass(frozen=True)
 class _Trainable:
-    """A tensor that the optimiser updates, with what its section declares about it."""
+    """A tensor that the optimiser updates, with what its section declares about it.
 
-    name: str  # as in "3.weight"
-    tensor: nn.Parameter
-    param: Param
-    spec: Spec
-    rule: UpdateRule
+    `state` is what torch's optimiser keeps for it. It is made now, and not at the first step, so that `restore` has
+    tensors to copy into. While steps are put off, it also has their summed gradients as "unapplied".
+    """
+
+    def __init__(self, tensor: nn.Parameter, param: Param, spec: Spec, net: NetOptions) -> None:
+        self.tensor = tensor
+        self.param = param
+        self.spec = spec
+        self.rule = spec.update_rule
+        self.is_adam = net.adam and self.rule.takes_adam
+        moments = ("exp_avg", "exp_avg_sq") if self.is_adam else ("momentum_buffer",)
+        self.state = {kind: torch.zeros_like(tensor) for kind in moments}
+        if self.is_adam:
+            self.state["step"] = tensor.new_zeros(())
+        deformation = self.rule.deformation if param.is_weight else None
+        self.tied_filters = TiedFilters(deformation, tensor) if deformation else None
 
 
 class Optimizer:
@@ -54,55 +63,44 @@ class Optimizer:
         self._sparsity = sparsity
         statistics_only = max((node.index + 1 for node in graph.nodes if node.spec.train_only_bn), default=0)
         first_to_learn = max(graph.frozen_layer_count, statistics_only)
-        self._trainables: list[_Trainable] = []
+        self._trainables: dict[str, _Trainable] = {}  # by names such as "3.weight"
         self._ema_sources: dict[str, Tensor] = {}
         for node, layer in zip(graph.nodes, network.layers, strict=True):
-            rule = node.spec.update_rule
             for param in node.params:
                 if param.is_statistic:
                     continue
                 name = f"{node.index}.{param.name}"
                 tensor = layer.get_parameter(param.name)
                 if node.index >= first_to_learn and tensor.requires_grad:  # a user may have frozen it
-                    self._trainables.append(_Trainable(name, tensor, param, node.spec, rule))
-                if rule.takes_ema:
+                    self._trainables[name] = _Trainable(tensor, param, node.spec, graph.net)
+                if node.spec.update_rule.takes_ema:
                     self._ema_sources[name] = tensor
-        self._deformations = {
-            trainable.name: TiedFilters(trainable.rule.deformation, trainable.tensor)
-            for trainable in self._trainables
-            if trainable.param.is_weight and trainable.rule.deformation
-        }
         self._batch = self._net.batch_size
-        self._optimizers = self._make_optimizers()
-        self._unapplied: dict[str, Tensor] = {}  # the summed gradients of steps that were put off
+        self._optimizers = list(self._make_optimizers())
+        self.tensors = [trainable.tensor for trainable in self._trainables.values()]
+        self.param_groups = [group for optimizer in self._optimizers for group in optimizer.param_groups]
         self.ema: dict[str, Tensor] = {}
-
-    @property
-    def tensors(self) -> list[nn.Parameter]:
-        return [trainable.tensor for trainable in self._trainables]
-
-    @property
-    def param_groups(self) -> list[dict[str, Any]]:
-        return [group for optimizer in self._optimizers for group in optimizer.param_groups]
 
     @torch.no_grad()
     def step(self, n: int, rate: float) -> None:
         """Do update `n`, counted from 1, at the learning rate `rate`. As in C, `clip` bounds weights, not gradients."""
-        for trainable in self._trainables:
-            self._prepare_gradient(trainable, n)
+        trainables = self._trainables.values()
+        ties_filters = n <= self._net.max_batches // 2
+        for trainable in trainables:
+            trainable.tensor.grad = self._gradient(trainable, n, ties_filters)
+        for group in self.param_groups:
+            group["lr"] = rate * group["multiplier"]
+        # C's bias correction uses n, even if Adam's moments are new.
+        if steps := [trainable.state["step"] for trainable in trainables if trainable.is_adam]:
+            torch._foreach_zero_(steps)
+            torch._foreach_add_(steps, n - 1)
         for optimizer in self._optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = rate * group["multiplier"]
-            if isinstance(optimizer, torch.optim.Adam):  # C's bias correction uses n, even if the moments are new
-                steps = [state["step"] for state in optimizer.state.values()]
-                torch._foreach_zero_(steps)
-                torch._foreach_add_(steps, n - 1)
             optimizer.step()
-        for trainable in self._trainables:
+        for trainable in trainables:
             if trainable.tensor.grad is None:
                 continue
-            if deformation := self._deformation(trainable, n):
-                trainable.tensor.copy_(deformation.spread(trainable.tensor))
+            if ties_filters and trainable.tied_filters:
+                trainable.tensor.copy_(trainable.tied_filters.spread(trainable.tensor))
             if trainable.param.is_weight and trainable.spec.clip:
                 trainable.tensor.clamp_(-trainable.spec.clip, trainable.spec.clip)
         self._update_ema(n)
@@ -121,22 +119,18 @@ class Optimizer:
 
     def state(self) -> dict[str, Tensor]:
         """The optimiser's own tensors, not copies, under names such as "momentum_buffer/3.weight"."""
-        moments = {
-            f"{kind}/{trainable.name}": tensor
-            for optimizer in self._optimizers
-            for trainable in self._trainables
-            for kind, tensor in optimizer.state.get(trainable.tensor, {}).items()
-            if kind != "step"
-        }
-        others = {"unapplied": self._unapplied, "ema": self.ema}
-        return moments | {f"{kind}/{name}": tensor for kind, found in others.items() for name, tensor in found.items()}
+        state = {f"ema/{name}": tensor for name, tensor in self.ema.items()}
+        for name, trainable in self._trainables.items():
+            state |= {f"{kind}/{name}": tensor for kind, tensor in trainable.state.items() if kind != "step"}
+        return state
 
     @torch.no_grad()
     def restore(self, state: dict[str, Tensor]) -> None:
         """Copy in what `state` gave. A tensor that is missing from it keeps its starting value."""
-        tensors = self._ema_sources | {trainable.name: trainable.tensor for trainable in self._trainables}
-        for kind, kept in (("unapplied", self._unapplied), ("ema", self.ema)):
-            kept.update({name: torch.empty_like(like) for name, like in tensors.items() if f"{kind}/{name}" in state})
+        self.ema = {name: torch.empty_like(like) for name, like in self._ema_sources.items() if f"ema/{name}" in state}
+        for name, trainable in self._trainables.items():
+            if f"unapplied/{name}" in state:
+                trainable.state["unapplied"] = torch.empty_like(trainable.tensor)
         for name, tensor in self.state().items():
             if name in state:
                 if state[name].shape != tensor.shape:
@@ -146,70 +140,52 @@ class Optimizer:
                     )
                 tensor.copy_(state[name])
 
-    def _make_optimizers(self) -> list[torch.optim.Optimizer]:
-        """Make an SGD, an Adam or both, with a param group for each pair of rate multiplier and weight decay.
-
-        Their state is made now, and not at the first step, so that `restore` has tensors to copy into.
-        """
+    def _make_optimizers(self) -> Iterator[torch.optim.Optimizer]:
+        """Make an SGD or an Adam for each pair of rate multiplier and weight decay."""
         net = self._net
-        groups: dict[bool, dict[tuple[float, float], list[Tensor]]] = defaultdict(lambda: defaultdict(list))
-        for trainable in self._trainables:
-            is_adam = net.adam and trainable.rule.takes_adam
-            decays = is_adam or trainable.param.decays  # C's Adam decays biases and scales too (adam_update_gpu)
-            groups[is_adam][trainable.spec.learning_rate, net.decay if decays else 0].append(trainable.tensor)
-        optimizers: list[torch.optim.Optimizer] = []
-        for is_adam, members in groups.items():
-            options: list[dict[str, Any]] = [
-                {"params": tensors, "multiplier": multiplier, "weight_decay": decay}
-                for (multiplier, decay), tensors in members.items()
-            ]
+        alike: dict[tuple[bool, float, float], list[_Trainable]] = defaultdict(list)
+        for trainable in self._trainables.values():
+            decays = trainable.is_adam or trainable.param.decays  # C's Adam decays all params (adam_update_gpu)
+            alike[trainable.is_adam, trainable.spec.learning_rate, net.decay if decays else 0].append(trainable)
+        for (is_adam, multiplier, decay), members in alike.items():
+            states = {member.tensor: member.state for member in members}
+            group = {"params": list(states), "multiplier": multiplier, "weight_decay": decay}
             optimizer: torch.optim.Optimizer
             if is_adam:  # C's epsilon goes with the gradient's sum over the batch, and ours with its mean
-                optimizer = torch.optim.Adam(options, betas=(net.B1, net.B2), eps=net.eps / net.batch_size, fused=True)
+                optimizer = torch.optim.Adam([group], betas=(net.B1, net.B2), eps=net.eps / net.batch_size, fused=True)
             else:
-                optimizer = torch.optim.SGD(options, momentum=net.momentum, fused=True)
-            for tensor in (tensor for tensors in members.values() for tensor in tensors):
-                kinds = ("exp_avg", "exp_avg_sq") if is_adam else ("momentum_buffer",)
-                optimizer.state[tensor] = {kind: torch.zeros_like(tensor) for kind in kinds}
-                if is_adam:
-                    optimizer.state[tensor]["step"] = tensor.new_zeros(())
-            optimizers.append(optimizer)
-        return optimizers
+                optimizer = torch.optim.SGD([group], momentum=net.momentum, fused=True)
+            optimizer.state.update(states.items())
+            yield optimizer
 
-    def _prepare_gradient(self, trainable: _Trainable, n: int) -> None:
-        """Set the gradient that the step will use, or None while `dont_update` or `burnin_update` puts the step off."""
+    def _gradient(self, trainable: _Trainable, n: int, ties_filters: bool) -> Tensor | None:
+        """The gradient that the step will use, or None while `dont_update` or `burnin_update` puts the step off."""
         tensor = trainable.tensor
         spec = trainable.spec
         gradient = torch.zeros_like(tensor) if tensor.grad is None else tensor.grad  # zeros, so that it still decays
         if self._sparsity and trainable.param.name == "scale":
             gradient.add_(tensor.sign(), alpha=self._sparsity)
-        if trainable.name in self._unapplied:
-            gradient += self._unapplied.pop(trainable.name)
+        if "unapplied" in trainable.state:
+            gradient += trainable.state.pop("unapplied")
         if n <= spec.dont_update or n < spec.burnin_update * self._net.burn_in:  # C lets the gradients pile up
-            self._unapplied[trainable.name] = gradient.clone()
-            tensor.grad = None
-            return
+            trainable.state["unapplied"] = gradient.clone()
+            return None
         if trainable.rule.step_limit:
             limit = trainable.rule.step_limit / self._batch
-            self._change_step(tensor, gradient, lambda step: step.clamp(-limit, limit))
-        if deformation := self._deformation(trainable, n):
-            self._change_step(tensor, gradient, deformation.tie_steps)
+            self._change_step(trainable, gradient, lambda step: step.clamp(-limit, limit))
+        if ties_filters and trainable.tied_filters:
+            self._change_step(trainable, gradient, trainable.tied_filters.tie_steps)
         if trainable.param.is_weight and trainable.rule.centralises_gradients:
-            self._change_step(tensor, gradient, lambda step: step - step.mean((1, 2, 3), keepdim=True))
-        tensor.grad = gradient
+            self._change_step(trainable, gradient, lambda step: step - step.mean((1, 2, 3), keepdim=True))
+        return gradient
 
-    def _change_step(self, tensor: Tensor, gradient: Tensor, change: Callable[[Tensor], Tensor]) -> None:
+    def _change_step(self, trainable: _Trainable, gradient: Tensor, change: Callable[[Tensor], Tensor]) -> None:
         """Rewrite `gradient` in place so that the step, which is gradient plus momentum, becomes `change(step)`.
 
         C keeps the gradient and the momentum in one buffer, so whatever it does to a gradient it does to their sum.
         """
-        state = next(optimizer.state[tensor] for optimizer in self._optimizers if tensor in optimizer.state)
-        carried = self._net.momentum * state.get("momentum_buffer", 0)
+        carried = self._net.momentum * trainable.state.get("momentum_buffer", 0)
         gradient.copy_(change(gradient + carried) - carried)
-
-    def _deformation(self, trainable: _Trainable, n: int) -> "TiedFilters | None":
-        """What ties this tensor's filters at update `n`, if anything. They are tied for the first half of training."""
-        return self._deformations.get(trainable.name) if n <= self._net.max_batches // 2 else None
 
     def _update_ema(self, n: int) -> None:
         """Keep an exponential moving average (EMA) of the weights, which smooths out the noise of single steps.
@@ -232,7 +208,7 @@ class Optimizer:
 
 
 class TiedFilters:
-    """For the keys rotate, sway, stretch and stretch_sway (update_convolutional_layer_gpu).
+    """For the keys rotate, sway, stretch and stretch_sway, in the first half of a run (update_convolutional_layer_gpu).
 
     The filters of a weight (filters, channels, size, size) form four equal groups. All are made from the first, by
     turning, mirroring or scaling its kernels, so that one pattern is learnt in several poses. Each deformation is

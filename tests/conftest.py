@@ -89,4 +89,4 @@ def real_chart():
 def blank_chart(request, monkeypatch):
     """Drawing the chart takes most of a toy run's time."""
     if "real_chart" not in request.fixturenames:
-        monkeypatch.setattr("darknet_py.training.logs._Curves.draw", lambda _, path: path.touch())
+        monkeypatch.setattr("darknet_py.training.logs.TrainingLog._save_chart", lambda _, path: path.touch())

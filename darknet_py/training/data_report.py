@@ -71,7 +71,7 @@ def _sizes_chart(data: CheckedData, pictures: LabelledPictures) -> tuple[str, st
     title = f"Sizes at an input of {size[0]}x{size[1]}"
 
     def draw(axes: Any) -> None:
-        from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+        from matplotlib.ticker import LogLocator
 
         style = {"s": 9, "alpha": 0.5, "linewidths": 0}
         present = np.unique(labels)
@@ -82,23 +82,14 @@ def _sizes_chart(data: CheckedData, pictures: LabelledPictures) -> tuple[str, st
                 axes.scatter(*sizes[labels == label].T, label=as_label(data.name(label)), **style)
         if graph:
             anchors = anchors_in_pixels(graph)
-            used = [
-                index
-                for head in graph.box_heads
-                if isinstance(head.spec, AnchorHead)
-                for index in head.spec.anchor_indices
-            ]
-            is_used = np.isin(range(len(anchors)), used)
+            heads = [head.spec for head in graph.box_heads if isinstance(head.spec, AnchorHead)]
+            is_used = np.isin(range(len(anchors)), [index for head in heads for index in head.anchor_indices])
             for which, text, colour in [(is_used, "anchors", "black"), (~is_used, "unused anchors", "red")]:
                 if which.any():
                     axes.scatter(*anchors[which].T, s=90, marker="X", color=colour, edgecolors="white", label=text)
         axes.set(title=title, xlabel="width in pixels", ylabel="height in pixels", xscale="log", yscale="log")
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set(
-                major_locator=LogLocator(subs=(1, 2, 5)),
-                major_formatter=StrMethodFormatter("{x:g}"),
-                minor_formatter=NullFormatter(),
-            )
+            axis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter="")
         axes.grid(alpha=0.3)
 
     return chart(draw), title

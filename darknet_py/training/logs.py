@@ -62,15 +62,18 @@ class TrainingLog:
         self._ap_columns = [
             re.sub(r'[\s,;"]+', " ", f"ap {number} {name}").strip() for number, name in enumerate(classes or ())
         ]
-        self._columns = [*_COLUMNS, *(() if classes is None else LOSS_PARTS), *self._ap_columns]
-        self._curves = _Curves(classes or (), charts_cs_average)
+        self._classes = classes or ()
+        self._charts_cs_average = charts_cs_average
+        self._updates = array("d")  # the `_CHARTED` columns of each row in turn, with NaN for an empty cell
+        self._scorings: list[list[float]] = []  # the iteration, the score and each class's AP
         self._drawn_at = time.monotonic()
         self._unwritten: list[str] = []
         self._has_header = False
         self._failing: set[Path] = set()
 
         kept = [row for row in read_log(log_file)[0] if row["iteration"] <= iteration]
-        self._columns = list(dict.fromkeys([*self._columns, *(column for row in kept for column in row)]))
+        columns = [*_COLUMNS, *(() if classes is None else LOSS_PARTS), *self._ap_columns]
+        self._columns = list(dict.fromkeys([*columns, *(column for row in kept for column in row)]))
         for row in kept:
             self._take(row)
         self._write(log_file, self._flush)
@@ -85,13 +88,15 @@ class TrainingLog:
             self.draw()
 
     def draw(self) -> None:
-        self._write(self._own_chart, self._curves.draw)
+        self._write(self._own_chart, self._save_chart)
         can_copy = self._chart.suffix == ".png" and self._own_chart not in self._failing
-        self._write(self._chart, partial(copy_file, self._own_chart) if can_copy else self._curves.draw)
+        self._write(self._chart, partial(copy_file, self._own_chart) if can_copy else self._save_chart)
         self._drawn_at = time.monotonic()
 
     def _take(self, row: Row) -> None:
-        self._curves.add(row, self._ap_columns)
+        self._updates.extend(_values(row, _CHARTED))
+        if "score" in row:
+            self._scorings.append(_values(row, ["iteration", "score", *self._ap_columns]))
         cells = ("" if math.isnan(value) else str(value).removesuffix(".0") for value in _values(row, self._columns))
         self._unwritten.append(",".join(cells) + "\r\n")
 
@@ -103,6 +108,21 @@ class TrainingLog:
             write_text(log_file, ",".join(self._columns) + "\r\n" + "".join(self._unwritten))
             self._has_header = True
         self._unwritten.clear()
+
+    def _save_chart(self, path: Path) -> None:
+        """The loss, and under it any validation scores."""
+        figure = Figure((9, 8 if self._scorings else 6), layout="constrained")
+        figure.subplots(2 if self._scorings else 1, sharex=True)
+        _draw_losses(figure.axes[0], np.array(self._updates).reshape(-1, len(_CHARTED)), self._charts_cs_average)
+        if self._scorings:
+            _draw_scores(figure.axes[1], np.array(self._scorings), self._classes)
+        for axes in figure.axes:
+            axes.grid(alpha=0.3, which="both")
+            axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        figure.axes[-1].set_xlabel("iteration")
+        suffix = path.suffix[1:].lower()
+        with atomic(path) as scratch, muting():  # Matplotlib warns of each letter that its font lacks
+            figure.savefig(scratch, format=suffix if suffix in _FORMATS else "png")
 
     def _write(self, path: Path, write: Callable[[Path], None]) -> None:
         """Write a file. Warn of a failure once, until a write succeeds."""
@@ -151,59 +171,31 @@ def checked_chart(path: Path, dataset: DarknetDataset) -> Path:
     return path if suffix in PICTURE_SUFFIXES else report_path(path, [], option("chart"))
 
 
-class _Curves:
-    """The chart's data, which is taken from the log's rows. A missing number is NaN."""
+def _draw_losses(axes: Axes, updates: NDArray[np.float64], charts_cs_average: bool) -> None:
+    iterations, ends, loss, average_loss, *parts = updates.T
+    if charts_cs_average:
+        axes.plot(iterations, average_loss, color="black", label="average loss")
+    else:
+        axes.plot(_block_means(iterations), _block_means(loss), color="black", label="loss")
+    for name, part in zip(("box", "objectness", "class"), parts, strict=True):
+        is_known = ~np.isnan(part)
+        if is_known.any():
+            axes.plot(_block_means(iterations[is_known]), _block_means(part[is_known]), linewidth=1, label=name)
+    axes.set(xlim=(0, np.nanmax(ends, initial=1)), ylabel="loss", yscale="log" if (loss > 0).any() else "linear")
 
-    def __init__(self, classes: Sequence[str], charts_cs_average: bool) -> None:
-        self._classes = classes
-        self._charts_cs_average = charts_cs_average
-        self._updates = array("d")
-        self._scorings = array("d")
 
-    def add(self, row: Row, ap_columns: Sequence[str]) -> None:
-        self._updates.extend(_values(row, _CHARTED))
-        if "score" in row:
-            self._scorings.extend(_values(row, ["iteration", "score", *ap_columns]))
-
-    def draw(self, path: Path) -> None:
-        """The loss with its parts on a log scale, and under it any validation scores."""
-        iterations, ends, loss, average_loss, *parts = np.array(self._updates).reshape(-1, len(_CHARTED)).T
-        figure = Figure((9, 8 if self._scorings else 6), layout="constrained")
-        axes, *below = figure.subplots(2 if self._scorings else 1, squeeze=False, sharex=True)[:, 0]
-        if self._charts_cs_average:
-            axes.plot(iterations, average_loss, color="black", label="average loss")
-        else:
-            axes.plot(_block_means(iterations), _block_means(loss), color="black", label="loss")
-        for name, part in zip(("box", "objectness", "class"), parts, strict=True):
-            is_known = ~np.isnan(part)
-            if is_known.any():
-                axes.plot(_block_means(iterations[is_known]), _block_means(part[is_known]), linewidth=1, label=name)
-        axes.set(xlim=(0, np.nanmax(ends, initial=1)), ylabel="loss", yscale="log" if (loss > 0).any() else "linear")
-        for each in below:
-            self._draw_scores(each)
-        for each in (axes, *below):
-            each.grid(alpha=0.3, which="both")
-            each.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-        figure.axes[-1].set_xlabel("iteration")
-        suffix = path.suffix[1:].lower()
-        with atomic(path) as scratch, muting():  # Matplotlib warns of each letter that its font lacks
-            figure.savefig(scratch, format=suffix if suffix in _FORMATS else "png")
-
-    def _draw_scores(self, axes: Axes) -> None:
-        """Of many classes, only the worst get a colour and a name."""
-        table = np.array(self._scorings).reshape(-1, 2 + len(self._classes))
-        iterations = table[:, 0]
-        score = 100 * table[:, 1]
-        ap = 100 * table[:, 2:]
-        axes.plot(iterations, score, "o-", color="black", zorder=3, label=f"score (best {score.max():.1f})")
-        worst_first = np.argsort(ap[-1], kind="stable")
-        worst_first = worst_first[~np.isnan(ap).all(0)[worst_first]]  # without the classes that have no label
-        for number in sorted(worst_first[:_NAMED_CLASSES]):
-            axes.plot(iterations, ap[:, number], ".-", linewidth=1, label=as_label(self._classes[number]))
-        others = worst_first[_NAMED_CLASSES:_DRAWN_CLASSES]
-        if len(others):
-            axes.plot(iterations, ap[:, others], color="lightgrey", linewidth=0.5, zorder=1)
-        axes.set(ylim=(-2, 102), ylabel="validation score and AP, %" if self._classes else "validation score, %")
+def _draw_scores(axes: Axes, scorings: NDArray[np.float64], classes: Sequence[str]) -> None:
+    """Of many classes, only the worst get a colour and a name."""
+    iterations = scorings[:, 0]
+    score = 100 * scorings[:, 1]
+    ap = 100 * scorings[:, 2:]
+    axes.plot(iterations, score, "o-", color="black", zorder=3, label=f"score (best {score.max():.1f})")
+    worst_first = np.argsort(ap[-1], kind="stable")
+    worst_first = worst_first[~np.isnan(ap).all(0)[worst_first]]  # without the classes that have no label
+    for number in sorted(worst_first[:_NAMED_CLASSES]):
+        axes.plot(iterations, ap[:, number], ".-", linewidth=1, label=as_label(classes[number]))
+    axes.plot(iterations, ap[:, worst_first[_NAMED_CLASSES:_DRAWN_CLASSES]], color="lightgrey", linewidth=0.5, zorder=1)
+    axes.set(ylim=(-2, 102), ylabel="validation score and AP, %" if classes else "validation score, %")
 
 
 def _block_means(values: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from pathlib import Path
+from itertools import zip_longest
 from typing import Any
 
 from ..base.errors import DarknetError, Report, log, muting, option, warn
@@ -57,13 +57,6 @@ def with_shared_batch(graph: Graph, processes: int) -> Graph:
     if subdivisions != net.subdivisions:
         warn(f"subdivisions={subdivisions} is used, so that each of the {processes} processes has a share")
     return replace(graph, net=replace(net, batch=net.batch_size, subdivisions=subdivisions))
-
-
-def write_used_cfg(graph: Graph, path: Path) -> None:
-    """Write the cfg as the run has it. No key freezes exactly, so that is a comment."""
-    graph.write_cfg(path)
-    if graph.frozen:
-        path.write_bytes(f"# Trained with --freeze {graph.frozen}\n".encode() + path.read_bytes())
 
 
 def _read(texts: dict[str, str]) -> dict[str, Any]:
@@ -119,15 +112,14 @@ def starting_network(model: Model, options: TrainingOptions, dataset: DarknetDat
     (make_convolutional_layer).
     """
     graph, weights = model.graph, model.weights
-    _require_values_to_freeze(model)
     if options.old_names is not None:
         with muting():  # the data set is read later, and says what there is to say
             names = class_names(dataset.names(), graph, None)
-        network = build_partly(graph, weights.path, _by_name(model, options.old_names, names), seen=0, variance=0)
+        network = _built(model, _by_name(model, options.old_names, names), seen=0)
     elif isinstance(weights, NetworkWeights):
         network = weights.copy_for(graph).cpu()
     else:
-        network = build_partly(graph, weights.path, *weights.to_train_from(graph), variance=0)
+        network = _built(model, *weights.to_train_from(graph))
     if not isinstance(options.model, str | os.PathLike | None):  # what the user froze in their own network stays frozen
         for name, tensor in unwrapped(options.model).named_parameters():
             if not tensor.requires_grad:
@@ -135,19 +127,14 @@ def starting_network(model: Model, options: TrainingOptions, dataset: DarknetDat
     return network
 
 
-def _require_values_to_freeze(model: Model) -> None:
-    graph, weights = model.graph, model.weights
-    covered = None  # which means all layers
-    if isinstance(weights, RandomWeights):
-        covered = 0
-    elif isinstance(weights, WeightsFile):
-        covered = weights.layers_covered(graph)
-    if covered is None:
-        return
-    for node in graph.nodes[covered : graph.frozen]:
-        if node.params:
+def _built(model: Model, layers: Iterable[Arrays], seen: int) -> Network:
+    graph = model.graph
+    layers = list(layers)
+    for node, arrays in zip_longest(graph.nodes[: graph.frozen], layers[: graph.frozen]):
+        if node.stored_params and not arrays:
             advice = "give weights that cover the frozen layers"
             raise DarknetError(f"{node} would keep its random values for good; {advice}")
+    return build_partly(graph, model.weights.path, layers, seen, variance=0)
 
 
 def _by_name(model: Model, old_names: Names, names: list[str]) -> Iterable[Arrays]:

@@ -30,7 +30,6 @@ from ..network.network import Network
 from .checkpoints import Checkpoints, SavedState, TrainerState, are_same, read_state, state_paths
 from .logs import read_log
 from .options import TrainingOptions
-from .recipe import write_used_cfg
 from .task import Task
 
 # The parts of a setup that are hashes, with the words for them in a message.
@@ -174,7 +173,9 @@ class Start:
             staying.update(state_paths(checkpoints.path(own_label)))
         with atomic_folder(checkpoints.folder, lambda *_: None) as scratch:
             used_cfg = scratch / checkpoints.used_cfg.name
-            write_used_cfg(graph, used_cfg)  # with the tree and the map that it names
+            graph.write_cfg(used_cfg)  # with the tree and the map that it names
+            if graph.frozen:  # no key freezes exactly, so that is a comment
+                used_cfg.write_bytes(f"# Trained with --freeze {graph.frozen}\n".encode() + used_cfg.read_bytes())
             if not are_numbers(names):
                 write_text(used_cfg.with_suffix(".names"), "".join(f"{name}\n" for name in names))
             if continues:

@@ -84,6 +84,17 @@ def test_frozen_layers_keep_their_weights_and_statistics_and_the_next_one_learns
     assert {"layers.2.weight", "layers.2.mean"} <= changed
 
 
+@tolerates_warnings
+def test_a_layer_that_starts_afresh_for_another_class_count_is_not_frozen(data, recipe):
+    """Layer 1 feeds the first of two heads."""
+    second_head = "[route]\nlayers=0\n[conv]\nfilters=16\nactivation=linear\n[yolo]\nclasses=3\nnum=2\nanchors=4,4,9,9"
+    cfg = recipe(head=second_head)
+    older = cfg.read_text().replace("classes=3", "classes=2").replace("filters=16", "filters=14")
+    dn.load(write(Path("older.cfg"), older), device="cpu").save_weights("older.weights")
+    with pytest.raises(dn.DarknetError, match=r"layer 1 .* would keep its random values"):
+        dn.train(data, cfg, "older.weights", freeze=2, device="cpu")
+
+
 @pytest.mark.parametrize(
     ("name", "layers"), [("yolov4-tiny", 29), ("yolov3-tiny", 11), ("darknet19", 23), ("csdarknet53-omega", 105)]
 )

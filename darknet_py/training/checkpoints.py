@@ -24,7 +24,7 @@ from torch import Tensor
 
 from ..base.errors import option, warn
 from ..base.files import StrPath, as_path, sha256_of, translating_os_errors
-from ..base.outputs import atomic, copy_file, free_path, locked, reading_archive, remove_abandoned, set_aside
+from ..base.outputs import atomic, copy_file, free_path, locked, reading_archive, set_aside
 from ..data.dataset import DarknetDataset
 from ..model.graph import Graph
 from ..model.weights import write_weights
@@ -115,9 +115,7 @@ class Checkpoints:
         """Check that the folder can be written before hours are spent, and keep other runs of this name out of it."""
         with translating_os_errors(self.folder, "write"):
             self.folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryFile(dir=self.folder):
-                pass
-            remove_abandoned(self.folder)
+            tempfile.TemporaryFile(dir=self.folder).close()
         advice = f"stop it, rename the cfg, or use {option('backup')} for another"
         with locked(self.folder / self.name, f"another run is writing {self.path('*')}; {advice}"):
             yield self

@@ -6,7 +6,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -42,38 +42,30 @@ _SAME_OBJECT = 0.45  # the IoU with a label, above which the label is taken and 
 Score = Callable[[Model], tuple[float, tuple[float, ...] | None]]  # the score, and a detector's AP for each class
 
 
-@dataclass(frozen=True)
 class Task:
     """All that differs between training a detector and training a classifier."""
 
-    samples: Samples
-    train: LabelledPictures
-    names: list[str]
-    score: Score | None  # mAP or top-k accuracy on the validation pictures, if the run is scored
-    scored_classes: Sequence[str] = ()  # those that have an AP
-    teacher: "Teacher | None" = None
+    def __init__(self, dataset: DarknetDataset, graph: Graph, options: TrainingOptions, device: Device) -> None:
+        """Read the labels and the class names. Faults in them go into `dataset.report`, for the caller to show."""
+        self.teacher = _open_teacher(options, graph, device)
+        self.train = dataset.read_pictures("train") if options.no_labels else read_training(dataset, graph)
+        is_named = not options.no_labels or len(dataset.listed_names()) == graph.classes
+        self.names = class_names(dataset.names() if is_named else None, graph, None)
+        if self.teacher:
+            self.teacher.compare_names(self.names)
+            self.names = self.teacher.names if are_numbers(self.names) else self.names
+        if not options.no_labels:
+            warn_of_the_data(dataset, graph, self.train, self.names)
+        self.samples = samples_of(dataset, graph, self.train, has_windows=options.crop is not None)
+        self.score: Score | None = None  # mAP or top-k accuracy on the validation pictures, if the run is scored
+        self.scored_classes: Sequence[str] = ()  # those that have an AP
+        if options.map:
+            scorer = Scorer(replace(dataset, valid_list=options.valid_list), graph, self.names)
+            self.score = partial(scorer.score, iou_thresh=options.iou_thresh, like_c=options.reports_like_c)
+            self.scored_classes = scorer.classes
 
     def add_pseudo_labels(self, mini_batch: MiniBatch) -> MiniBatch:
         return self.teacher.add_pseudo_labels(mini_batch) if self.teacher else mini_batch
-
-
-def read_task(dataset: DarknetDataset, graph: Graph, options: TrainingOptions, device: Device) -> Task:
-    """Read the labels and the class names. Faults in them go into `dataset.report`, for the caller to show."""
-    teacher = _open_teacher(options, graph, device)
-    train = dataset.read_pictures("train") if options.no_labels else read_training(dataset, graph)
-    is_named = not options.no_labels or len(dataset.listed_names()) == graph.classes
-    names = class_names(dataset.names() if is_named else None, graph, None)
-    if teacher:
-        teacher.compare_names(names)
-        names = teacher.names if are_numbers(names) else names
-    if not options.no_labels:
-        warn_of_the_data(dataset, graph, train, names)
-    samples = samples_of(dataset, graph, train, has_windows=options.crop is not None)
-    if not options.map:
-        return Task(samples, train, names, None, teacher=teacher)
-    scorer = Scorer(replace(dataset, valid_list=options.valid_list), graph, names)
-    score = partial(scorer.score, iou_thresh=options.iou_thresh, like_c=options.reports_like_c)
-    return Task(samples, train, names, score, scorer.classes, teacher)
 
 
 def samples_of(dataset: DarknetDataset, graph: Graph, train: LabelledPictures, has_windows: bool = False) -> Samples:
@@ -109,12 +101,9 @@ class Teacher:
         self._pipeline = DetectionPipeline(
             model, names, InferenceOptions(device=device), DetectionOptions(thresh=_SURE)
         )
+        self.names = list(self._pipeline.names)
         self._most = student.box_heads[-1].spec.max
         self.digest = model.weights.content.sha256 if model.weights.content else "a network"
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._pipeline.names)
 
     def compare_names(self, names: Sequence[str]) -> None:
         """Classes go by their numbers, so another order would be learned without any sign."""

@@ -32,7 +32,7 @@ from .pace import Pace
 from .recipe import starting_network, with_shared_batch
 from .resuming import Start, setup_of
 from .schedule import RandomStream, SizeSchedule, learning_rate, random_for
-from .task import read_task
+from .task import Task
 from .update import Updater, refreshed
 
 _MIN_UPDATES_BETWEEN_SCORES = 100
@@ -88,7 +88,7 @@ class Trainer:
         self.first = self.start.iteration(self.network)
 
         warn_of_the_schedule(model.graph, dataset.report)
-        self.task = read_task(dataset, graph, options, device)
+        self.task = Task(dataset, graph, options, device)
         self.mini_batches = MiniBatches(self.task.samples, sizes, options.any_orientation)
         self.checkpoints = Checkpoints(dataset, graph, options.backup)
         dataset.report.raise_or_warn()

@@ -191,7 +191,7 @@ def _draw_scores(axes: Axes, scorings: NDArray[np.float64], classes: Sequence[st
     ap = 100 * scorings[:, 2:]
     axes.plot(iterations, score, "o-", color="black", zorder=3, label=f"score (best {score.max():.1f})")
     worst_first = np.argsort(ap[-1], kind="stable")
-    worst_first = worst_first[~np.isnan(ap).all(0)[worst_first]]  # without the classes that have no label
+    worst_first = worst_first[~np.isnan(ap[:, worst_first]).all(0)]  # without the classes that have no label
     for number in sorted(worst_first[:_NAMED_CLASSES]):
         axes.plot(iterations, ap[:, number], ".-", linewidth=1, label=as_label(classes[number]))
     axes.plot(iterations, ap[:, worst_first[_NAMED_CLASSES:_DRAWN_CLASSES]], color="lightgrey", linewidth=0.5, zorder=1)

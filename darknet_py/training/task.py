@@ -50,13 +50,13 @@ class Task:
         self.teacher = _open_teacher(options, graph, device)
         self.train = dataset.read_pictures("train") if options.no_labels else read_training(dataset, graph)
         is_named = not options.no_labels or len(dataset.listed_names()) == graph.classes
-        self.names = class_names(dataset.names() if is_named else None, graph, None)
+        self.names: list[str] = class_names(dataset.names() if is_named else None, graph, None)
         if self.teacher:
             self.teacher.compare_names(self.names)
             self.names = self.teacher.names if are_numbers(self.names) else self.names
         if not options.no_labels:
             warn_of_the_data(dataset, graph, self.train, self.names)
-        self.samples = samples_of(dataset, graph, self.train, has_windows=options.crop is not None)
+        self.samples: Samples = samples_of(dataset, graph, self.train, has_windows=options.crop is not None)
         self.score: Score | None = None  # mAP or top-k accuracy on the validation pictures, if the run is scored
         self.scored_classes: Sequence[str] = ()  # those that have an AP
         if options.map:
@@ -101,7 +101,7 @@ class Teacher:
         self._pipeline = DetectionPipeline(
             model, names, InferenceOptions(device=device), DetectionOptions(thresh=_SURE)
         )
-        self.names = list(self._pipeline.names)
+        self.names: list[str] = list(self._pipeline.names)
         self._most = student.box_heads[-1].spec.max
         self.digest = model.weights.content.sha256 if model.weights.content else "a network"
 

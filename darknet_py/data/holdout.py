@@ -68,7 +68,8 @@ def hold_out(labels: dict[Path, Labels], infos: Infos, share: float, seed: int, 
             for group in groups
             if len(group.members) > _LARGEST * wanted or any(counts[label] == 1 for label in group.classes)
         ]
-        if sum(map(len, stuck)) <= len(pictures) / 2:
+        has_labels_to_spare = any(group.classes and group.members not in stuck for group in groups)
+        if has_labels_to_spare and sum(map(len, stuck)) <= len(pictures) / 2:
             break
         # Too few can be held out whole, so those are cut. The end of a sequence stays held out or new as it grows.
         parts = [members for members in parts if members not in stuck]
@@ -86,6 +87,9 @@ def hold_out(labels: dict[Path, Labels], infos: Infos, share: float, seed: int, 
         trained_on = set(record.read_text(errors="replace").split())
     unseen = [group for group in groups if trained_on.isdisjoint(checksums[index] for index in group.members)]
     held = _choose(groups, unseen, share, wanted) or _choose(groups, groups, share, wanted) or groups[:1]
+    labelled = [group for group in groups if group.classes]
+    if len(labelled) > 1 and set(labelled).isdisjoint(held):  # background alone cannot be scored
+        held.append(labelled[0])
     valid = sorted(index for group in held for index in group.members)
     train = sorted(set(range(len(pictures))) - set(valid))
     trained_on |= {checksums[index] for index in train}

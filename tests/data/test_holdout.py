@@ -85,6 +85,20 @@ def test_a_video_stays_on_one_side_by_its_names_or_its_pixels(seed):
     assert (len(valid), len({name[0] for name in valid}), is_optimistic) == (6, 1, False)
 
 
+@pytest.mark.parametrize("is_one_video", [True, False])
+def test_background_is_never_held_out_alone(is_one_video):
+    for number in range(12):
+        add(f"empty{number}.png", scene(number))
+        write(Path(f"set/empty{number}.txt"), "")
+    if is_one_video:
+        add_video("frame{}.png", 20, range(10))
+    else:
+        add("a.png", scene(20), 0), add("b.png", scene(21), 1)
+    *parts, is_optimistic = split()
+    assert all(any(not name.startswith("empty") for name in part) for part in parts)
+    assert is_optimistic == is_one_video
+
+
 def test_resized_copies_stay_with_their_originals():
     for number in range(15):
         add(f"big{number}.png", cv2.resize(scene(number), None, fx=2, fy=2)), add(f"x{number}.jpg", scene(number))

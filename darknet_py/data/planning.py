@@ -77,7 +77,7 @@ class Plan:
         optimiser = "Adam" if net.adam else "SGD"
         frozen = counted(self.freeze, "layer")
         yield f"{optimiser} at a rate of {net.learning_rate:g}, batches of {net.batch}, and {frozen} frozen"
-        if self.copies:
+        if self.copies and self.freeze > max(self.copies.values()):
             yield "the model stays as it is, to keep the named classes that have no labels; new heads learn the others"
         epochs = net.max_batches * net.batch / (pictures * _crops_in_a_picture(self.graph, self.crop))
         yield f"length: {net.max_batches:,} updates, or {epochs:,.0f} times over the {pictures:,} training pictures"

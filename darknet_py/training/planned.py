@@ -7,18 +7,20 @@ The folder is a project, as `init` writes one, so the training itself is that of
     model.weights, report.html                                             at the end
 """
 
+import ast
 import math
 import os
 import re
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from ..base.errors import DarknetError, Report, command_line, counted, log, muting, option
+from ..base.errors import DarknetError, Report, command_line, counted, log, muting, option, warn
 from ..base.file_kinds import FileKind
 from ..base.files import as_path, read_text, seen_from
 from ..base.outputs import atomic, copy_file, free_path, set_aside, write_text
@@ -80,20 +82,30 @@ def _prepared(options: TrainingOptions, given: Collection[str], device: torch.de
     """Find or write the run's folder, and give the options that train its .data file."""
     dataset = as_path(options.data)
     folder = as_path(options.out) if options.out is not None else _default_folder(dataset, options.resume)
-    is_begun = options.resume and _note(folder, "made from") is not None
+    source = _data_set_of(folder)
+    is_begun = options.resume and source is not None
+    has_checkpoint = (as_path(options.backup or folder / "backup") / "model_last.weights").exists()
     if not is_begun and os.path.lexists(folder / "model.data"):
         advice = f"choose another {option('out')}, or go on with that one by {option('resume', True)}"
         raise DarknetError(f"{folder} has a run already; {advice}")
-    if is_begun and (folder / "model.weights").exists() and not (options.epochs or options.max_batches):
+    if source and source.exists() and not source.samefile(dataset):  # one that is gone may have been moved
+        raise DarknetError(f"the run in {folder} is on the data set {source}; give that, or another {option('out')}")
+    is_lengthened = has_checkpoint and (options.epochs or options.max_batches)
+    if is_begun and (folder / "model.weights").exists() and not is_lengthened:
         further = command_line("darknet-py", "train", dataset, folder)
         raise DarknetError(f"the run in {folder} has finished; to train further, start from it: {further}")
     own = replace(options, data=folder / "model.data", model=folder / "model.cfg", weights=None, out=None, names=None)
-    if is_begun and (as_path(options.backup or folder / "backup") / "model_last.weights").exists():
+    if is_begun and has_checkpoint:
         return replace(own, valid_list=_list_to_score(folder, "curve"))
+    if options.resume:
+        log.info("there is no checkpoint to resume from, so a run starts; for one elsewhere, give %s", option("out"))
 
     base = _base_model(options)
     old_names = _old_names(base, options)
+    if isinstance(base.weights, RandomWeights):
+        log.info("no WEIGHTS were given; a model learns far faster from pretrained ones")
     with importing_for(base.graph, dataset, options.names, None, 0, options.size) as (imported, tile):
+        _require_fit_for_a_run(imported, dataset, folder)
         sources = [] if are_numbers(old_names) else old_numbers(imported.names, old_names)
         known = {number for number, source in enumerate(sources) if source is not None}
         situation = Situation(
@@ -115,7 +127,9 @@ def _prepared(options: TrainingOptions, given: Collection[str], device: torch.de
         plan = replace(plan, graph=graph, freeze=graph.frozen, crop=own.crop)
         own = replace(own, map=True, resume=False, clear=True)
         pace = _say_the_plan(plan, own, imported, device)
-        if not is_begun:
+        if is_begun:  # the plan may differ from that of the first try
+            write_text(folder / "model.cfg", graph.cfg_text())
+        else:
             notes = ["savelast = 500", "saveweights = 1000000", f"# made from {seen_from(folder, dataset)!a}"]
             notes += ["# split within one scene"] if imported.is_optimistic else []
             write_project(imported, graph, folder / "model.cfg", "model", notes)
@@ -128,14 +142,31 @@ def _prepared(options: TrainingOptions, given: Collection[str], device: torch.de
     return _with_starting_weights(own, base, plan, old_names, imported)
 
 
+def _require_fit_for_a_run(imported: ImportedDataset, dataset: Path, folder: Path) -> None:
+    """A run's folder is never read as data, so within the data set it would hide the pictures that it holds."""
+    if not len(imported.labelled("valid").rows):
+        raise DarknetError(f"{dataset}: no labelled picture is left to score on; label at least two")
+    place = Path(os.path.abspath(folder))
+    top = os.path.abspath(dataset if dataset.is_dir() else dataset.parent)
+    if place.is_relative_to(top) and any(picture.is_relative_to(place) for picture in imported.labels):
+        raise DarknetError(f"{folder} holds the data set's pictures; choose a new folder for {option('out')}")
+
+
 def _default_folder(dataset: Path, resumes: bool) -> Path:
     """A new folder under runs/, or the newest run on this data set, of which unfinished ones come first."""
     begun = sorted(_RUNS.glob("*/model.data"), key=os.path.getmtime, reverse=True) if resumes else []
-    own = [data.parent for data in begun if _note(data.parent, "made from") == ascii(seen_from(data.parent, dataset))]
+    own = [data.parent for data in begun if _data_set_of(data.parent) == Path(os.path.abspath(dataset))]
     if own:
         return min(own, key=lambda folder: (folder / "model.weights").exists())
     name = Path(os.path.abspath(dataset if dataset.is_dir() else dataset.parent)).name
     return free_path(_RUNS / re.sub(r"\W", "-", name or "run"))
+
+
+def _data_set_of(folder: Path) -> Path | None:
+    """Where the data set was from which the run in this folder was made."""
+    with suppress(SyntaxError, ValueError, TypeError):  # there is no such note, or an edited one
+        return Path(os.path.abspath(folder / ast.literal_eval(_note(folder, "made from") or "")))
+    return None
 
 
 def _note(folder: Path, words: str) -> str | None:
@@ -253,7 +284,7 @@ def _finished(result: Training, folder: Path, scores: Sequence[float], options: 
     is_past_its_best = result.best and result.best_score and scores and result.best_score > scores[-1] + _NOISE
     write_text(cfg, network.graph.cfg_text())
     for earlier in filter(os.path.lexists, [weights, report]):  # as when the run was taken further
-        set_aside(earlier)
+        warn(f"the earlier {earlier.name} is kept as {set_aside(earlier, move=True)}")
     copy_file(result.best if result.best and is_past_its_best else result.weights, weights)
     (folder / "backup" / "start.weights").unlink(missing_ok=True)
     with muting():  # the run has said what there is to say of the data

@@ -73,8 +73,12 @@ def train_with(options: TrainingOptions, given: Collection[str] = ()) -> Trainin
     if is_importable(options.data) and not options.no_labels and not _resumes_without_labels(options):
         with muting(rank() > 0), joining_the_run(options.device) as (group, device):
             return train_planned(options, given, group, pick_device(device), _train_as_told)
+    is_meant_as_a_data_set = options.model is None or options.out is not None or options.names is not None
+    if is_meant_as_a_data_set and not os.path.exists(options.data):
+        raise DarknetError(f"{options.data}: no such folder or file")
     if options.model is None:
-        raise DarknetError(f"{options.data} is no data set, so give a cfg to train on it")
+        advice = "for a .data file, give a cfg; unpack an archive first"
+        raise DarknetError(f"{options.data} is no folder, data.yaml or file of annotations: {advice}")
     if options.out is not None or options.names is not None:
         advice = f"a .data file has its own `names` and {option('backup')}"
         raise DarknetError(f"{option('out')} and {option('names')} are for a data set; {advice}")

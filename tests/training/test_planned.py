@@ -79,6 +79,37 @@ def test_a_second_run_never_takes_the_firsts_folder(shapes):
         dn.train(shapes, resume=True)
 
 
+def test_a_run_never_hides_the_data_or_loses_a_file(shapes):
+    options = {"max_batches": 1, "device": "cpu"}
+    with pytest.raises(dn.DarknetError, match="holds the data set's pictures"):
+        dn.train(shapes, *MODEL, out=shapes, **options)
+    write(Path("mine/report.html"), "my own")
+    with pytest.warns(dn.DarknetWarning, match="is kept as"):
+        dn.train(shapes, *MODEL, out="mine", **options)
+    assert Path("mine/report.old1.html").read_text() == "my own"
+    shutil.rmtree("mine/backup")
+    with pytest.raises(dn.DarknetError, match="has finished"):
+        dn.train(shapes, *MODEL, out="mine", resume=True, max_batches=2)
+
+
+def test_a_run_that_failed_at_its_start_is_planned_again_on_its_own_data_set(shapes):
+    options = {"out": "run", "resume": True, "max_batches": 1, "device": "cpu"}
+    with pytest.raises(dn.DarknetError, match="teacher"):
+        dn.train(shapes, *MODEL, size=(16, 16), teacher="missing.cfg", **options)
+    with pytest.raises(dn.DarknetError, match="is on the data set"):
+        dn.train(shutil.copytree(shapes, "other"), *MODEL, **options)
+    dn.train(shutil.move(shapes, "moved"), *MODEL, **options)
+    assert min(open_graph(Path("run/model.cfg")).size) > 16
+
+
+def test_a_missing_folder_and_a_lone_label_get_their_cause(shapes, cli):
+    assert "no such folder" in cli("train", "shpaes", status=1).stderr
+    for path in sorted(Path(shapes).glob("0*.txt"))[1:]:
+        path.unlink()
+    assert "label at least two" in cli("train", shapes, *MODEL, status=1).stderr
+    assert not Path("runs").exists()
+
+
 def test_new_classes_that_are_not_learned_yet_get_their_cause(shapes):
     write(Path(shapes, "classes.txt"), "ring\nbox\nwedge")
     assert "still learning after 1 update" in str(dn.train(shapes, *MODEL, max_batches=1, size=(16, 16), device="cpu"))

@@ -80,7 +80,7 @@ class Plan:
         if self.copies and self.freeze > max(self.copies.values()):
             yield "the model stays as it is, to keep the named classes that have no labels; new heads learn the others"
         epochs = net.max_batches * net.batch / (pictures * _crops_in_a_picture(self.graph, self.crop))
-        yield f"length: {net.max_batches:,} updates, or {epochs:,.0f} times over the {pictures:,} training pictures"
+        yield f"length: {net.max_batches:,} updates, or {epochs:.3g} times the {pictures:,} training pictures"
 
 
 def make_plan(base: Graph, train: LabelledPictures, names: Sequence[str], situation: Situation) -> Plan:
@@ -112,7 +112,8 @@ def _with_added_heads(plan: Plan) -> Plan:
     lines = [graph.cfg_text(), "# ---- Heads for the classes that were added ----"]
     copies = {}
     index = len(graph.nodes)
-    for head in graph.box_heads:
+    latest = {(head.shape.grid, *head.spec.anchor_sizes): head for head in graph.box_heads}  # some may be copies
+    for head in latest.values():
         before = graph.nodes[max(head.index - _LAYERS_IN_A_HEAD, 1) : head.index]
         branch = [*takewhile(lambda node: isinstance(node.spec, Convolutional), before[::-1])][::-1]
         lines += ["", "[route]", f"layers={head.index - len(branch) - 1}"]
@@ -205,8 +206,13 @@ def _net_keys(graph: Graph, batch: int, samples: float, names: Sequence[str]) ->
 def _is_sided(names: Sequence[str]) -> bool:
     """A mirror makes left of right, and nonsense of letters and digits."""
     words = [{word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[^\W\d_]+|\d+", name)} for name in names]
-    are_signs = [any(len(word) == 1 or word.isdecimal() or word in _DIGITS for word in each) for each in words]
+    are_signs = [any(map(_is_a_sign, each)) for each in words]
     return any(each & _SIDED_WORDS for each in words) or sum(are_signs) >= max(len(names) / 2, 2)
+
+
+def _is_a_sign(word: str) -> bool:
+    """One Chinese character is a word, and has no lower case."""
+    return (len(word) == 1 and word.islower()) or word.isdecimal() or word in _DIGITS
 
 
 def _frozen_layers(graph: Graph, situation: Situation) -> int:

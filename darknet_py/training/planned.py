@@ -112,7 +112,7 @@ def _prepared(options: TrainingOptions, given: Collection[str], device: torch.de
             is_short=device.type == "cpu" and (options.minutes or math.inf) < _SHORT_UNDER,
             is_on_a_gpu=device.type != "cpu",
             is_pretrained=not isinstance(base.weights, RandomWeights),
-            keeps_old_classes=bool(known - _labelled_classes(imported)),
+            keeps_old_classes=bool(known - _labelled_classes(imported) - _from_labelimg(imported.names)),
             size=options.size,
             tile=tile,
         )
@@ -223,6 +223,11 @@ def _with_starting_weights(
     with atomic(path) as scratch:
         write_weights(scratch, nodes, Header(), layers)
     return replace(options, weights=path, old_names=None)
+
+
+def _from_labelimg(names: Sequence[str]) -> set[int]:
+    """labelImg puts 15 classes of its own in front of the user's, who never asked to keep them."""
+    return set(range(15)) if list(names[:6]) == ["dog", "person", "cat", "tv", "car", "meatballs"] else set()
 
 
 def _labelled_classes(imported: ImportedDataset) -> set[int]:

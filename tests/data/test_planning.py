@@ -43,12 +43,19 @@ def test_only_huge_pictures_of_small_objects_get_tiles():
 @pytest.mark.parametrize(
     ("names", "flips"),
     [
-        ("cat dog", True), ("t-shirt coat shoe", True), ("copyright bright", True), ("0", True),
+        ("cat dog", True), ("t-shirt coat shoe", True), ("copyright bright", True), ("0", True), ("猫 狗", True),
         ("turn_left stop", False), ("RightHand face", False), ("A B C", False), ("one two", False), ("7 8", False),
     ],
 )  # fmt: skip
 def test_what_a_mirror_changes_is_not_mirrored(names, flips):
     assert make_plan(TINY, pictures_of((64, 64), 32), names.split(), Situation()).graph.net.flip == flips
+
+
+def test_a_model_whose_heads_were_copied_gains_two_more_and_not_four():
+    graph = TINY
+    for _ in range(2):
+        graph = make_plan(graph, pictures_of((416, 416), 64), ["a", "b"], Situation(keeps_old_classes=True)).graph
+    assert len(graph.box_heads) == 6
 
 
 def test_only_layers_that_have_weights_to_keep_are_frozen():

@@ -164,6 +164,15 @@ def test_a_class_that_has_no_label_is_found_as_before(shapes):
     assert_same(after, before)
 
 
+def test_the_classes_that_labelimg_starts_with_do_not_freeze_the_model(shapes):
+    stock = ["dog", "person", "cat", "tv", "car", "meatballs", *"abcdefghi"]
+    write(Path(shapes, "classes.txt"), "\n".join([*stock, "circle", "square", "triangle"]))
+    for path in Path(shapes).glob("0*.txt"):
+        write(path, "".join(f"{int(line[0]) + 15}{line[1:]}" for line in path.read_text().splitlines(True)))
+    run = dn.train(shapes, *MODEL, old_names=["dog", "square", "triangle"], max_batches=1, device="cpu")
+    assert len(run.network.graph.nodes) == len(open_graph(DEMO[0]).nodes)
+
+
 def test_a_folder_for_each_class_trains_a_classifier_on_the_detectors_backbone(cli):
     for number in range(20):
         Path("pets", "ab"[number % 2]).mkdir(parents=True, exist_ok=True)

@@ -38,7 +38,8 @@ _BACKGROUND_BLUR = 17
 _CORNERS = np.array([(0, 0), (1, 0), (0, 1), (1, 1)])  # the column and row of each of a mosaic's four tiles
 _DEFAULT_BLUR = 15
 _GREY = (127,) * 4
-_KEPT_SCALE = 1.5  # times the input's size, which leaves room to zoom in
+_KEPT_SCALE = 2  # times the input's size, which leaves room to zoom in
+_MOST_KEPT_BYTES = 2e9
 _PICTURES_IN_MIX = {"none": 1, "mixup": 2, "cutmix": 2, "mosaic": 4}
 
 Margins = NDArray[np.int64]  # ((left, top), (right, bottom)): the pixels cut off, or added if negative
@@ -62,7 +63,34 @@ class _Crop(NamedTuple):
 
 
 @dataclass(frozen=True)
-class DetectionSamples:
+class _FromPictures:
+    """Decoding a photograph can cost more than learning it, so shrunk copies stay in memory if there is room."""
+
+    graph: Graph
+    dataset: LabelledPictures
+    as_darknet: bool = False  # whether pictures are read as C reads them, and then none is shrunk
+    _decoded: dict[int, Pixels] = field(default_factory=dict, init=False, repr=False)
+
+    def _picture(self, index: int) -> Pixels:
+        if index in self._decoded:
+            return self._decoded[index]
+        pixels = read_pixels(self.dataset.pictures[index], self.graph.input_shape.channels, self.as_darknet)
+        size = np.array(pixels.shape[1::-1])
+        scale = _KEPT_SCALE * (np.maximum(self.graph.size, self.graph.net.min_crop or 0) / size).max()
+        if scale < 0.75 and not self.as_darknet:
+            pixels = resized_by_opencv(pixels, tuple((scale * size).round().astype(int).tolist()))
+        if (len(self._decoded) + 1) * pixels.nbytes < self._room:
+            self._decoded[index] = pixels
+        return pixels
+
+    @cached_property
+    def _room(self) -> float:
+        """The bytes for decoded pictures. Each process that loads pictures has as many."""
+        return min(all_memory() / allowed_cpus() / 4, _MOST_KEPT_BYTES)
+
+
+@dataclass(frozen=True)
+class DetectionSamples(_FromPictures):
     """Makes a detector's training samples, one for each call (load_data_detection).
 
     To crop a picture, jitter moves each of its edges in or out at random, and the window between them is stretched to
@@ -70,10 +98,7 @@ class DetectionSamples:
     of all its crops.
     """
 
-    graph: Graph
-    dataset: LabelledPictures
     classification_share: float | None = None  # how often a class-only picture is drawn; None is as often as any other
-    as_darknet: bool = False  # how pictures are read
 
     def __call__(self, size: Size, random: np.random.Generator, first: int | None = None) -> Sample:
         """Make a sample of this size, with at most the last head's `max` boxes.
@@ -122,7 +147,7 @@ class DetectionSamples:
     ) -> _Crop:
         """Load a picture and augment it on its own. `corner` is its tile, if it is for a mosaic."""
         net = self.graph.net
-        source = read_pixels(self.dataset.pictures[index], self.graph.input_shape.channels, self.as_darknet)
+        source = self._picture(index)
         source_size = np.array(source.shape[1::-1])
         margins = self._random_margins(source_size, size, random)
         if corner is not None and random.random() < 0.5:  # the margins all move to the sides that face the cut
@@ -197,8 +222,6 @@ class WindowSamples(DetectionSamples):
     windows show a chosen object, since small objects would otherwise be rare.
     """
 
-    _decoded: dict[int, Pixels] = field(default_factory=dict, init=False, repr=False)
-
     def _random_crop(
         self, index: int, size: Size, random: np.random.Generator, corner: NDArray[np.int64] | None = None
     ) -> _Crop:
@@ -237,27 +260,10 @@ class WindowSamples(DetectionSamples):
         classes = self.dataset.rows[:, 0].astype(int)
         return np.cumsum(np.bincount(classes)[classes] ** -0.5)
 
-    @cached_property
-    def _room(self) -> float:
-        """The bytes for decoded pictures. Each process that loads pictures has as many."""
-        return min(all_memory(), 32e9) / allowed_cpus() / 4
-
     def _fitted(self, source_size: NDArray[np.int64]) -> NDArray[np.float64]:
         """The size that a picture has at the network's input."""
         scales = self.graph.size / source_size
         return cast(NDArray[np.float64], source_size * (scales.min() if self.graph.net.letter_box else scales))
-
-    def _picture(self, index: int) -> Pixels:
-        """Decoding a photograph costs more than learning from a window of it, so shrunk copies stay in memory."""
-        if index in self._decoded:
-            return self._decoded[index]
-        pixels = read_pixels(self.dataset.pictures[index], self.graph.input_shape.channels, self.as_darknet)
-        size = np.array(pixels.shape[1::-1])
-        width, height = np.minimum(size, _KEPT_SCALE * self._fitted(size)).clip(min=1).astype(int).tolist()
-        pixels = resized_by_opencv(pixels, (width, height))
-        if (len(self._decoded) + 1) * pixels.nbytes < self._room:
-            self._decoded[index] = pixels
-        return pixels
 
 
 def turned(samples: Callable[[Size, np.random.Generator], Sample], size: Size, random: np.random.Generator) -> Sample:
@@ -271,15 +277,11 @@ def turned(samples: Callable[[Size, np.random.Generator], Sample], size: Size, r
 
 
 @dataclass(frozen=True)
-class ClassificationSamples:
+class ClassificationSamples(_FromPictures):
     """Makes a classifier's training samples, one for each call (load_data_augment).
 
     In a mix, each class counts by its picture's share of the pixels.
     """
-
-    graph: Graph
-    dataset: LabelledPictures
-    as_darknet: bool = False  # how pictures are read
 
     def __call__(self, size: Size, random: np.random.Generator, first: int | None = None) -> Sample:
         """Make a sample of this size. Its truth is (classes,), with each class's share of the picture.
@@ -293,7 +295,7 @@ class ClassificationSamples:
         indices = random.integers(len(self.dataset), size=_PICTURES_IN_MIX[mix])
         if first is not None:
             indices[0] = first
-        crops = [self._random_crop(self.dataset.pictures[index], size, random) for index in indices]
+        crops = [self._random_crop(index, size, random) for index in indices]
         if mix == "mixup":
             pixels = blended(*crops)
             shares = np.full(2, 0.5)
@@ -306,7 +308,7 @@ class ClassificationSamples:
         truth = np.bincount(self.dataset.rows[indices, 0].astype(int), shares, self.graph.classes)
         return Sample(pixels, truth.astype(np.float32), [self.dataset.pictures[index] for index in indices])
 
-    def _random_crop(self, picture: str, size: Size, random: np.random.Generator) -> Pixels:
+    def _random_crop(self, index: int, size: Size, random: np.random.Generator) -> Pixels:
         """Load a picture and augment it on its own, giving RGB pixels of this size (random_augment_image).
 
         The picture is stretched by up to `aspect`, scaled so that its short side is between `min_crop` and `max_crop`,
@@ -314,7 +316,7 @@ class ClassificationSamples:
         """
         net = self.graph.net
         side = max(size)
-        source = read_pixels(picture, self.graph.input_shape.channels, self.as_darknet)
+        source = self._picture(index)
         source_size = np.array(source.shape[1::-1])
         aspect = random_scale(random, net.aspect)
         least, most = sorted((net.min_crop or size[0], net.max_crop or 2 * size[0]))

@@ -7,6 +7,7 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from itertools import count
 from multiprocessing import reduction
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -24,7 +25,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from ..base.boxes import as_xyxy
-from ..base.errors import DarknetError, option
+from ..base.errors import DarknetError, log, option
 from ..base.machine import allowed_cpus
 from ..base.outputs import require_not_input
 from ..base.process_group import ProcessGroup, world_size
@@ -36,12 +37,13 @@ from ..media.pictures import as_rgb, write_picture
 from .augmentation import ClassificationSamples, DetectionSamples, Sample, turned
 from .schedule import RandomStream, SizeSchedule, random_for
 
+T = TypeVar("T")
 Samples = DetectionSamples | ClassificationSamples
 
 # Ctrl-C, a scheduler's request, and a closed terminal, which Windows has no signal for.
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
-_MOST_WORKERS = 12
+_REPORTS_AFTER = (100, 1000, 10_000)  # mini-batches
 _NEEDS_GUARD = (
     "on this system a new process runs the script again from its top, so call darknet_py.train under "
     '`if __name__ == "__main__":`, or pass workers=0'
@@ -155,7 +157,7 @@ def count_workers(wanted: int | None, device: torch.device, group: ProcessGroup)
     """How many processes load pictures. Training on a CPU gets few, since they take cores from the network."""
     cpus = allowed_cpus() // group.world_size
     usual = cpus // 4 if device.type == "cpu" else max(cpus - 1, 1)
-    return min(usual, _MOST_WORKERS) if wanted is None else wanted
+    return usual if wanted is None else wanted
 
 
 def require_workers_to_start() -> None:
@@ -187,7 +189,7 @@ def load(
     processes = set(multiprocessing.active_children()) - others
     with _not_interrupted_by_a_death():
         try:
-            for mini_batch in loaded:
+            for mini_batch in _reporting_the_wait(loaded, workers):
                 if isinstance(mini_batch, DarknetError):
                     raise mini_batch
                 yield mini_batch
@@ -201,6 +203,20 @@ def load(
             for process in processes:  # they ignore SIGTERM, so Python would wait for them for ever as it exits
                 process.kill()
                 process.join()
+
+
+def _reporting_the_wait(loaded: Iterator[T], workers: int) -> Iterator[T]:
+    """Pass the mini-batches on, and say a few times what share of the run has gone on waiting for them."""
+    started = asked = time.perf_counter()
+    waited = 0.0
+    for number, mini_batch in enumerate(loaded, start=1):
+        now = time.perf_counter()
+        waited += now - asked
+        if number in _REPORTS_AFTER:
+            share = 100 * waited / (now - started)
+            log.info("%.0f%% of the time has gone on waiting for pictures, with %s", share, option("workers", workers))
+        yield mini_batch
+        asked = time.perf_counter()
 
 
 @contextmanager

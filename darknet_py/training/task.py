@@ -77,7 +77,7 @@ def samples_of(dataset: DarknetDataset, graph: Graph, train: LabelledPictures, h
         message = "cutmix is for classifiers, so it is ignored, as in C"
         dataset.report.warn(message, graph.file, graph.net_section.line_of("cutmix"))
     kind = WindowSamples if has_windows else DetectionSamples
-    return kind(graph, train, dataset.settings.share("classification_share"), as_darknet)
+    return kind(graph, train, as_darknet, dataset.settings.share("classification_share"))
 
 
 class Teacher:

@@ -108,7 +108,7 @@ def test_the_cfgs_map_renumbers_the_labels():
 def test_the_share_of_pictures_with_no_box(share, expected):
     cv2.imwrite("a.png", noise())
     labels = [np.float32([[2, 0, 0, 0, 0]]), *[np.float32([[2, 0.5, 0.5, 1, 1]])] * 3]
-    draw = DetectionSamples(open_graph(region()), LabelledPictures.of([Path("a.png")] * 4, labels), share)
+    draw = DetectionSamples(open_graph(region()), LabelledPictures.of([Path("a.png")] * 4, labels), False, share)
     samples = [draw((8, 8), np.random.default_rng(seed)) for seed in range(400)]
     assert np.mean([not sample.truth[:, 1:].any() for sample in samples]) == pytest.approx(expected, abs=0.06)
 

@@ -36,7 +36,7 @@ def samples(recipe, net, head, count=40):
     cv2.imwrite("a.png", picture)
     dataset = LabelledPictures.of([Path("a.png")], [np.float32([[0, 0.2, 0.25, 0.2, 0.3], [1, 0.7, 0.75, 0.3, 0.3]])])
     cfg = recipe(net + ("" if "flip" in net else "\nflip=0"), head=head + ("" if "jitter" in head else "\njitter=0"))
-    draw = DetectionSamples(open_graph(cfg), dataset)
+    draw = DetectionSamples(open_graph(cfg, tuple(SIZE.tolist())), dataset)
     return [draw(tuple(SIZE.tolist()), np.random.default_rng(seed)) for seed in range(count)]
 
 
@@ -55,6 +55,19 @@ def test_boxes_enclose_the_shapes(name, recipe):
                 assert is_shape[area].mean() > (0.1 if name == "mosaic" else 0.7)
         thick = cv2.erode(is_shape.astype(np.uint8), np.ones((3, 3)), borderValue=0)
         assert not (thick > is_boxed).any()
+
+
+@pytest.mark.parametrize(("as_darknet", "kept"), [(False, (64, 128)), (True, (400, 800))])
+def test_a_large_picture_is_decoded_once_and_kept_at_twice_the_inputs_size(as_darknet, kept, recipe):
+    cv2.imwrite("red.png", np.full((400, 800, 3), (0, 0, 255), np.uint8))
+    rows = np.float32([[2, 0.25, 0.5, 0.5, 0.25]])
+    graph = open_graph(recipe("flip=0", head="jitter=0"), (32, 32))
+    draw = DetectionSamples(graph, LabelledPictures.of([Path("red.png")], [rows]), as_darknet)
+    assert draw._picture(0).shape[:2] == kept
+    Path("red.png").unlink()
+    sample = draw((32, 32), np.random.default_rng(0))
+    assert (sample.pixels == (255, 0, 0)).all()
+    np.testing.assert_allclose(sample.truth, rows)
 
 
 def test_a_plain_sample_is_the_stretched_picture_in_rgb(recipe):

@@ -59,3 +59,18 @@ def test_a_spawned_worker_has_one_opencv_thread_and_uses_shared_memory(monkeypat
     [mini_batch] = workers.load(CountingThreads(), iter([0]), 1, torch.device("cpu"))
     assert mini_batch.number == 1
     assert mini_batch.pixels.is_shared()
+
+
+def test_the_share_of_time_spent_waiting_for_pictures_is_told(monkeypatch, caplog):
+    clock = SimpleNamespace(now=0, perf_counter=lambda: clock.now)
+    monkeypatch.setattr(workers, "time", clock)
+
+    def slowly():
+        for number in range(101):
+            clock.now += 1
+            yield number
+
+    with caplog.at_level("INFO", "darknet_py"):
+        for _ in workers._reporting_the_wait(slowly(), 2):
+            clock.now += 3
+    assert caplog.messages == ["25% of the time has gone on waiting for pictures, with workers=2"]

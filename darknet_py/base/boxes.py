@@ -31,11 +31,13 @@ class Candidates(NamedTuple):
 
 
 class Survivors(NamedTuple):
-    """What NMS kept of one picture's candidates: the row and the class of each detection, best first."""
+    """What NMS kept of one picture's candidates: a row, a class, corners and a score for each, best first."""
 
     candidates: Candidates
     rows: Indices
     classes: Indices
+    xyxy: Floats  # in the picture's pixels
+    scores: Floats
 
 
 def as_xyxy(boxes: NDArray[Any]) -> NDArray[Any]:

@@ -18,14 +18,13 @@ from ..media.pictures import CHANNEL_COUNTS, seeded_picture
 from ..media.resize import without_letterbox
 from ..model.graph import Graph
 from ..native.c_library.linking import c_name, header_text, write_object
-from ..native.c_library.results import Failure
+from ..native.detection import DETECTION, Failure
 from ..native.self_test import self_tested
 from ..native.targets import TARGETS, Target, host_target, host_targets, target_machine
 from ..network.load import NetworkWeights
 from ..network.network import Network
 from .export import Check, Export, errors, plain_decoding, require_finite
 
-DETECTION = np.dtype([("xyxy", "f4", 4), ("score", "f4"), ("class_id", "i4")])
 HOST = "host"
 _USUAL_THREADS = 4  # on a machine that we know nothing of
 _COMPARED = 100  # of the best detections

@@ -6,11 +6,19 @@ picked fails its check, the CPU takes over, in fp32.
 
 from collections.abc import Callable
 from dataclasses import replace
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ..base.errors import BrokenEngineError, DarknetError, UnfitDeviceError, UnsuitedError, log, option, warn
 from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory
-from ..base.machine import explaining_a_slim_install, fall_back_to_cpu, log_unused_gpu, may_have_gpu, require
+from ..base.machine import (
+    explaining_a_slim_install,
+    fall_back_to_cpu,
+    install_command,
+    log_unused_gpu,
+    may_have_gpu,
+    require,
+)
 from ..base.types import Device
 from ..model.converted import OnnxFile
 from ..model.model import Model
@@ -22,9 +30,24 @@ if TYPE_CHECKING:
 
 # Each engine's module is imported only when it starts, since `--help` reads the table.
 def _start_native(model: Model, options: InferenceOptions) -> "Engine":
-    from .native import start
+    """Any failure of the compiler becomes a BrokenEngineError, so that `auto` warns and takes another engine."""
+    if alteration := model.weights.alteration:
+        raise UnsuitedError(f"the engine native runs only what a cfg describes, and {alteration}")
+    try:
+        import_module("llvmlite.binding")
+    except (ImportError, OSError) as error:
+        advice = f"Install it with: {install_command('llvmlite')}"
+        raise BrokenEngineError(f"the engine native cannot load llvmlite ({error}). {advice}") from error
+    from .native import NativeEngine
 
-    return start(model)
+    network = model.graph.at_its_size
+    try:
+        with explaining_lack_of_memory(network, SMALLER_SIZE):
+            return NativeEngine(model)
+    except DarknetError:
+        raise
+    except Exception as error:
+        raise BrokenEngineError(f"the engine native cannot compile {network}: {error!r:.300}") from error
 
 
 def _start_openvino(model: Model, options: InferenceOptions) -> "Engine":

@@ -7,21 +7,19 @@
 The input and the outputs may be of any type that suits the engine, since only it reads them.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..base.boxes import Candidates, Survivors, agnostic_suppression, non_max_suppression
+from ..base.boxes import Candidates, Survivors, agnostic_suppression, as_xyxy, non_max_suppression
 from ..base.errors import DarknetError, log
 from ..base.types import Fit, Floats, Pixels, RecurrentState, Size, StageTime
 from ..media.resize import fitted, without_letterbox
 from ..model.graph import Graph
 from .decoding import decoder_for
-
-Resize = Callable[[Pixels, Size, Fit], Floats]
 
 
 @dataclass(frozen=True)
@@ -31,22 +29,24 @@ class NmsOptions:
     thresh: float
     nms: float
     exponent: float | None
+    class_count: int
     letterbox: bool  # whether the input has grey borders, which the boxes must be corrected for
     in_pixels: bool = False  # whether DIoU-NMS measures distance in pixels, and not in shares of the picture
     classes: tuple[int, ...] | None = None  # the only ones to keep
     class_thresh: Mapping[int, float] = field(default_factory=dict)  # for those that do not go by `thresh`
     is_agnostic: bool = False  # whether boxes of different classes suppress each other
 
-    @property
+    @cached_property
     def lowest_thresh(self) -> float:
         return min([self.thresh, *self.class_thresh.values()])
 
-    def thresholds(self, count: int) -> Floats:
-        """The score to exceed for each of `count` classes. It is infinite for a class that is not wanted."""
-        thresholds = np.full(count, self.thresh, np.float32)
+    @cached_property
+    def thresholds(self) -> Floats:
+        """The score to exceed for each class. It is infinite for a class that is not wanted."""
+        thresholds = np.full(self.class_count, self.thresh, np.float32)
         thresholds[list(self.class_thresh)] = list(self.class_thresh.values())
         if self.classes is not None:
-            thresholds[np.isin(np.arange(count), self.classes, invert=True)] = np.inf
+            thresholds[np.isin(np.arange(self.class_count), self.classes, invert=True)] = np.inf
         return thresholds
 
 
@@ -66,23 +66,24 @@ class Engine:
         self._decoders = [decoder_for(head, graph.size) for head in graph.heads]
 
     @cached_property
-    def resize(self) -> Resize:
+    def _fit(self) -> Callable[[Pixels, Fit], Floats]:
         """Darknet's resize. Every engine borrows the native compiler's faster one, wherever that works."""
         try:
-            from ..native.resizing import native_resize
+            from ..native.plan import make_plan
+            from ..native.program import Picture, Program
             from ..native.self_test import self_tested
             from ..native.targets import host_target
 
-            target = host_target()
-            with self_tested(target):
-                return native_resize(target)
+            with self_tested(host_target()):
+                program = Program(make_plan(self.graph, host_target(), threads=1, has_layers=False), [])
         except Exception as error:  # whatever keeps the compiler from working, NumPy gives the same picture
             log.info("pictures are resized without compiled code, since %s", error)
-            return fitted
+            return lambda pixels, fit: fitted(pixels, self.graph.size, fit)
+        return lambda pixels, fit: program(Picture(pixels, fit))[0]
 
     def prepare(self, pictures: Sequence[Pixels], fit: Fit) -> Any:
         """The input for uint8 (H, W, C) pictures of any sizes, in OpenCV's channel order."""
-        inputs = [self.resize(pixels, self.graph.size, fit) for pixels in pictures]
+        inputs = [self._fit(pixels, fit) for pixels in pictures]
         return self.as_input(inputs[0][None] if len(inputs) == 1 else np.stack(inputs))
 
     def as_input(self, x: Floats) -> Any:
@@ -117,21 +118,31 @@ class Engine:
                 found.append(Candidates(*map(np.concatenate, zip(*by_head, strict=True))))
         return found
 
-    def detect(self, outputs: Any, pictures: Sequence[Size], options: NmsOptions) -> list[Survivors]:
-        """For each picture, given its size, the candidates that pass the threshold and NMS."""
+    def detect(self, outputs: Any, pictures: Sequence[Size], options: NmsOptions) -> Iterable[Survivors | None]:
+        """For each picture, given its size, the candidates that pass the threshold and NMS. NMS waits until asked.
+
+        None stands for a picture on which the network overflows.
+        """
         pairs = zip(self.candidates(outputs, options.lowest_thresh), pictures, strict=True)
-        return [self._survivors(found, picture, options) for found, picture in pairs]
+        return (self._survivors(found, picture, options) for found, picture in pairs)
+
+    def shortcut(self, options: NmsOptions) -> Callable[[Pixels, Fit, NmsOptions], Survivors | None] | None:
+        """A function that does all three stages for one picture, if the engine has a quicker one for these options."""
+        return None
 
     def time_stages(self, x: Any, seconds: float) -> list[StageTime]:
         """Where the time of a forward pass goes, measured for about that long."""
         raise DarknetError(f"the engine {self.name} cannot time its layers; the engine native can")
 
-    def _survivors(self, found: Candidates, picture: Size, options: NmsOptions) -> Survivors:
+    def _survivors(self, found: Candidates, picture: Size, options: NmsOptions) -> Survivors | None:
         boxes = without_letterbox(found.boxes, picture, self.graph.size) if options.letterbox else found.boxes
         with np.errstate(all="ignore"):
-            passes = found.scores > options.thresholds(found.scores.shape[1])
+            passes = found.scores > options.thresholds
             scores = found.scores * passes.astype(np.float32)  # a product, so that NaN stays to be reported
             measured = boxes * np.array(picture * 2, np.float32) if options.in_pixels else boxes
             suppression = agnostic_suppression if options.is_agnostic else non_max_suppression
-            kept = suppression(measured, scores, options.lowest_thresh, options.nms, options.exponent)
-        return Survivors(Candidates(boxes, scores, found.objectness), *kept)
+            rows, classes = suppression(measured, scores, options.lowest_thresh, options.nms, options.exponent)
+            xyxy = (as_xyxy(boxes[rows]) * (picture * 2)).astype(np.float32)
+        if not (np.isfinite(scores).all() and np.isfinite(xyxy).all()):
+            return None
+        return Survivors(Candidates(boxes, scores, found.objectness), rows, classes, xyxy, scores[rows, classes])

@@ -1,73 +1,61 @@
 """The engine `native`, which runs the machine code that the package native/ compiles for this CPU."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from ..base.errors import BrokenEngineError, DarknetError, UnsuitedError
-from ..base.limits import SMALLER_SIZE, explaining_lack_of_memory, require_memory
-from ..base.machine import allowed_threads, install_command
-from ..base.types import Floats, RecurrentState, StageTime
-from ..model.graph import Graph
+from ..base.boxes import Survivors
+from ..base.errors import Report
+from ..base.limits import SMALLER_SIZE, require_memory
+from ..base.machine import allowed_threads
+from ..base.types import Fit, Floats, Pixels, RecurrentState, StageTime
+from ..media.resize import covered_share
 from ..model.model import Model
-from .engine import Engine
-
-if TYPE_CHECKING:
-    from ..native.program import Program
-
-
-def start(model: Model) -> Engine:
-    """Any failure of the compiler becomes a BrokenEngineError, so that `auto` warns and takes another engine."""
-    if alteration := model.weights.alteration:
-        raise UnsuitedError(f"the engine native runs only what a cfg describes, and {alteration}")
-    try:
-        import_module("llvmlite.binding")
-    except (ImportError, OSError) as error:
-        advice = f"Install it with: {install_command('llvmlite')}"
-        raise BrokenEngineError(f"the engine native cannot load llvmlite ({error}). {advice}") from error
-    network = model.graph.at_its_size
-    try:
-        with explaining_lack_of_memory(network, SMALLER_SIZE):
-            return NativeEngine(model.graph, _compile(model))
-    except DarknetError:
-        raise
-    except Exception as error:
-        raise BrokenEngineError(f"the engine native cannot compile {network}: {error!r:.300}") from error
-
-
-def _compile(model: Model) -> "Program":
-    from ..native.plan import make_plan
-    from ..native.program import Program
-    from ..native.resizing import native_resize
-    from ..native.scheduler import MOST_THREADS
-    from ..native.self_test import self_tested
-    from ..native.targets import host_target
-
-    target = host_target()
-    plan = make_plan(model.graph, target, min(allowed_threads(), MOST_THREADS))
-    require_memory(4 * plan.floats, model.graph.at_its_size, SMALLER_SIZE)
-    with self_tested(target):
-        program = Program(plan, model.weights.complete_layers(model.graph))
-        native_resize(target)  # compiled now, while the self-test is still at work
-    return program
+from ..native.detection import Finder
+from ..native.plan import make_plan
+from ..native.program import Picture, Program, time_stages
+from ..native.scheduler import MOST_THREADS
+from ..native.self_test import self_tested
+from ..native.targets import host_target
+from .engine import Engine, NmsOptions
 
 
 class NativeEngine(Engine):
     """It is compiled for one picture, so its outputs are a list with what the heads receive for each, as (H, W, C)."""
 
-    def __init__(self, graph: Graph, program: "Program") -> None:
+    def __init__(self, model: Model) -> None:
+        graph = model.graph
         super().__init__("native", graph)
-        self.program = program
+        target = host_target()
+        plan = make_plan(graph, target, min(allowed_threads(), MOST_THREADS))
+        require_memory(4 * plan.floats, graph.at_its_size, SMALLER_SIZE)
+        is_decodable = graph.box_heads and not graph.word_tree and not Report(graph.problems).stopping("decoding")
+        with self_tested(target):
+            self._program = Program(plan, model.weights.complete_layers(graph))
+            self._finder = Finder(graph, self._program) if is_decodable else None
 
-    def forward(self, x: Floats, state: RecurrentState | None = None) -> list[list[Floats]]:
-        return [self.program(picture) for picture in x]
+    def prepare(self, pictures: Sequence[Pixels], fit: Fit) -> list[Picture]:
+        """The resize is the first stage of the pass, so that the threads share it."""
+        return [Picture(pixels, fit) for pixels in pictures]
+
+    def forward(self, x: list[Picture] | Floats, state: RecurrentState | None = None) -> list[list[Floats]]:
+        return [self._program(picture) for picture in x]
 
     def head_inputs(self, outputs: list[list[Floats]]) -> list[Floats]:
         batches = (maps[0][None] if len(maps) == 1 else np.stack(maps) for maps in zip(*outputs, strict=True))
         return [batch.transpose(0, 3, 1, 2) for batch in batches]
 
-    def time_stages(self, x: Floats, seconds: float) -> list[StageTime]:
-        from ..native.program import time_stages
+    def shortcut(self, options: NmsOptions) -> Callable[[Pixels, Fit, NmsOptions], Survivors | None] | None:
+        """The rarer kinds of decoding and NMS are left to NumPy."""
+        return None if options.in_pixels or options.is_agnostic or not self._finder else self._find
 
-        return time_stages(self.program, x[0], seconds)
+    def _find(self, pixels: Pixels, fit: Fit, options: NmsOptions) -> Survivors | None:
+        assert self._finder
+        size = pixels.shape[1], pixels.shape[0]
+        covered = covered_share(size, self.graph.size).tolist() if options.letterbox else (1, 1)
+        find = partial(self._finder, size, covered, options.thresholds, options.lowest_thresh, options.nms)
+        return self._program.run(Picture(pixels, fit), find)
+
+    def time_stages(self, x: list[Picture], seconds: float) -> list[StageTime]:
+        return time_stages(self._program, x[0], seconds)

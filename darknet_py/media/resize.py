@@ -109,7 +109,7 @@ def fitted(pixels: Pixels, size: Size, fit: Fit) -> Floats:
 def sampling(shape: tuple[int, int, int], size: Size, fit: Fit) -> Sampling:
     """The plan that fits pictures of this (H, W, C) shape to `size`."""
     height, width, channels = shape
-    new_width, new_height = _resized_size((width, height), size, fit)
+    new_width, new_height = resized_size((width, height), size, fit)
     rows, columns = _taps(height, new_height), _taps(width, new_width)
     # C copies the picture's last column, and does not interpolate it (resize_image).
     columns.places[:, -1] = width - 1
@@ -136,10 +136,10 @@ def without_letterbox(boxes: Floats, picture: Size, size: Size) -> Floats:
 
 def covered_share(picture: Size, size: Size) -> Floats:
     """How much of the input's width and height a letterboxed picture covers."""
-    return np.divide(_resized_size(picture, size, "letterbox"), size, dtype=np.float32)
+    return np.divide(resized_size(picture, size, "letterbox"), size, dtype=np.float32)
 
 
-def _resized_size(picture: Size, size: Size, fit: Fit) -> Size:
+def resized_size(picture: Size, size: Size, fit: Fit) -> Size:
     """The size that the picture is resized to, before any border is added or anything is cropped."""
     width, height = picture
     if fit == "stretch":

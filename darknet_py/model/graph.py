@@ -224,7 +224,7 @@ class Graph:
         """[net], and then the section of each layer."""
         return [self.net_section, *(node.section for node in self.nodes)]
 
-    @property
+    @cached_property
     def at_its_size(self) -> str:
         """The cfg's file and the input's size, for a message."""
         return f"{self.file} at {self.size[0]}x{self.size[1]}"

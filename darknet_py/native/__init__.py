@@ -11,7 +11,8 @@ reading order:
     scheduler.py       the loop in which threads share out the tasks of each stage
     targets.py         from LLVM's assembly language to machine code, which is cached
     program.py         that code with its memory, weights and threads, ready to run
+    detection.py       the threshold and NMS after a pass, with each kind of head's equations in decoding.py
 
-resizing.py compiles Darknet's resize. self_test.py tries all of this in another process before it is trusted on a new
-machine. c_library/ wraps the same code into an object file for programs in C.
+self_test.py tries all of this in another process before it is trusted on a new machine. c_library/ wraps the same code
+into an object file for programs in C.
 """

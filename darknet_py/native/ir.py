@@ -282,6 +282,11 @@ class Pointer:
     def store(self, vector: Vector) -> None:
         self.base.code.write(f"store {vector}, {self._touching(vector.lanes, vector.type)}, align 4")
 
+    def as_array(self, type_: str) -> "Array":
+        """Other numbers than floats, from here on. Only the first is proved to lie within the buffer."""
+        code = self.base.code
+        return Array(code.value("i64", f"ptrtoint {self._touching(2, 'float')} to i64"), type_)
+
     def prefetch(self) -> None:
         """Ask for this line in the second-level cache. That never faults, so it may lie outside the buffer."""
         code = self.base.code
@@ -306,7 +311,7 @@ class Array:
     """The numbers from an address on, with no proof of bounds. 32-bit integers are read as 64-bit ones."""
 
     address: Scalar
-    type: str  # float, i32 or i64
+    type: str  # float, i8, i32 or i64
 
     def __getitem__(self, index: Int) -> Scalar:
         return _widened(self.address.code.value(self.type, f"load {self.type}, {self.pointer(index)}"))
@@ -316,7 +321,7 @@ class Array:
         code.write(f"store {code.number(value, self.type)}, {self.pointer(index)}")
 
     def after(self, count: Int) -> "Array":
-        return Array(self.address + count * (8 if self.type == "i64" else 4), self.type)
+        return Array(self.address + count * {"i8": 1, "i64": 8}.get(self.type, 4), self.type)
 
     def pointer(self, index: Int = 0) -> Scalar:
         return self.after(index).address.to(f"{self.type}*")

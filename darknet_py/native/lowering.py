@@ -21,11 +21,12 @@ from ..sections.elementwise import Activation
 from ..sections.heads import Softmax
 from ..sections.merging import Gate, Route, Shortcut
 from ..sections.resampling import Crop, LocalAvgpool, Maxpool, Reorg3d, Upsample
-from ..sections.spec import Node, Spec
+from ..sections.spec import Node, Shape, Spec
 from .kernels.choice import best_kernel
 from .kernels.convolution import Direct
 from .kernels.depthwise import Depthwise
-from .kernels.kernel import ACTIVATIONS, Kernel
+from .kernels.fitting import Fitting
+from .kernels.kernel import ACTIVATIONS, LINE, Kernel
 from .kernels.maps import DepthPool, Elementwise, Normalize, Permute, Pool, Resample
 from .operations import Lowered, Operation, Packing, Tensor
 from .targets import Target
@@ -34,13 +35,12 @@ _NORMALIZE_EPSILON = 1e-4
 _WIDEST_BORDER = 64  # past this, the zeros around a map could take far more memory than the map
 
 
-def lower(graph: Graph, target: Target, threads: int) -> Lowered:
-    """Raises UnsuitedError for a layer that has no kernel."""
-    picture = Tensor(graph.input_shape)
+def lower(graph: Graph, target: Target, threads: int, has_layers: bool = True) -> Lowered:
+    """Raises UnsuitedError for a layer that has no kernel. Without the layers, the output is the fitted picture."""
+    source = Tensor(Shape(LINE, 1, 1))  # the words that tell where the picture is
     tensors = {-1: Tensor(graph.input_shape)}
-    # The threads first copy the caller's picture into a map with a border, each the rows that it will go on with.
-    operations = [Operation(Resample(shape=picture.shape), (picture,), tensors[-1], layers=())]
-    for step in graph.steps:
+    operations = [Operation(Fitting(shape=graph.input_shape), (source,), tensors[-1], layers=())]
+    for step in graph.steps if has_layers else ():
         layer = _Layer(graph, graph.nodes[step.layer], target, threads)
         spec = layer.node.spec
         section = spec.names[0]
@@ -48,7 +48,8 @@ def lower(graph: Graph, target: Target, threads: int) -> Lowered:
             raise layer.lacking(f"[{section}] in front of the heads")
         tensors[step.layer] = _LOWERINGS[section](layer, spec, *(tensors[source] for source in step.sources))
         operations += layer.operations
-    return Lowered(operations, picture, [tensors[index] for index in graph.outputs])
+    outputs = graph.outputs if has_layers else [-1]
+    return Lowered(operations, source, tensors[-1], [tensors[index] for index in outputs])
 
 
 @dataclass

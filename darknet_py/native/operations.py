@@ -68,6 +68,7 @@ class Operation:
 @dataclass(frozen=True)
 class Lowered:
     operations: list[Operation]
+    source: Tensor  # what the first operation reads, which fits a picture to the input
     input: Tensor
     outputs: list[Tensor]  # what the heads receive
 

@@ -65,6 +65,7 @@ class Plan:
     functions: list[Function]
     stages: list[list[Call]]
     operations: list[list[Operation]]  # what each call was made from
+    source: Address  # of the words that tell the first stage where the picture is
     input: tuple[Shape, Place]
     outputs: list[tuple[Shape, Place]]
 
@@ -108,8 +109,8 @@ class Plan:
         return repr((self.target, self.buffers, self.functions, self.stages))
 
 
-def make_plan(graph: Graph, target: Target, threads: int = 2) -> Plan:
-    lowered = simplified(lower(graph, target, threads))
+def make_plan(graph: Graph, target: Target, threads: int = 2, has_layers: bool = True) -> Plan:
+    lowered = simplified(lower(graph, target, threads, has_layers))
     stages = _in_stages(lowered.operations)
     memory = _plan_memory(lowered, stages)
     most_scratch = max((operation.kernel.scratch_floats for operation in lowered.operations), default=0)
@@ -125,7 +126,8 @@ def make_plan(graph: Graph, target: Target, threads: int = 2) -> Plan:
 
     calls = [[call(operation) for operation in stage] for stage in stages]
     picture, *outputs = [(tensor.shape, memory.place(tensor)) for tensor in (lowered.input, *lowered.outputs)]
-    return Plan(target, threads, memory.buffers, list(functions), calls, stages, picture, outputs)
+    source = memory.place(lowered.source).address
+    return Plan(target, threads, memory.buffers, list(functions), calls, stages, source, picture, outputs)
 
 
 def _in_stages(operations: Sequence[Operation]) -> list[Stage]:
@@ -184,13 +186,9 @@ def _plan_memory(lowered: Lowered, stages: Sequence[Stage]) -> _Memory:
             for tensor in (*operation.inputs, operation.output):
                 first_use.setdefault(tensor.root, number)
                 last_use[tensor.root] = number
-    last_use |= {tensor.root: len(stages) for tensor in lowered.outputs}
+    last_use |= {tensor.root: len(stages) for tensor in (lowered.source, *lowered.outputs)}
 
     memory = _Memory()
-    picture = lowered.input.shape  # the caller's picture has no gaps and no border
-    origin = Address(memory.add(Buffer(picture.size)))
-    memory.roots[lowered.input] = Place(origin, Strides(picture.width * picture.channels, picture.channels))
-    del first_use[lowered.input]
     pools: dict[tuple[object, ...], dict[int, int]] = defaultdict(dict)  # by layout: each buffer's last use so far
     for root, first in first_use.items():
         channels, height, width = root.shape

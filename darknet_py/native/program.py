@@ -10,26 +10,31 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from itertools import accumulate
 from queue import SimpleQueue
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ..base.types import Floats, StageTime
+from ..base.types import Fit, Floats, Pixels, StageTime
+from ..media.resize import resized_size
 from ..model.weights import Arrays
 from ..sections.spec import Shape
 from .ir import Module, Pointer
+from .kernels.fitting import Source
 from .kernels.kernel import LINE, round_up
 from .plan import Place, Plan, write_module
-from .scheduler import COUNTER_WORDS
+from .scheduler import COUNTER_WORDS, Team
 from .targets import LoadedCode, Target
 
 _PEAK_ROUNDS = 2_000_000
 _PEAK_TRIES = 10
 
+T = TypeVar("T")
 Job = Callable[[], object]
 Allocate = Callable[[Sequence[int]], list[Floats]]  # gives zeroed arrays of these lengths
-_Run = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 8)  # ctypes lets go of the GIL for the call
+_Lead = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)  # ctypes lets go of the GIL for the call
+_Help = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)
+_Callback = ctypes.CFUNCTYPE(None)
 
 
 def allocate(lengths: Sequence[int]) -> list[Floats]:
@@ -38,6 +43,13 @@ def allocate(lengths: Sequence[int]) -> list[Floats]:
     block = np.zeros(ends[-1] + LINE, np.float32)
     block = block[-block.ctypes.data // 4 % LINE :]
     return [block[start : start + length] for start, length in zip(ends, lengths, strict=False)]
+
+
+class Picture(NamedTuple):
+    """uint8 (H, W, C) in OpenCV's channel order, of any size, and how it is to be brought to the input's."""
+
+    pixels: Pixels
+    fit: Fit
 
 
 class Buffers:
@@ -49,6 +61,7 @@ class Buffers:
         fresh = iter(allocate(lengths))
         copies = [[next(fresh) for _ in range(plan.copies(buffer))] for buffer in plan.buffers]
         self.arrays = [[arrays[thread % len(arrays)] for arrays in copies] for thread in range(plan.threads)]
+        self.source = self.arrays[0][plan.source.buffer].view(np.int64)[: len(Source._fields)]
         self.input = self._view(*plan.input)
         self.outputs = [self._view(*output) for output in plan.outputs]
 
@@ -58,17 +71,21 @@ class Buffers:
             for kernel, values, (buffer, offset) in self._plan.packings(layers):
                 kernel.pack(self.arrays[0][buffer][offset : offset + kernel.weight_floats], *values)
 
+    def point_to(self, picture: Picture) -> Pixels:
+        """Tell the first stage where the picture is. Give the array that must stay in memory for that."""
+        pixels = np.ascontiguousarray(picture.pixels, np.uint8)
+        height, width, channels = pixels.shape
+        if channels != self.input.shape[2] or not pixels.size:
+            raise ValueError(f"a picture of {pixels.shape} cannot be fitted to {self.input.shape}")
+        resized = resized_size((width, height), self.input.shape[1::-1], picture.fit)
+        is_letterboxed = picture.fit == "letterbox"
+        self.source[:] = Source(pixels.ctypes.data, width, height, width * channels, *resized, is_letterboxed)
+        return pixels
+
     def _view(self, shape: Shape, place: Place) -> Floats:
         """As (H, W, C)."""
         start = self.arrays[0][place.address.buffer][place.address.offset :]
         return as_strided(start, (*shape.grid, shape.channels), (4 * place.strides.row, 4 * place.strides.pixel, 4))
-
-
-class _Pass(NamedTuple):
-    """What must stay in memory for as long as a thread may still work on a forward pass."""
-
-    counters: np.ndarray
-    picture: Floats
 
 
 class Program:
@@ -77,16 +94,17 @@ class Program:
     def __init__(self, plan: Plan, layers: Iterable[Arrays], allocate: Allocate = allocate) -> None:
         self.plan = plan
         self._code = LoadedCode(plan.target, plan.description(), lambda: str(write_module(plan)))
-        self._memory = Buffers(plan, allocate)
-        self._memory.fill(layers)
-        self._run = _Run(self._code.address("run"))
+        self.memory = Buffers(plan, allocate)
+        self.memory.fill(layers)
+        self._lead = _Lead(self._code.address("lead"))
+        self._help = _Help(self._code.address("help"))
 
         # The tables that scheduler.py describes. Each thread has its own arguments, and so its own calls.
         self._stages = np.array(plan.stage_table, np.int64)
         functions = [self._code.address(f"kernel{call.function}") for call in plan.calls]
         self._arguments = []
         self._calls = []
-        for arrays in self._memory.arrays:
+        for arrays in self.memory.arrays:
             starts = [array.ctypes.data for array in arrays]
             arguments = [
                 np.array([starts[buffer] + 4 * offset for buffer, offset in call.arguments], np.int64)
@@ -94,75 +112,73 @@ class Program:
             ]
             self._arguments.append(arguments)
             self._calls.append(np.column_stack([functions, [own.ctypes.data for own in arguments]]).astype(np.int64))
-        self._tables = [(self._stages.ctypes.data, len(plan.stages), own.ctypes.data) for own in self._calls]
-        self._locks: dict[int, threading.Lock] = {}
-        self._unfinished: dict[int, _Pass] = {}
+        self._from_a_picture, self._from_the_input = (
+            (self._calls[0].ctypes.data, stages.ctypes.data, len(stages)) for stages in (self._stages, self._stages[1:])
+        )
+        self._teams: dict[int, _Team] = {}
 
-    def __call__(self, x: Floats, after_stage: Callable[[], object] | None = None) -> list[Floats]:
-        """From one picture to what each head receives, all as (H, W, C)."""
-        picture = np.ascontiguousarray(x, np.float32)
-        if picture.shape != self._memory.input.shape:
-            raise ValueError(f"this program is for a picture of {self._memory.input.shape}, not of {picture.shape}")
+    def __call__(self, x: Picture | Floats, after_stage: Callable[[], object] | None = None) -> list[Floats]:
+        """From a picture, or from the input itself, to what each head receives. All are (H, W, C)."""
+        return self.run(x, lambda: [output.copy() for output in self.memory.outputs], after_stage)
+
+    def run(self, x: Picture | Floats, read: Callable[[], T], after_stage: Callable[[], object] | None = None) -> T:
+        """Run a pass, and give what `read` takes from the memory before the next can begin."""
         process = os.getpid()  # after a fork, the lock and the pass may belong to a thread that is gone
-        with self._locks.setdefault(process, threading.Lock()):
-            if process in self._unfinished:  # Ctrl-C came between its start and its end, and helpers may be at it
-                self._take_part(self._unfinished[process], 0)
-            # Each pass has new counters, so that a helper that is late for one cannot disturb the next.
-            counters = np.zeros((len(self.plan.stages), self.plan.threads + 1, COUNTER_WORDS), np.int64)
-            for arguments in self._arguments:
-                arguments[0][-1] = picture.ctypes.data  # the input of the first call
-            this_pass = self._unfinished[process] = _Pass(counters, picture)
-            jobs = [partial(self._take_part, this_pass, thread) for thread in range(1, self.plan.threads)]
-            _helpers(process).offer(jobs)
-            self._take_part(this_pass, 0, after_stage)
-            del self._unfinished[process]
-            return [output.copy() for output in self._memory.outputs]
+        team = self._teams.get(process) or self._teams.setdefault(process, _Team(self.plan))
+        with team.turn:
+            if isinstance(x, Picture):
+                _kept_in_memory = self.memory.point_to(x)
+                tables = self._from_a_picture
+            else:
+                self.memory.input[...] = np.reshape(x, self.memory.input.shape)
+                tables = self._from_the_input
+            for thread, jobs in enumerate(_helpers(process, self.plan.threads - 1), start=1):
+                jobs.put(partial(self._join, team, thread))  # one that starts late finds the pass over
+            self._lead(team.address, *tables, after_stage and _Callback(after_stage))
+            return read()
 
     def __deepcopy__(self, memo: object) -> Self:
         """Copies share it, as threads may. Its tables hold addresses, which no copy of them would own."""
         return self
 
-    def _take_part(self, this_pass: _Pass, thread: int, after_stage: Callable[[], object] | None = None) -> None:
-        callback = ctypes.CFUNCTYPE(None)(after_stage) if after_stage else None
-        hook = ctypes.cast(callback, ctypes.c_void_p).value if callback else 0
-        counters = this_pass.counters.ctypes.data
-        self._run(*self._tables[thread], counters, thread, self.plan.threads, _yield_address(), hook)
+    def _join(self, team: "_Team", thread: int) -> None:
+        self._help(team.address, self._calls[thread].ctypes.data, thread)
 
 
-class _Helpers:
-    """The threads that all programs of a process share. They sleep until there is a pass to help with."""
+class _Team:
+    """What the threads of one process share as they run one program."""
 
-    def __init__(self) -> None:
-        self._jobs: SimpleQueue[Job] = SimpleQueue()
-        self._lock = threading.Lock()
-        self._started = 0
-
-    def offer(self, jobs: Sequence[Job]) -> None:
-        """Nobody waits for these jobs. One that starts late finds that its pass is over, and does nothing."""
-        with self._lock:
-            while self._started < len(jobs):
-                try:
-                    threading.Thread(target=self._serve, name="darknet-py native", daemon=True).start()
-                except RuntimeError:  # the system allows no more, or Python is shutting down
-                    break
-                self._started += 1
-        for job in jobs[: self._started]:
-            self._jobs.put(job)
-
-    def _serve(self) -> None:
-        while True:
-            self._jobs.get()()
+    def __init__(self, plan: Plan) -> None:
+        self.turn = threading.Lock()
+        self._counters = np.zeros((len(plan.stages), plan.threads + 1, COUNTER_WORDS), np.int64)
+        self._words = np.zeros(Team.WORDS, np.int64)
+        self._words[: Team.STAGES] = plan.threads, self._counters.ctypes.data, _yield_address()
+        self.address = self._words.ctypes.data
 
 
 @cache
-def _helpers(process: int) -> _Helpers:
-    """Threads do not survive a fork, so the child gets new ones."""
-    return _Helpers()
+def _helpers(process: int, count: int) -> list[SimpleQueue[Job]]:
+    """The queues of the threads that all programs share. Threads do not survive a fork, so the child gets new ones."""
+    if not count:
+        return []
+    others = _helpers(process, count - 1)
+    jobs: SimpleQueue[Job] = SimpleQueue()
+    try:
+        threading.Thread(target=_serve, args=[jobs], name="darknet-py native", daemon=True).start()
+    except RuntimeError:  # the system allows no more, or Python is shutting down
+        return others
+    return [*others, jobs]
+
+
+def _serve(jobs: SimpleQueue[Job]) -> None:
+    while True:
+        while jobs.qsize() > 1:  # those passes are over
+            jobs.get()
+        jobs.get()()
 
 
 @cache
 def _yield_address() -> int:
-    """The system's function that lets another thread have this core."""
     if sys.platform == "win32":
         function = ctypes.windll.kernel32.SwitchToThread
     else:
@@ -170,8 +186,8 @@ def _yield_address() -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-def time_stages(program: Program, x: Floats, seconds: float) -> list[StageTime]:
-    """For `bench --per-layer`: each stage's median time, over that many seconds of passes on an (H, W, C) picture."""
+def time_stages(program: Program, x: Picture, seconds: float) -> list[StageTime]:
+    """For `bench --per-layer`: each stage's median time, over that many seconds of passes."""
     passes: list[list[float]] = []
     end = time.perf_counter() + seconds
     while len(passes) < 3 or time.perf_counter() < end:

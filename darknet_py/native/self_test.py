@@ -17,15 +17,16 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from ..base import cache
+from ..base.boxes import Survivors
 from ..base.errors import BrokenEngineError
 from ..base.files import Text
 from ..base.types import Floats, Pixels
 from ..formats.cfg import CfgSource
 from ..model.graph import Graph, open_graph
 from ..model.weights import Arrays
+from .detection import Finder
 from .plan import make_plan
-from .program import Program
-from .resizing import NativeResize
+from .program import Picture, Program
 from .targets import TARGETS, Target
 
 CFG = """
@@ -45,6 +46,7 @@ CFG = """
 [route] layers=-1,6
 [local_avgpool] size=2 stride=2
 [connected] output=12 activation=linear
+[yolo] classes=1 num=2 anchors=190,150,11000,0.012 nms_kind=diounms
 """.replace(" ", "\n")
 
 # What AlexeyAB's Darknet (commit 59596d78, without AVX) gives for `picture()` with `layers()`.
@@ -137,10 +139,11 @@ def layers() -> Iterator[Arrays]:
         }
 
 
-def run(target: Target) -> Floats:
-    network = graph()
-    x = NativeResize(target)(picture(), network.size, "stretch")
-    return Program(make_plan(network, target, threads=2), layers())(x)[0].ravel()
+def run(target: Target) -> tuple[Floats, Survivors | None]:
+    """What the head receives, and what is found in that."""
+    program = Program(make_plan(graph(), target, threads=2), layers())
+    [outputs] = program(Picture(picture(), "stretch"))
+    return outputs.ravel(), Finder(graph(), program)((1, 1), (1, 1), np.zeros(1, np.float32), 0, 0.2)
 
 
 def _scattered(count: int, seed: int) -> Floats:
@@ -150,5 +153,7 @@ def _scattered(count: int, seed: int) -> Floats:
 
 
 if __name__ == "__main__":
-    error = np.abs(run(TARGETS[sys.argv[1]]) - EXPECTED).max()
-    print("passed" if error < 1e-4 else f"its results are off by {error:.3g}")
+    outputs, found = run(TARGETS[sys.argv[1]])
+    error = np.abs(outputs - EXPECTED).max()
+    is_found = found and found.rows.tolist() == [1]  # the second anchor's box is the better, and overlaps the first's
+    print("passed" if error < 1e-4 and is_found else f"its results are off by {error:.3g}")

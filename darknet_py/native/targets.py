@@ -20,6 +20,7 @@ class Target:
     name: str
     lanes: int  # floats in a vector register
     registers: int
+    cache: int  # floats in a core's second-level cache, on a usual processor of this kind
     cpu: str  # LLVM's name for the oldest processor that has the instructions
     features: tuple[str, ...]
 
@@ -32,9 +33,9 @@ _AVX2 = ("avx", "avx2", "fma", "bmi", "bmi2")
 TARGETS = {
     target.name: target
     for target in (
-        Target("avx512", 16, 32, "skylake-avx512", (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq")),
-        Target("avx2", 8, 16, "haswell", _AVX2),
-        Target("aarch64", 4, 32, "generic", ("neon",)),
+        Target("avx512", 16, 32, 2**18, "skylake-avx512", (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq")),
+        Target("avx2", 8, 16, 2**17, "haswell", _AVX2),
+        Target("aarch64", 4, 32, 2**17, "generic", ("neon",)),
     )
 }
 

@@ -2,9 +2,11 @@
 
 import copy
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any, Generic, Self, TypeVar
 
 from ..base.addresses import shown_path
@@ -32,6 +34,7 @@ _FAR_SHRUNK = 5  # a picture that is shrunk by more than this factor gets the hi
 class Pipeline(Generic[Result]):
     """Feeds frames to an engine in batches. A subclass turns the engine's outputs into results."""
 
+    tiling: Tiling | None = None
     _largest_batch: int | None = None  # known once a larger one has run out of memory
 
     def __init__(self, model: Model, names: Names | None, inference: InferenceOptions) -> None:
@@ -73,30 +76,35 @@ class Pipeline(Generic[Result]):
 
     def predict(self, batch: Sequence[Frame], state: RecurrentState | None = None) -> list[Result]:
         """Return a result for each frame of a batch."""
-        return self._run_within_memory(batch, state)
+        return list(self._run_within_memory(batch, state))
 
-    def _run_within_memory(self, batch: Sequence[Frame], state: RecurrentState | None = None) -> list[Result]:
-        """If memory runs out, the batch is halved, now and from now on."""
+    def _run_within_memory(
+        self, batch: Sequence[Frame], state: RecurrentState | None = None, meanwhile: Callable[[], object] = tuple
+    ) -> Iterable[Result]:
+        """If memory runs out, the batch is halved, now and from now on. `meanwhile` runs while a GPU is at work."""
         most = self._largest_batch
         if most and len(batch) > most:
             parts = (batch[at : at + most] for at in range(0, len(batch), most))
-            return [result for part in parts for result in self._run_within_memory(part, state)]
+            return [result for part in parts for result in self._run_within_memory(part, state, meanwhile)]
         try:
-            return self._run_stages(batch, state)
+            with explaining_lack_of_memory(self.graph.at_its_size, SMALLER_SIZE):
+                return self._run_stages(batch, state, meanwhile)
         except LackOfMemoryError:
             if len(batch) == 1:
                 raise
         half = len(batch) // 2  # outside `except`, whose traceback holds on to the memory
         self._largest_batch = half
         log.info("there is too little memory for %d pictures at a time, so %d are taken", len(batch), half)
-        return self._run_within_memory(batch)
+        return self._run_within_memory(batch, state, meanwhile)
 
-    def _run_stages(self, batch: Sequence[Frame], state: RecurrentState | None) -> list[Result]:
-        with explaining_lack_of_memory(self.graph.at_its_size, SMALLER_SIZE):
-            x = self.engine.prepare([frame.pixels for frame in batch], self.fit)
-            return self.results(self.engine.forward(x, state), batch)
+    def _run_stages(
+        self, batch: Sequence[Frame], state: RecurrentState | None, meanwhile: Callable[[], object]
+    ) -> Iterable[Result]:
+        outputs = self.engine.forward(self.engine.prepare([frame.pixels for frame in batch], self.fit), state)
+        meanwhile()
+        return self.results(outputs, batch)
 
-    def results(self, outputs: Any, batch: Sequence[Frame]) -> list[Result]:
+    def results(self, outputs: Any, batch: Sequence[Frame]) -> Iterable[Result]:
         """Run the last stage, which turns the engine's outputs into a result for each frame."""
         raise NotImplementedError
 
@@ -122,7 +130,25 @@ class Pipeline(Generic[Result]):
         """Like `stream`, for frames that are decoded already. A recurrent network takes them one at a time."""
         if self.graph.recurrent:
             return self._stream_with_state(frames)
+        if batch is None and self.engine.batch > 1 and not self.tiling:
+            return self._overlapping(self._batches(frames, batch))
         return (result for group in self._batches(frames, batch) for result in self.predict(group))
+
+    def _overlapping(self, batches: Iterable[list[Frame]]) -> Iterator[Result]:
+        """Put off each batch's NMS until the GPU has been given the next batch. A live frame does not wait for that."""
+        done: deque[Result] = deque()
+        put_off: Iterator[Result] = iter(())
+        try:
+            for batch in batches:
+                put_off = iter(self._run_within_memory(batch, meanwhile=partial(done.extend, put_off)))
+                if batch[-1].is_live:
+                    done.extend(put_off)
+                while done:
+                    yield done.popleft()
+        except DarknetError:
+            yield from chain(done, put_off)
+            raise
+        yield from put_off
 
     def _stream_with_state(self, frames: Iterable[Frame]) -> Iterator[Result]:
         """Run a recurrent network. Its state carries on through a video or a run of arrays, and resets at a file."""
@@ -178,13 +204,14 @@ class DetectionPipeline(Pipeline[Detections]):
             raise DarknetError(f"{graph.recurrent[0]} carries a state from frame to frame, so it cannot take tiles")
         super().__init__(replace(model, graph=graph), names, inference)
         # The hint is given once. This is a set, so that the copies which `with_options` makes share it.
-        self._hints_to_give = {"tiles"} if detection.hints_at_tiles and not graph.recurrent else set()
+        self._hints_to_give = {"tiles"} if detection.hints_at_tiles and not (graph.recurrent or tile) else set()
         if detection.hier is not None and not graph.word_tree:
             warn(f"{option('hier')} has no effect, since this network has no tree")
         self.nms_options = NmsOptions(
             detection.thresh,
             detection.nms,
             graph.nms_rule.exponent,
+            graph.classes,
             letterbox=self.fit == "letterbox",
             in_pixels=detection.nms_in_pixels,
             classes=None if detection.classes is None else class_numbers(detection.classes, self.names),
@@ -209,8 +236,6 @@ class DetectionPipeline(Pipeline[Detections]):
     def predict(self, batch: Sequence[Frame], state: RecurrentState | None = None) -> list[Detections]:
         if self.tiling:
             return [self.tiling.detect(frame, self._in_views, self.nms_options.is_agnostic) for frame in batch]
-        if self._hints_to_give:
-            self._hint_at_tiles(batch)
         return super().predict(batch, state)
 
     def _hint_at_tiles(self, batch: Sequence[Frame]) -> None:
@@ -228,9 +253,19 @@ class DetectionPipeline(Pipeline[Detections]):
         """The network sees a batch of tiles at a time, so its memory does not grow with the picture."""
         return [found for batch in self._batches(views, self.engine.batch) for found in self._run_within_memory(batch)]
 
-    def results(self, outputs: Any, batch: Sequence[Frame]) -> list[Detections]:
+    def _run_stages(
+        self, batch: Sequence[Frame], state: RecurrentState | None, meanwhile: Callable[[], object]
+    ) -> Iterable[Detections]:
+        if self._hints_to_give:
+            self._hint_at_tiles(batch)
+        options = self.nms_options
+        if find := self.engine.shortcut(options):
+            return [detections_from(find(frame.pixels, self.fit, options), frame, self.names) for frame in batch]
+        return super()._run_stages(batch, state, meanwhile)
+
+    def results(self, outputs: Any, batch: Sequence[Frame]) -> Iterable[Detections]:
         survivors = self.engine.detect(outputs, [frame.size for frame in batch], self.nms_options)
-        return [detections_from(kept, frame, self.names) for kept, frame in zip(survivors, batch, strict=True)]
+        return (detections_from(kept, frame, self.names) for kept, frame in zip(survivors, batch, strict=True))
 
 
 class ClassificationPipeline(Pipeline[Classifications]):

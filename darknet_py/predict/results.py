@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..base import limits
-from ..base.boxes import Candidates, Survivors, as_xyxy, from_xyxy
+from ..base.boxes import Candidates, Survivors, from_xyxy
 from ..base.errors import DarknetError, Report, warn
 from ..base.files import StrPath, as_path
 from ..base.machine import require
@@ -220,21 +220,12 @@ def _checked_ids(track_id: ArrayLike, count: int) -> NDArray[np.int64]:
 # The functions below are for the package itself. They keep the public classes down to what users need.
 
 
-def detections_from(survivors: Survivors, frame: Frame, names: Sequence[str]) -> Detections:
-    """What NMS kept, with the boxes turned into corners in the frame's pixels."""
-    candidates, rows, classes = survivors
-    require_finite(candidates.scores, frame)
-    with np.errstate(all="ignore"):
-        xyxy = (as_xyxy(candidates.boxes[rows]) * (frame.size * 2)).astype(np.float32)
-    require_finite(xyxy, frame)
+def detections_from(survivors: Survivors | None, frame: Frame, names: Sequence[str]) -> Detections:
+    if survivors is None:
+        raise _overflow(frame)
+    candidates, rows, classes, xyxy, scores = survivors
     return Detections(
-        xyxy=xyxy,
-        score=candidates.scores[rows, classes],
-        class_id=classes.astype(np.int64),
-        _candidate=rows,
-        _candidates=candidates,
-        _names=names,
-        _frame=frame,
+        xyxy=xyxy, score=scores, class_id=classes, _candidate=rows, _candidates=candidates, _names=names, _frame=frame
     )
 
 
@@ -276,7 +267,7 @@ def frame_of(result: Detections | Classifications) -> Frame:
 def survivors_of(found: Detections) -> Survivors:
     """All of the picture's candidates, with the row and the class of each of these detections among them."""
     assert found._candidates is not None
-    return Survivors(found._candidates, found._candidate, found.class_id)
+    return Survivors(found._candidates, found._candidate, found.class_id, found.xyxy, found.score)
 
 
 def relative_boxes(found: Detections) -> Floats:
@@ -306,7 +297,11 @@ class NetworkOverflowError(DarknetError):
 
 def require_finite(values: Floats, frame: Frame | None) -> None:
     if not np.isfinite(values).all():
-        raise NetworkOverflowError(
-            f"the network overflows on {(frame and frame.source) or 'this picture'}: its weights are damaged, "
-            "barely trained or for another cfg, or it needs fp32"
-        )
+        raise _overflow(frame)
+
+
+def _overflow(frame: Frame | None) -> NetworkOverflowError:
+    return NetworkOverflowError(
+        f"the network overflows on {(frame and frame.source) or 'this picture'}: its weights are damaged, "
+        "barely trained or for another cfg, or it needs fp32"
+    )

@@ -124,7 +124,7 @@ def _report(
 def _engine_results(pipeline: Pipeline[Any], observed: Observation) -> Results:
     """The results as `detect` or `classify` gives them, with the chosen engine and precision."""
     if isinstance(pipeline, DetectionPipeline):
-        (boxes, scores, _), *kept = survivors_of(pipeline.with_options(observed.thresh)(observed.pixels))
+        (boxes, scores, _), *kept, _, _ = survivors_of(pipeline.with_options(observed.thresh)(observed.pixels))
         return Results.of(boxes, scores, kept, observed.thresh, pipeline.nms_options.exponent)
     ranked = pipeline(observed.pixels)
     return Results.of_ranking(ranked.class_id, ranked.score)

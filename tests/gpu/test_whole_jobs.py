@@ -41,6 +41,25 @@ def test_a_batch_is_one_transfer_each_way(letterbox, gpu):
         assert (gpu.counts["waits"], gpu.counts["replays"]) == (3 * 2, 2)
 
 
+def test_nms_runs_while_the_gpu_has_the_next_batch(gpu, monkeypatch):
+    pictures = shapes(5)
+    detector, on_cpu = (dn.Detector(*DEMO[:2], device=device) for device in ("cuda", "cpu"))
+    engine, events = detector._pipeline.engine, []
+    monkeypatch.setattr(engine, "batch", 2)
+
+    def noting(letter, step):
+        return lambda *given: (events.append(letter), step(*given))[1]
+
+    for letter, name in {"F": "forward", "C": "candidates", "N": "_survivors"}.items():
+        monkeypatch.setattr(engine, name, noting(letter, getattr(engine, name)))
+    results = []
+    with pytest.raises(dn.DarknetError, match="no such file"):
+        results.extend(detector.stream([*pictures, "absent.png"]))
+    assert "".join(events) == "FC" + "FNNC" * 2 + "N"
+    for picture, found in zip(pictures, results, strict=True):
+        assert_same(found, on_cpu(picture))
+
+
 @pytest.mark.parametrize("channels", [1, 3, 4])
 def test_a_classifier_of_any_channels(channels, gpu, tmp_path):
     text = f"[net]\nwidth=9\nheight=7\nchannels={channels}\n[connected]\noutput=5\nactivation=linear\n[softmax]"

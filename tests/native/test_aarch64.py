@@ -9,12 +9,9 @@ import pytest
 from native_support import SUPPORTED, assert_matches_c
 from support import NO_SKIPPING, tolerates_warnings
 
-from darknet_py.media.resize import sampling
 from darknet_py.native import self_test
-from darknet_py.native.ir import Module
 from darknet_py.native.plan import make_plan, write_module
-from darknet_py.native.program import Buffers
-from darknet_py.native.resizing import tables_of, write_resize
+from darknet_py.native.program import Buffers, Picture
 from darknet_py.native.scheduler import COUNTER_WORDS
 from darknet_py.native.targets import TARGETS, machine_code
 
@@ -82,8 +79,13 @@ def emulated_pass(program, graph, layers, x):
     plan, emulation = make_plan(graph, TARGET, THREADS), Emulation()
     buffers = Buffers(plan, emulation.allocate)
     buffers.fill(layers)
-    buffers.input[...] = x
-    rows = plan.stage_table
+    if isinstance(x, Picture):
+        pixels = buffers.point_to(x._replace(pixels=emulation.copy(x.pixels)))
+        emulation.commands.append(f"address {emulation.offset(buffers.source)} {emulation.offset(pixels)}")
+        rows = plan.stage_table
+    else:
+        buffers.input[...] = x
+        rows = plan.stage_table[1:]
     stages = emulation.copy(np.array(rows, np.int64))
     counters = emulation.copy(np.zeros((len(rows), THREADS + 1, COUNTER_WORDS), np.int64))
     for thread, arrays in enumerate(buffers.arrays):
@@ -106,12 +108,5 @@ def test_layers_match_c(name, program):
 
 
 def test_the_self_tests_picture_and_network_match_c(program):
-    emulation, graph, picture = Emulation(), self_test.graph(), self_test.picture()
-    (height, width, _), (new_width, new_height) = picture.shape, graph.size
-    tables = map(emulation.copy, tables_of(sampling(picture.shape, graph.size, "stretch"), height, width))
-    blended, x = emulation.allocate([width * 3 + 1, new_height * new_width * 3])
-    rows, columns = [next(tables), next(tables), new_height], [*tables, new_width]
-    emulation.thread("resize3", emulation.copy(picture), width * 3, blended, *rows, *columns, x, new_width * 3)
-    emulation.run(program, write_resize(Module(TARGET)))
-    [output] = emulated_pass(program, graph, self_test.layers(), np.array(x).reshape(new_height, new_width, 3))
+    [output] = emulated_pass(program, self_test.graph(), self_test.layers(), Picture(self_test.picture(), "stretch"))
     np.testing.assert_allclose(output.ravel(), self_test.EXPECTED, atol=1e-5)

@@ -15,10 +15,10 @@ from support import DEMO, tolerates_warnings, write
 import darknet_py as dn
 from darknet_py.model.graph import open_graph
 from darknet_py.native import operations
-from darknet_py.native.kernels.maps import Resample
+from darknet_py.native.kernels.fitting import Fitting
 from darknet_py.native.kernels.winograd import Winograd
 from darknet_py.native.plan import Buffer, OutOfBoundsError, make_plan, write_module
-from darknet_py.native.program import Program
+from darknet_py.native.program import Picture, Program
 from darknet_py.native.targets import TARGETS
 from darknet_py.network.load import NetworkWeights
 
@@ -107,12 +107,21 @@ def test_a_random_graph_stays_in_its_buffers_and_gives_the_same_bits_on_any_thre
             make_plan(net.graph, target, threads), NetworkWeights(net).complete_layers(net.graph), guarded(at_the_end)
         )
         program(picture * np.nan)  # which must leave no trace
-        [given] = guarded(at_the_end)([picture.size])
-        given[:] = picture.ravel()
-        outputs += program(given.reshape(picture.shape))
+        outputs += program(picture)
     [expected] = net(x)
     np.testing.assert_allclose(outputs[0], expected[0].permute(1, 2, 0), rtol=1e-4, atol=1e-4)
     assert outputs[0].tobytes() == outputs[1].tobytes() == outputs[2].tobytes()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@on_every_target
+@pytest.mark.parametrize("at_the_end", [False, True])
+def test_the_resize_reads_nothing_beside_the_picture(at_the_end, target):
+    program = Program(make_plan(open_graph(DEMO[0]), target, has_layers=False), [], guarded(at_the_end))
+    for shape in (4, 1, 3), (1, 4, 3), (2, 2, 3), (300, 7, 3), (7, 300, 3), (4, open_graph(DEMO[0]).size[0], 3):
+        [floats] = guarded(at_the_end)([int(np.prod(shape)) // 4])
+        for fit in ("stretch", "crop"):
+            assert not program(Picture(floats.view(np.uint8).reshape(shape), fit))[0].any()
 
 
 @tolerates_warnings
@@ -140,6 +149,6 @@ def test_an_index_of_unknown_range_is_never_compiled(place, monkeypatch):
         unknown = code.call("i64", "random")
         (given.inputs[0].origin + place(unknown)).load(1)
 
-    monkeypatch.setattr(Resample, "write", write_kernel)
+    monkeypatch.setattr(Fitting, "write", write_kernel)
     with pytest.raises(OutOfBoundsError):
         write_module(make_plan(open_graph(DEMO[0]), TARGETS["avx2"]))

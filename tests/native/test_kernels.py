@@ -1,5 +1,7 @@
 """The generated code against what C computed."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -15,8 +17,7 @@ from darknet_py.native import lowering, self_test
 from darknet_py.native.kernels.convolution import Convolution
 from darknet_py.native.kernels.kernel import ACTIVATIONS, Kernel
 from darknet_py.native.plan import make_plan
-from darknet_py.native.program import Program
-from darknet_py.native.resizing import NativeResize
+from darknet_py.native.program import Picture, Program
 from darknet_py.native.targets import TARGETS
 
 pytestmark = tolerates_warnings
@@ -64,7 +65,7 @@ def test_a_prime_number_of_vectors_on_a_tiny_map(vectors, target, tmp_path):
 
 @on_every_target
 def test_the_self_tests_network_matches_c(target):
-    np.testing.assert_allclose(self_test.run(target), self_test.EXPECTED, atol=1e-5)
+    np.testing.assert_allclose(self_test.run(target)[0], self_test.EXPECTED, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", TARGETS)
@@ -76,12 +77,14 @@ def test_the_self_test_uses_every_kernel(name):
 @on_every_target
 @pytest.mark.parametrize("channels", [1, 3, 4])
 def test_the_resize_is_the_numpy_one(channels, target):
-    resize, random = NativeResize(target), np.random.default_rng(channels)
-    for _ in range(40):
-        pixels = random.integers(0, 256, (*random.integers(1, 70, 2), channels), np.uint8)[:, ::-1]
-        size = tuple(random.integers(1, 50, 2).tolist())
-        for fit in ("stretch", "letterbox", "crop"):
-            np.testing.assert_allclose(resize(pixels, size, fit), fitted(pixels, size, fit), atol=1e-5)
+    random = np.random.default_rng(channels)
+    for size in (1, 1), (7, 40), (33, 18):
+        graph = open_graph(write(Path("a.cfg"), f"[net]\nwidth=1\nheight=1\nchannels={channels}\n[avgpool]"), size)
+        program = Program(make_plan(graph, target, has_layers=False), [])
+        for shape in [(1, 1), (9, 1), (1, 9), (2, 2), size[::-1], (5, size[0]), *random.integers(1, 70, (15, 2))]:
+            pixels = random.integers(0, 256, (*shape, channels), np.uint8)[:, ::-1]
+            for fit in ("stretch", "letterbox", "crop"):
+                np.testing.assert_allclose(program(Picture(pixels, fit))[0], fitted(pixels, size, fit), atol=1e-5)
 
 
 def program_of(tmp_path, sections, target):

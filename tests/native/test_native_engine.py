@@ -15,7 +15,6 @@ import darknet_py as dn
 from darknet_py.base import cache
 from darknet_py.base.machine import may_have_gpu
 from darknet_py.native import program, self_test, targets
-from darknet_py.native.resizing import native_resize
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork, signals or file modes")
 
@@ -57,14 +56,11 @@ def test_auto_says_why_it_takes_another_engine(model, caplog):
         dn.Detector(*model, engine="native")
 
 
-@pytest.mark.parametrize(
-    "step", ["native.plan.make_plan", "native.program.write_module", "native.targets.machine_code"]
-)
+@pytest.mark.parametrize("step", ["native.plan.lower", "native.program.write_module", "native.targets.machine_code"])
 def test_auto_takes_another_engine_after_any_failure_to_compile(step, model, monkeypatch):
     expected = dn.Detector(*model, engine="native")(noise())
     monkeypatch.setattr(cache, "fetch", lambda key: None)
     monkeypatch.setattr(f"darknet_py.{step}", Mock(side_effect=ValueError("a mistake")))
-    native_resize.cache_clear()  # the other engines borrow it, so it fails for them too
     with pytest.warns(dn.DarknetWarning, match="slower engine .* cannot compile .*a mistake"):
         detector = dn.Detector(dn.load(*model, device="cpu"))
     assert detector.engine == "torch"
@@ -98,6 +94,20 @@ def test_a_copy_of_a_detector_outlives_it(engine, model):
     expected = detector(noise()).xyxy
     detector = copy.deepcopy(detector)
     np.testing.assert_array_equal(detector(noise()).xyxy, expected)
+
+
+@pytest.mark.parametrize("options", [{"thresh": 0}, {"nms": 0}, {"letterbox": True}, {"class_thresh": {1: 0.01}}])
+def test_the_compiled_decoding_and_nms_are_numpys(options):
+    detector = dn.Detector(*DEMO[:2], engine="native", size=(512, 384), **{"thresh": 0.005, **options})
+    compiled = detector(DEMO[2])
+    detector._pipeline.engine._finder = None
+    expected = detector(DEMO[2])
+    assert len(expected) > (1000 if options.get("thresh") == 0 else 3)
+    ours, theirs = (found[np.lexsort([found.class_id, found._candidate])] for found in (compiled, expected))
+    assert (np.diff(compiled.score) <= 0).all()
+    np.testing.assert_array_equal(ours.class_id, theirs.class_id)
+    np.testing.assert_allclose(ours.score, theirs.score, atol=1e-6)
+    np.testing.assert_allclose(ours.xyxy, theirs.xyxy, atol=1e-3)
 
 
 def test_overflow_is_reported(model):
@@ -154,11 +164,11 @@ class TestCache:
         dn.Detector(dn.load(model[0], device="cpu"), engine="native")
         assert not compiled
         dn.Detector(*model, engine="native", size=(64, 32))
-        assert len(compiled) == 1
+        assert len(compiled) == 2  # the pass, and the decoding
 
     def test_a_damaged_entry_is_never_run(self, model, compiled):
         expected = dn.Detector(*model, engine="native")(noise()).xyxy
-        [entry] = Path("cache/built").iterdir()
+        entry, _ = Path("cache/built").iterdir()
         content = entry.read_bytes()
         for count, damaged in enumerate([b"", content[:300], content[:500] + b"\xcc" + content[501:] + b"1"], 1):
             entry.write_bytes(damaged)
@@ -168,11 +178,11 @@ class TestCache:
     @posix_only
     @pytest.mark.parametrize("pattern", ["built", "built/*"])
     def test_an_entry_that_others_could_have_written_is_never_run(self, pattern, model, compiled):
-        [path] = Path("cache").glob(pattern)
-        assert path.stat().st_mode & 0o077 == 0
-        path.chmod(0o777)
+        for path in Path("cache").glob(pattern):
+            assert path.stat().st_mode & 0o077 == 0
+            path.chmod(0o777)
         dn.Detector(*model, engine="native")
-        assert len(compiled) == 1
+        assert len(compiled) == 2
 
     def test_an_entry_under_another_name_is_not_served(self, monkeypatch):
         monkeypatch.setenv("DARKNET_PY_CACHE", "cache")
@@ -195,8 +205,7 @@ class TestSelfTest:
     )
     def test_after_a_failure_no_generated_code_runs(self, code, reason, child_runs, model, monkeypatch):
         child_runs(code)
-        monkeypatch.setattr(program.Program, "__call__", None)
-        monkeypatch.setattr("darknet_py.native.resizing.NativeResize.__call__", None)
+        monkeypatch.setattr(program.Program, "run", None)
         with pytest.warns(dn.DarknetWarning, match=f"slower engine .* failed its self-test .*{reason}"):
             detector = dn.Detector(dn.load(*model, device="cpu"))
         assert detector.engine == "torch"
@@ -251,13 +260,13 @@ os._exit(0)
 @posix_only
 def test_ctrl_c_at_any_moment_leaves_it_working():
     code = """
-x = detector._pipeline.engine.prepare([cv2.imread(sys.argv[3])], "stretch")
+x = detector._pipeline.engine.prepare([255 - cv2.imread(sys.argv[3])], "stretch")
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 for step in range(1, 60):
     try:
         signal.setitimer(signal.ITIMER_REAL, step * 3e-5)
         while True:
-            detector._pipeline.engine.forward(1 - x)
+            detector._pipeline.engine.forward(x)
     except KeyboardInterrupt:
         assert found() == expected
 print(step)

@@ -19,7 +19,7 @@ from ..ir import Array, Code, Int, Module, Pointer, Scalar
 from ..kernels.kernel import LINE, round_up
 from ..kernels.winograd import Winograd
 from ..plan import Address, Plan
-from ..scheduler import COUNTER_WORDS, MOST_THREADS
+from ..scheduler import COUNTER_WORDS, MOST_THREADS, Team
 
 _FIELDS_BYTES = 4096
 _CPU_SET_WORDS = 128
@@ -119,17 +119,15 @@ class _Field(IntEnum):
     """By their place among a handle's 64-bit words. Eight words hold a mutex or a condition of any Linux."""
 
     BYTES = 0
-    THREADS = 1
     HELPERS = 2  # that were started
     NUMBERED = 3  # the helpers that have taken a number
     PASSES = 4
-    IS_RUNNING = 5
     IS_CLOSING = 6
-    BUSY = 7  # the helpers that are within a pass
     TURN = 8  # the mutex that a caller holds throughout
     LOCK = 16  # the mutex for the fields above
     CHANGE = 24  # the condition that tells of them
-    HELPER_IDS = 32
+    TEAM = 32  # the scheduler's words
+    HELPER_IDS = 40
 
 
 class Handle:
@@ -148,6 +146,11 @@ class Handle:
         """The thread's table of calls, which its arguments follow. Past the last thread come the counters."""
         words = round_up(2 * len(self.layout.calls) + len(self.layout.arguments), COUNTER_WORDS)
         return Array(self.own_floats(threads).address, "i64").after(thread * words)
+
+    def calls(self, thread: Int) -> tuple[Scalar, Scalar]:
+        """The scheduler's first two arguments: the team, and this thread's calls."""
+        team = self.fields.after(_Field.TEAM)
+        return team.address, self.tables(thread, team[Team.THREADS]).address
 
     def counter_bytes(self, threads: Scalar) -> Scalar:
         return (threads + 1) * (8 * COUNTER_WORDS * len(self.layout.plan.stages))
@@ -200,7 +203,10 @@ def _write_open(module: Module, name: str, layout: Layout, transfers: int) -> No
         handle = Handle(address, layout)
         fields = handle.fields
         fields[_Field.BYTES] = size
-        fields[_Field.THREADS] = threads
+        team = fields.after(_Field.TEAM)
+        team[Team.THREADS] = threads
+        team[Team.COUNTERS] = handle.tables(threads, threads).address
+        team[Team.YIELD] = code.address("yield_core")
         for kind, field in (("mutex", _Field.TURN), ("mutex", _Field.LOCK), ("cond", _Field.CHANGE)):
             code.call("i32", f"pthread_{kind}_init", fields.after(field).address, 0)
         _unpack_weights(code, handle, transfers)
@@ -231,31 +237,12 @@ def _write_passes(module: Module, layout: Layout) -> None:
     with module.function("yield_core", "void") as code:
         code.call("i32", "sched_yield")
 
-    with module.function("take_part", "void", "i64", "i64") as code:
-        address, thread = code.arguments
-        handle = Handle(address, layout)
-        threads = handle.fields[_Field.THREADS]
-        stages = code.address("stages"), len(layout.plan.stages)
-        calls = handle.tables(thread, threads).address
-        counters = handle.tables(threads, threads).address
-        code.call("void", "run", *stages, calls, counters, thread, threads, code.address("yield_core"), 0)
-
     with module.function("forward", "void", "i64") as code:
         handle = Handle(code.arguments[0], layout)
-        fields = handle.fields
-        threads = fields[_Field.THREADS]
         with handle.locked():
-            with code.forever():  # a helper that was late for the last pass may still be looking at its counters
-                code.leave_if(fields[_Field.BUSY].equals(0))
-                handle.pthread("cond_wait", _Field.CHANGE, _Field.LOCK)
-            counters = handle.tables(threads, threads).address
-            code.call("i64", "memset", counters, code.number(0, "i32"), handle.counter_bytes(threads))
-            fields[_Field.PASSES] += 1
-            fields[_Field.IS_RUNNING] = 1
+            handle.fields[_Field.PASSES] += 1
             handle.pthread("cond_broadcast", _Field.CHANGE)
-        code.call("void", "take_part", handle.address, 0)
-        with handle.locked():
-            fields[_Field.IS_RUNNING] = 0
+        code.call("void", "lead", *handle.calls(0), code.address("stages"), len(layout.plan.stages), 0)
 
 
 def _write_helper(module: Module, layout: Layout) -> None:
@@ -268,17 +255,14 @@ def _write_helper(module: Module, layout: Layout) -> None:
             thread = fields[_Field.NUMBERED]
             with code.forever():
                 code.leave_if(fields[_Field.IS_CLOSING] > 0)
-                has_work = (fields[_Field.IS_RUNNING] > 0) & (joined[0] < fields[_Field.PASSES])
+                has_work = joined[0] < fields[_Field.PASSES]
                 with code.when(~has_work):
                     handle.pthread("cond_wait", _Field.CHANGE, _Field.LOCK)
                 with code.when(has_work):
                     joined[0] = fields[_Field.PASSES]
-                    fields[_Field.BUSY] += 1
                     handle.pthread("mutex_unlock", _Field.LOCK)
-                    code.call("void", "take_part", handle.address, thread)
+                    code.call("void", "help", *handle.calls(thread))
                     handle.pthread("mutex_lock", _Field.LOCK)
-                    fields[_Field.BUSY] -= 1
-                    handle.pthread("cond_broadcast", _Field.CHANGE)
         code.finish(0)
 
 

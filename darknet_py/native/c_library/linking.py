@@ -13,10 +13,9 @@ from ...model.graph import Graph
 from ...model.weights import Arrays
 from ..ir import Module
 from ..plan import make_plan, write_module
-from ..resizing import write_resize
 from ..targets import Target, target_machine
 from .handle import Layout, StoredWeights, write_handle, write_spread
-from .results import write_class_names, write_classify, write_detect, write_fitting
+from .results import write_class_names, write_classify, write_detect
 
 _MARK = b"the weights of darknet-py go here."
 _MOST_WEIGHTS_BYTES = 1_900_000_000  # code reaches its data by 32-bit offsets
@@ -89,7 +88,6 @@ def write_object(
         raise DarknetError(f"a C library can hold {_MOST_WEIGHTS_BYTES:,} bytes of weights, not {4 * weights.floats:,}")
 
     module = write_module(plan)
-    write_resize(module)
     write_spread(module)
     module.attributes = _PLAIN_X86 if target.is_x86 else ""
     # As text the weights would take three times their size, and long to parse. So LLVM only leaves room for them.
@@ -97,11 +95,10 @@ def write_object(
     mark, rest = f"[{len(_MARK)} x i8]", f"[{room - len(_MARK)} x i8]"
     module.constant("weights", f"<{{{mark}, {rest}}}>", f'<{{{mark} c"{_MARK.decode()}", {rest} zeroinitializer}}>')
     write_handle(module, name, layout, weights)
-    write_fitting(module, layout, fit)
     if graph.box_heads:
         write_detect(module, name, graph, layout, fit)
     else:
-        write_classify(module, name, graph, layout)
+        write_classify(module, name, graph, layout, fit)
     write_class_names(module, name, names)
 
     code = _compiled(module, name)

@@ -17,7 +17,7 @@ from ..targets import Target
 from .kernel import ACTIVATIONS, LINE, Arguments, Border, Kernel, ceil_div
 
 _LONGEST_UNROLLED = 9  # steps of a sum. A loop this short would cost more than it saves in code
-_CACHED_WEIGHTS = 80_000  # the floats of weights that a task may use, so that they stay in the second-level cache
+_PRODUCTS_IN_A_ROUND = 48  # of a longer sum's loop, which is unrolled up to that
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +83,8 @@ class Tile:
     @property
     def cycles(self) -> float:
         """For one step of the sums, on a core that multiplies twice and loads twice in a cycle, with a latency of 4."""
-        return max(self.pixels * self.vectors / 2, (self.pixels + 2 * self.vectors) / 2, 4) + 0.5
+        loads = self.pixels + self.vectors  # which are never quite free
+        return max(self.pixels * self.vectors / 2, (self.pixels + 2 * self.vectors) / 2, 4) + loads / 12
 
 
 def tiles_for(target: Target, pixels: int, vectors: int, most_sums: int = 32) -> list[Tile]:
@@ -105,25 +106,29 @@ def multiply(
     weights: Pointer,
     weight_stride: int,
     vectors: int,
-    ahead: Pointer | None = None,
-    lines_ahead: int = 0,
+    ahead: Pointer,
+    floats_ahead: int,
 ) -> None:
     """The inner loop of a matrix product: sums[pixel, vector] += inputs[pixel, k] * weights[k, vector], over k.
 
-    `sums` is flat, with `vectors` for each pixel. Each step also prefetches `lines_ahead` more lines from `ahead`.
+    `sums` is flat, with `vectors` for each pixel. Each step also prefetches `floats_ahead` more floats from `ahead`.
     """
     lanes = sums[0].lanes
-    for k in range(depth) if depth <= _LONGEST_UNROLLED else code.loop(depth, sums):
-        step_inputs, step_weights = inputs + k, weights + k * weight_stride
-        loaded = [(step_weights + vector * lanes).load(lanes) for vector in range(vectors)]
-        if ahead is not None:
-            coming = ahead + k * (lines_ahead * LINE)
-            for line in range(lines_ahead):
-                (coming + line * LINE).prefetch()
-        for pixel in range(len(sums) // vectors):
-            value = (step_inputs + pixel * pixel_stride).broadcast(lanes)
-            for vector, weight in enumerate(loaded):
-                sums[pixel * vectors + vector] += value * weight
+    most = max(_PRODUCTS_IN_A_ROUND // len(sums), 1) if vectors > 1 else 1  # or LLVM would run out of registers
+    most = depth if depth <= _LONGEST_UNROLLED else most
+    steps = max(count for count in range(1, most + 1) if depth % count == 0)
+    for round_ in code.loop(depth // steps, sums):
+        first = round_ * steps
+        round_inputs, round_weights = inputs + first, weights + first * weight_stride
+        coming = ahead + first * floats_ahead
+        for offset in range(0, steps * floats_ahead, LINE):
+            (coming + offset).prefetch()
+        for k in range(steps):
+            loaded = [(round_weights + (k * weight_stride + vector * lanes)).load(lanes) for vector in range(vectors)]
+            for pixel in range(len(sums) // vectors):
+                value = (round_inputs + (pixel * pixel_stride + k)).broadcast(lanes)
+                for vector, weight in enumerate(loaded):
+                    sums[pixel * vectors + vector] += value * weight
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -204,7 +209,7 @@ class Direct(Convolution):
                 for tap_x in code.loop(taps_x, sums):
                     done = (tap_y * taps_x + tap_x) * depth
                     # Each run fetches its share of the weights that the next tasks will need.
-                    share = ((y * self._runs + run) * self._depth + done) * (self._lines_ahead * LINE)
+                    share = ((y * self._runs + run) * self._depth + done) * self._floats_ahead
                     ahead = biases + self._blocks_in_a_task * self._block_floats + share.at_most(self._block_floats)
                     multiply(
                         code,
@@ -215,8 +220,8 @@ class Direct(Convolution):
                         weights=biases + (done + 1) * self._block_width,
                         weight_stride=self._block_width,
                         vectors=vectors,
-                        ahead=ahead if self._lines_ahead else None,
-                        lines_ahead=self._lines_ahead,
+                        ahead=ahead,
+                        floats_ahead=self._floats_ahead,
                     )
             widths = [min(lanes, filters - vector * lanes) for vector in range(vectors)]
             values = [
@@ -283,12 +288,13 @@ class Direct(Convolution):
 
     @property
     def _blocks_in_a_task(self) -> int:
-        most = max(_CACHED_WEIGHTS // self._block_floats, 1)
+        """A task's weights take a third of the second-level cache at most, so that they stay there."""
+        most = max(self.target.cache // 3 // self._block_floats, 1)
         return ceil_div(self._blocks, ceil_div(self._blocks, most))
 
     @property
-    def _lines_ahead(self) -> int:
-        """The lines to prefetch at each step. Weights that fit in one task come to the cache once, with no help."""
+    def _floats_ahead(self) -> int:
+        """The floats to prefetch at each step. Weights that fit in one task come to the cache once, with no help."""
         if self._parts == 1 or self.shape.grid == (1, 1) or self.is_local:
             return 0
-        return ceil_div(self._block_width, LINE * self.shape.height * self._runs)
+        return ceil_div(self._block_width, self.shape.height * self._runs)

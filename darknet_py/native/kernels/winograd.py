@@ -12,6 +12,8 @@ The matrices come from evaluating polynomials at 0, at pairs of opposite points,
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import product
 
 import numpy as np
 
@@ -70,7 +72,7 @@ class Winograd(Convolution):
         products = given.scratch + self.places * self._patch_plane
         with code.when(batch.differs(given.previous_task // self.blocks)):
             self._transform_patches(code, given, batch, patches)
-        self._multiply(code, given, block, patches, products)
+        self._multiply(code, given, batch, block, patches, products)
         self._transform_products(code, given, batch, block, products)
 
     def _transform_patches(self, code: Code, given: Arguments, batch: Scalar, patches: Pointer) -> None:
@@ -90,18 +92,23 @@ class Winograd(Convolution):
                     for j, value in enumerate(_spread([column[i] for column in columns])):
                         (target + (i * n + j) * self._patch_plane).store(value)
 
-    def _multiply(self, code: Code, given: Arguments, block: Scalar, patches: Pointer, products: Pointer) -> None:
+    def _multiply(
+        self, code: Code, given: Arguments, batch: Scalar, block: Scalar, patches: Pointer, products: Pointer
+    ) -> None:
         """products[place, square, filter] is the sum over the channels of patches times weights."""
         pixels, vectors = self.tile.pixels, self.tile.vectors
         lanes = self.target.lanes
         channels = self.source.channels
         panel_floats = channels * self._panel_width
-        lines_ahead = ceil_div(self._panel_width, LINE * self.runs)
+        floats_ahead = ceil_div(self._panel_width, self.runs)  # so that the next panel comes in evenly during this one
         for place in code.loop(self.places):
             for panel in code.loop(self.panels):
                 number = (block * self.places + place) * self.panels + panel
                 weights = given.weights + self.shape.channels + number * panel_floats
                 for run in code.loop(self.runs):
+                    self._prefetch_maps(
+                        code, given, batch * self.batch + run * pixels, place, block * self.panels + panel
+                    )
                     sums = [code.constant(0, lanes)] * (pixels * vectors)
                     multiply(
                         code,
@@ -112,13 +119,27 @@ class Winograd(Convolution):
                         weights=weights,
                         weight_stride=self._panel_width,
                         vectors=vectors,
-                        ahead=weights + panel_floats + run * (channels * lines_ahead * LINE),  # the next panel
-                        lines_ahead=lines_ahead,
+                        ahead=weights + panel_floats + run * (channels * floats_ahead),
+                        floats_ahead=floats_ahead,
                     )
                     first = products + place * self._product_plane + run * (pixels * self.block_width)
                     first += panel * self._panel_width
                     for index, value in enumerate(sums):
                         (first + (index // vectors * self.block_width + index % vectors * lanes)).store(value)
+
+    def _prefetch_maps(self, code: Code, given: Arguments, square: Scalar, place: Scalar, panel: Scalar) -> None:
+        """The transforms would wait for memory. So each place fetches one pixel of a run of squares, or its panel's
+        share of that: from this batch's output, and from the next batch's input.
+        """
+        row, column = place // self.side, place % self.side
+        share = round_up(ceil_div(self.source.channels, self.blocks * self.panels), LINE)
+        wanted = [(given.output, square, 0, self._panel_width), (given.inputs[0], square + self.batch, 1, share)]
+        with code.when(row < self.side):
+            for map_, first_square, shift, floats in wanted[: self.batches]:
+                y, x = self._corner(first_square)
+                first = map_.at(y + row + shift, x + column + shift, panel * floats)
+                for pixel, offset in product(range(self.tile.pixels), range(0, floats, LINE)):
+                    (first + (pixel * self.side * map_.strides.pixel + offset)).prefetch()
 
     def _transform_products(
         self, code: Code, given: Arguments, batch: Scalar, block: Scalar, products: Pointer
@@ -223,11 +244,13 @@ def _points(side: int) -> list[float]:
     return [0, *(sign * point for point in _PAIRS[: side // 2] for sign in (1, -1))]
 
 
+@cache
 def _without_root(side: int, point: float | None) -> list[float]:
     """The coefficients, lowest power first, of the polynomial that is 0 at every point but this one."""
     return np.poly([other for other in _points(side) if other != point])[::-1].tolist()
 
 
+@cache
 def _filter_transform(side: int) -> np.ndarray:
     """G: the filter as a polynomial, at each point."""
     rows = [

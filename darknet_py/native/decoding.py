@@ -6,15 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...base.errors import DarknetError
-from ...base.types import Size
-from ...formats.cfg import Tree
-from ...sections.heads import AnchorHead, Detection, GaussianYolo, Head, Region, Softmax, Yolo
-from ...sections.spec import Shape, Spec
-from ..ir import Array, Code, Int, Scalar
-from ..kernels.kernel import Strides
+from ..base.errors import UnsuitedError
+from ..base.types import Size
+from ..formats.cfg import Tree
+from ..sections.heads import AnchorHead, Detection, GaussianYolo, Head, Region, Softmax, Yolo
+from ..sections.spec import Shape, Spec
+from .ir import Array, Code, Int, Scalar
+from .kernels.kernel import Strides
 
-Box = tuple[Scalar, Scalar, Scalar, Scalar]  # centre x, centre y, width and height, relative to the input
+# Centre x, centre y, width and height, relative to the input, and then the objectness.
+Box = tuple[Scalar, Scalar, Scalar, Scalar, Scalar]
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def boxes(spec: Spec, head: Received, thresh: Scalar, scores: Array) -> Iterator
     The caller's loop runs only where the objectness passes `thresh`. There, `scores` holds the classes' scores.
     """
     if type(spec) not in _DECODERS:
-        raise DarknetError(f"a C library cannot decode [{spec.names[0]}]")
+        raise UnsuitedError(f"the engine native cannot decode [{spec.names[0]}]")
     return _DECODERS[type(spec)](spec, head, thresh, scores)
 
 
@@ -60,7 +61,7 @@ def _yolo(spec: Yolo, head: Received, thresh: Scalar, scores: Array) -> Iterator
                 scores[label] = objectness * squashed(entries[label + 5])
             x, y = ((cell[at] + _widened(squashed(entries[at]), spec.scale_x_y)) / _grid(head)[at] for at in (0, 1))
             width, height = (ratio(entries[2 + at]) * anchor[at] / head.size[at] for at in (0, 1))
-            yield x, y, width, height
+            yield x, y, width, height, objectness
 
 
 def _gaussian_yolo(spec: GaussianYolo, head: Received, thresh: Scalar, scores: Array) -> Iterator[Box]:
@@ -73,7 +74,7 @@ def _gaussian_yolo(spec: GaussianYolo, head: Received, thresh: Scalar, scores: A
             offsets = [_widened(_logistic(entries[2 * at]), spec.scale_x_y) for at in (0, 1)]
             x, y = ((cell[at] + offsets[at]) / _grid(head)[at] for at in (0, 1))
             width, height = (_exp(entries[4 + 2 * at]) * anchor[at] / head.size[at] for at in (0, 1))
-            yield x + spec.to_centre * width, y + spec.to_centre * height, width, height
+            yield x + spec.to_centre * width, y + spec.to_centre * height, width, height, objectness
 
 
 def _region(spec: Region, head: Received, thresh: Scalar, scores: Array) -> Iterator[Box]:
@@ -91,7 +92,7 @@ def _region(spec: Region, head: Received, thresh: Scalar, scores: Array) -> Iter
                 _scaled(code, scores, spec.classes, counted, after_softmax=spec.softmax)
             x, y = ((cell[at] + _logistic(entries[at])) / _grid(head)[at] for at in (0, 1))
             width, height = (_exp(entries[2 + at]) * anchor[at] / _grid(head)[at] for at in (0, 1))
-            yield x, y, width, height
+            yield x, y, width, height, objectness
 
 
 def _detection(spec: Detection, head: Received, thresh: Scalar, scores: Array) -> Iterator[Box]:
@@ -107,7 +108,7 @@ def _detection(spec: Detection, head: Received, thresh: Scalar, scores: Array) -
             x, y, width, height = (head.flat(4 * number + cells * (spec.classes + spec.num) + at) for at in range(4))
             if spec.sqrt:
                 width, height = width * width, height * height
-            yield (cell % spec.side + x) / spec.side, (cell // spec.side + y) / spec.side, width, height
+            yield (cell % spec.side + x) / spec.side, (cell // spec.side + y) / spec.side, width, height, objectness
 
 
 _DECODERS: dict[type[Spec], Callable[..., Iterator[Box]]] = {
@@ -121,7 +122,7 @@ _DECODERS: dict[type[Spec], Callable[..., Iterator[Box]]] = {
 def probabilities(spec: Spec, head: Received, output: Array) -> None:
     """Write the code that puts a classifier's probabilities into `output`."""
     if not isinstance(spec, Softmax):
-        raise DarknetError(f"a C library cannot decode [{spec.names[0]}]")
+        raise UnsuitedError(f"the engine native cannot decode [{spec.names[0]}]")
     code = head.code
     classes = head.shape.size
     for label in code.loop(classes):

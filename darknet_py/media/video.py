@@ -4,7 +4,8 @@ import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from fractions import Fraction
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -12,7 +13,6 @@ import av
 import av.filter
 import numpy as np
 from av.container import InputContainer
-from av.video.reformatter import VideoReformatter
 
 from ..base.errors import DarknetError
 from ..base.files import translating_os_errors
@@ -99,7 +99,7 @@ class Decoder:
         self.format = container.format.name.partition(",")[0]
         self.rate = plausible_rate(float(stream.average_rate or stream.guessed_rate or 0))
         self.start = float((stream.start_time or 0) * (stream.time_base or 0))  # in seconds, on the container's clock
-        self._converter = VideoReformatter()
+        self._converter = lru_cache(maxsize=1)(_to_bgr)
         self._frames = 0  # how many have been decoded
         self._seconds = -1 / self.rate  # the time of the last of them
         self._end = 0.0  # the time at which the last packet of any stream ends
@@ -123,26 +123,13 @@ class Decoder:
 
     def image(self, frame: av.VideoFrame, as_darknet: bool) -> Pixels:
         """The frame as BGR, turned upright as a phone's recording asks."""
-        if frame.color_trc in _HDR_TRANSFERS and not as_darknet:
-            self._tone_mapper.push(frame)
-            image = cast(Pixels, self._tone_mapper.pull().to_ndarray())
-        else:
-            image = cast(Pixels, self._converter.reformat(frame, format="bgr24", interpolation="BICUBIC").to_ndarray())
-            if frame.format.components[0].bits > 8 and not as_darknet:
-                image = _never_blank(frame, image)
+        is_hdr = frame.color_trc in _HDR_TRANSFERS and not as_darknet
+        converter = self._converter(frame.width, frame.height, frame.format.name, is_hdr)
+        converter.push(frame)
+        image = cast(Pixels, converter.pull().to_ndarray())
+        if frame.format.components[0].bits > 8 and not (as_darknet or is_hdr):
+            image = _never_blank(frame, image)
         return np.ascontiguousarray(np.rot90(image, round(frame.rotation / 90)))
-
-    @cached_property
-    def _tone_mapper(self) -> av.filter.Graph:
-        """From HDR to ordinary colours. The perceptual intent keeps highlights, which FFmpeg's default clips."""
-        graph = av.filter.Graph()
-        graph.link_nodes(
-            graph.add_buffer(template=self.stream),
-            graph.add("scale", "out_primaries=bt709:out_transfer=bt709:intent=perceptual"),
-            graph.add("format", "bgr24"),
-            graph.add("buffersink"),
-        ).configure()
-        return graph
 
     @property
     def stated_seconds(self) -> float:
@@ -242,6 +229,22 @@ class Decoder:
             except av.InvalidDataError:
                 self._note_damage()
                 failures += 1
+
+
+def _to_bgr(width: int, height: int, pixel_format: str, is_hdr: bool) -> av.filter.Graph:
+    """Filters reuse their frames' memory, and so take a quarter of the time that PyAV's `reformat` does.
+
+    For HDR, the perceptual intent keeps highlights, which FFmpeg's default clips.
+    """
+    scale = "out_primaries=bt709:out_transfer=bt709:intent=perceptual" if is_hdr else "flags=bicubic:threads=1"
+    graph = av.filter.Graph()
+    graph.link_nodes(
+        graph.add_buffer(None, width, height, av.VideoFormat(pixel_format), time_base=Fraction(1)),
+        graph.add("scale", scale),
+        graph.add("format", "bgr24"),
+        graph.add("buffersink"),
+    ).configure()
+    return graph
 
 
 def _never_blank(frame: av.VideoFrame, image: Pixels) -> Pixels:

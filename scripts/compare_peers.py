@@ -62,7 +62,7 @@ def files_of(given: str) -> Files:
     name = "{} at {}x{}".format(Path(cfg).stem, *model.graph.size)
     stem = OPTIONS.work / name.replace(" ", "-").replace(".", "-")
     if not stem.with_suffix(".cfg").exists():
-        stem.with_suffix(".weights").write_bytes(bytes(with_weights(model).weights.content))
+        stem.with_suffix(".weights").write_bytes(bytes(with_weights(model).weights.content or b""))
         model.graph.write_cfg(stem.with_suffix(".cfg"), batch=1, subdivisions=1)
         stem.with_suffix(".names").write_text("".join(f"class {number}\n" for number in range(model.graph.classes)))
     return Files(name, stem.with_suffix(".cfg"), stem.with_suffix(".weights"))

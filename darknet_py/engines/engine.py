@@ -69,13 +69,10 @@ class Engine:
     def _fit(self) -> Callable[[Pixels, Fit], Floats]:
         """Darknet's resize. Every engine borrows the native compiler's faster one, wherever that works."""
         try:
-            from ..native.plan import make_plan
-            from ..native.program import Picture, Program
-            from ..native.self_test import self_tested
-            from ..native.targets import host_target
+            from ..native.program import Picture
+            from ..native.self_test import compiled
 
-            with self_tested(host_target()):
-                program = Program(make_plan(self.graph, host_target(), threads=1, has_layers=False), [])
+            program = compiled(self.graph, [], threads=1, outputs=[-1])
         except Exception as error:  # whatever keeps the compiler from working, NumPy gives the same picture
             log.info("pictures are resized without compiled code, since %s", error)
             return lambda pixels, fit: fitted(pixels, self.graph.size, fit)

@@ -7,17 +7,13 @@ import numpy as np
 
 from ..base.boxes import Survivors
 from ..base.errors import Report
-from ..base.limits import SMALLER_SIZE, require_memory
 from ..base.machine import allowed_threads
 from ..base.types import Fit, Floats, Pixels, RecurrentState, StageTime
 from ..media.resize import covered_share
 from ..model.model import Model
 from ..native.detection import Finder
-from ..native.plan import make_plan
-from ..native.program import Picture, Program, time_stages
-from ..native.scheduler import MOST_THREADS
-from ..native.self_test import self_tested
-from ..native.targets import host_target
+from ..native.program import Picture, time_stages
+from ..native.self_test import compiled
 from .engine import Engine, NmsOptions
 
 
@@ -27,13 +23,9 @@ class NativeEngine(Engine):
     def __init__(self, model: Model) -> None:
         graph = model.graph
         super().__init__("native", graph)
-        target = host_target()
-        plan = make_plan(graph, target, min(allowed_threads(), MOST_THREADS))
-        require_memory(4 * plan.floats, graph.at_its_size, SMALLER_SIZE)
+        self._program = compiled(graph, model.weights.complete_layers(graph), allowed_threads())
         is_decodable = graph.box_heads and not graph.word_tree and not Report(graph.problems).stopping("decoding")
-        with self_tested(target):
-            self._program = Program(plan, model.weights.complete_layers(graph))
-            self._finder = Finder(graph, self._program) if is_decodable else None
+        self._finder = Finder(graph, self._program) if is_decodable else None
 
     def prepare(self, pictures: Sequence[Pixels], fit: Fit) -> list[Picture]:
         """The resize is the first stage of the pass, so that the threads share it."""

@@ -35,12 +35,14 @@ _NORMALIZE_EPSILON = 1e-4
 _WIDEST_BORDER = 64  # past this, the zeros around a map could take far more memory than the map
 
 
-def lower(graph: Graph, target: Target, threads: int, has_layers: bool = True) -> Lowered:
-    """Raises UnsuitedError for a layer that has no kernel. Without the layers, the output is the fitted picture."""
+def lower(graph: Graph, target: Target, threads: int, outputs: Sequence[int]) -> Lowered:
+    """Raises UnsuitedError for a layer that has no kernel. `outputs` are layers, where -1 is the fitted picture."""
     source = Tensor(Shape(LINE, 1, 1))  # the words that tell where the picture is
     tensors = {-1: Tensor(graph.input_shape)}
     operations = [Operation(Fitting(shape=graph.input_shape), (source,), tensors[-1], layers=())]
-    for step in graph.steps if has_layers else ():
+    for step in graph.steps:
+        if step.layer > max(outputs):
+            break
         layer = _Layer(graph, graph.nodes[step.layer], target, threads)
         spec = layer.node.spec
         section = spec.names[0]
@@ -48,7 +50,6 @@ def lower(graph: Graph, target: Target, threads: int, has_layers: bool = True) -
             raise layer.lacking(f"[{section}] in front of the heads")
         tensors[step.layer] = _LOWERINGS[section](layer, spec, *(tensors[source] for source in step.sources))
         operations += layer.operations
-    outputs = graph.outputs if has_layers else [-1]
     return Lowered(operations, source, tensors[-1], [tensors[index] for index in outputs])
 
 

@@ -109,8 +109,9 @@ class Plan:
         return repr((self.target, self.buffers, self.functions, self.stages))
 
 
-def make_plan(graph: Graph, target: Target, threads: int = 2, has_layers: bool = True) -> Plan:
-    lowered = simplified(lower(graph, target, threads, has_layers))
+def make_plan(graph: Graph, target: Target, threads: int = 2, outputs: Sequence[int] = ()) -> Plan:
+    """Its `outputs` are those of these layers, or else what the heads receive."""
+    lowered = simplified(lower(graph, target, threads, outputs or graph.outputs))
     stages = _in_stages(lowered.operations)
     memory = _plan_memory(lowered, stages)
     most_scratch = max((operation.kernel.scratch_floats for operation in lowered.operations), default=0)
@@ -125,9 +126,9 @@ def make_plan(graph: Graph, target: Target, threads: int = 2, has_layers: bool =
         return Call(number, (weights, scratch, *(place.address for place in places)))
 
     calls = [[call(operation) for operation in stage] for stage in stages]
-    picture, *outputs = [(tensor.shape, memory.place(tensor)) for tensor in (lowered.input, *lowered.outputs)]
+    picture, *results = [(tensor.shape, memory.place(tensor)) for tensor in (lowered.input, *lowered.outputs)]
     source = memory.place(lowered.source).address
-    return Plan(target, threads, memory.buffers, list(functions), calls, stages, source, picture, outputs)
+    return Plan(target, threads, memory.buffers, list(functions), calls, stages, source, picture, results)
 
 
 def _in_stages(operations: Sequence[Operation]) -> list[Stage]:

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from itertools import accumulate
 from queue import SimpleQueue
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -79,7 +79,8 @@ class Buffers:
             raise ValueError(f"a picture of {pixels.shape} cannot be fitted to {self.input.shape}")
         resized = resized_size((width, height), self.input.shape[1::-1], picture.fit)
         is_letterboxed = picture.fit == "letterbox"
-        self.source[:] = Source(pixels.ctypes.data, width, height, width * channels, *resized, is_letterboxed)
+        words: Any = Source(pixels.ctypes.data, width, height, width * channels, *resized, is_letterboxed)
+        self.source[:] = words
         return pixels
 
     def _view(self, shape: Shape, place: Place) -> Floats:

@@ -90,17 +90,17 @@ def bench(model: Model, options: BenchOptions) -> list[Timing]:
     frames = [frame] * options.batch
 
     def stages_of(each: Pipeline[Any]) -> Stages:
-        engine = each.engine
-        return [partial(engine.prepare, fit=each.fit), engine.forward, lambda outputs: [*each.results(outputs, frames)]]
+        """The three stages apart, and then a whole call, which an engine may have a quicker way for."""
+        first_two = partial(each.engine.prepare, fit=each.fit), each.engine.forward
+        return [*first_two, lambda outputs: list(each.results(outputs, frames)), lambda _: each.predict(frames)]
 
     jobs = list(map(stages_of, running))
     times = _median_ms(jobs, [frame.pixels] * options.batch, options.seconds, device)
     timings = []
     for (pipeline, row), batch_ms in zip(running.items(), times, strict=True):
-        stages = [ms / options.batch for ms in batch_ms]
-        pre, forward, post = stages
+        pre, forward, post, whole = (ms / options.batch for ms in batch_ms)
         error = _score_error(pipeline, frame, expected)
-        timings.append(Timing(row.engine, row.precision, row.load_s, pre, forward, post, 1000 / sum(stages), error))
+        timings.append(Timing(row.engine, row.precision, row.load_s, pre, forward, post, 1000 / whole, error))
     return timings + unavailable
 
 

@@ -24,6 +24,7 @@ from ..layers.batch_norm import BATCH_NORM_MOMENTUM
 from ..network.network import Network, head_layers, summed_loss
 from .augmentation import WindowSamples
 from .checkpoints import SavedState, TrainerState
+from .frozen import FrozenLayers
 from .loader import MiniBatch, MiniBatches
 from .optimizer import Optimizer
 from .schedule import RandomStream, SizeSchedule, learning_rate, random_for
@@ -78,6 +79,7 @@ class Updater:
         self._batch = self._net.batch_size  # the pictures of the update at hand
         self._model: nn.Module = network
         self._blocked: set[int] | None = None
+        self._frozen = FrozenLayers(network)
         self.loss_parts: list[float] = []  # of the last update, as `summed_loss` gives them
         self.is_sound = True  # whether the network is as a finished update left it, and so worth saving
 
@@ -174,7 +176,7 @@ class Updater:
             x = attacked(network, x, rate)
         network.mini_batch_index = mini_batch.number % self._per_process
         with self._sharing_gradients(network.mini_batch_index == self._per_process - 1):
-            with torch.autocast(self._device.type, dtype, enabled=dtype != torch.float32):
+            with self._frozen.computed_for(x), torch.autocast(self._device.type, dtype, enabled=dtype != torch.float32):
                 outputs = self._model(x)
             cost, parts = summed_loss(network, outputs, mini_batch.truth, (x.shape[3], x.shape[2]))
             if cost.requires_grad:

@@ -37,7 +37,8 @@ def cfg_number(cfg: str, key: str) -> int:
 
 
 def at_the_networks_size(cfg: str, picture: str) -> Any:
-    return cv2.resize(cv2.imread(picture), (cfg_number(cfg, "width"), cfg_number(cfg, "height")))
+    bgr: Any = cv2.imread(picture)
+    return cv2.resize(bgr, (cfg_number(cfg, "width"), cfg_number(cfg, "height")))
 
 
 def blob(cfg: str, picture: str) -> Any:
@@ -184,7 +185,12 @@ def update(data: str, cfg: str) -> Job:
     options = {"workers": 0, "device": "cpu", "seed": 0, "backup": tempfile.mkdtemp(), "on_update": between}
     threading.Thread(target=import_module("darknet_py").train, args=(data, cfg), kwargs=options, daemon=True).start()
     done.get()
-    return lambda: (wanted.put(None), done.get())
+
+    def one_more() -> None:
+        wanted.put(None)
+        done.get()
+
+    return one_more
 
 
 def plain_update(cfg: str) -> Job:
@@ -195,7 +201,7 @@ def plain_update(cfg: str) -> Job:
         dn.convert(network, out=f"{folder}/plain.py", raw=True)
         model = runpy.run_path(f"{folder}/plain.py")["load"]().train().requires_grad_()
     x = torch.rand(cfg_number(cfg, "batch"), *network.graph.input_shape)
-    return lambda: sum(output.sum() for output in model(x)).backward()
+    return lambda: torch.stack([output.sum() for output in model(x)]).sum().backward()
 
 
 def burst(job: Job, seconds: float) -> float:

@@ -117,7 +117,7 @@ def test_a_random_graph_stays_in_its_buffers_and_gives_the_same_bits_on_any_thre
 @on_every_target
 @pytest.mark.parametrize("at_the_end", [False, True])
 def test_the_resize_reads_nothing_beside_the_picture(at_the_end, target):
-    program = Program(make_plan(open_graph(DEMO[0]), target, has_layers=False), [], guarded(at_the_end))
+    program = Program(make_plan(open_graph(DEMO[0]), target, outputs=[-1]), [], guarded(at_the_end))
     for shape in (4, 1, 3), (1, 4, 3), (2, 2, 3), (300, 7, 3), (7, 300, 3), (4, open_graph(DEMO[0]).size[0], 3):
         [floats] = guarded(at_the_end)([int(np.prod(shape)) // 4])
         for fit in ("stretch", "crop"):

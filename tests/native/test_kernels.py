@@ -80,7 +80,7 @@ def test_the_resize_is_the_numpy_one(channels, target):
     random = np.random.default_rng(channels)
     for size in (1, 1), (7, 40), (33, 18):
         graph = open_graph(write(Path("a.cfg"), f"[net]\nwidth=1\nheight=1\nchannels={channels}\n[avgpool]"), size)
-        program = Program(make_plan(graph, target, has_layers=False), [])
+        program = Program(make_plan(graph, target, outputs=[-1]), [])
         for shape in [(1, 1), (9, 1), (1, 9), (2, 2), size[::-1], (5, size[0]), *random.integers(1, 70, (15, 2))]:
             pixels = random.integers(0, 256, (*shape, channels), np.uint8)[:, ::-1]
             for fit in ("stretch", "letterbox", "crop"):

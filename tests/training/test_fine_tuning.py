@@ -11,6 +11,7 @@ import darknet_py as dn
 from darknet_py.base.files import sha256_of
 from darknet_py.model.graph import open_graph
 from darknet_py.model.transfer import backbone_length
+from darknet_py.native.program import Program
 from darknet_py.training.checkpoints import read_state
 
 
@@ -199,3 +200,19 @@ def test_epochs_count_from_0_for_weights_that_were_trained_elsewhere(data, recip
 def test_an_unknown_keyword_is_refused(data, recipe):
     with pytest.raises(TypeError, match="epoch"):
         dn.train(data, recipe(), epoch=None)
+
+
+@pytest.mark.parametrize("freeze", [3, "backbone"])
+def test_frozen_layers_teach_the_same_in_the_native_engine(freeze, data, monkeypatch):
+    def trained(backup):
+        options = {"max_batches": 2, "batch": 4, "subdivisions": 1, "set": {"burn_in": 0}, "clear": True, "seed": 0}
+        return dn.train(data, *DEMO[:2], freeze=freeze, backup=backup, device="cpu", **options)
+
+    in_torch = trained("torch")
+    passes, call = [], Program.__call__
+    monkeypatch.setattr("darknet_py.training.frozen._WORTH_COMPILING", 0)
+    monkeypatch.setattr(Program, "__call__", lambda *given: passes.append(1) or call(*given))
+    in_native = trained("native")
+    assert len(passes) == 2 * 4
+    assert in_native.loss == pytest.approx(in_torch.loss, rel=1e-4)
+    torch.testing.assert_close(in_native.network.state_dict(), in_torch.network.state_dict(), rtol=1e-3, atol=1e-5)

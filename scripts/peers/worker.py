@@ -190,7 +190,7 @@ def update(data: str, cfg: str) -> Job:
         wanted.put(None)
         done.get()
 
-    return one_more
+    return warmed_up(one_more)
 
 
 def plain_update(cfg: str) -> Job:
@@ -201,7 +201,14 @@ def plain_update(cfg: str) -> Job:
         dn.convert(network, out=f"{folder}/plain.py", raw=True)
         model = runpy.run_path(f"{folder}/plain.py")["load"]().train().requires_grad_()
     x = torch.rand(cfg_number(cfg, "batch"), *network.graph.input_shape)
-    return lambda: torch.stack([output.sum() for output in model(x)]).sum().backward()
+    return warmed_up(lambda: torch.stack([output.sum() for output in model(x)]).sum().backward())
+
+
+def warmed_up(job: Job) -> Job:
+    """The first few updates are slower, while their memory grows."""
+    for _ in range(4):
+        job()
+    return job
 
 
 def burst(job: Job, seconds: float) -> float:

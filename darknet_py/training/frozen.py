@@ -1,4 +1,4 @@
-"""A network's frozen layers are plain inference, so on a CPU the native engine runs them, in half of torch's time."""
+"""A network's frozen layers are plain inference, so on a CPU the native engine runs them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager

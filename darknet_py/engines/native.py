@@ -11,7 +11,7 @@ from ..base.machine import allowed_threads
 from ..base.types import Fit, Floats, Pixels, RecurrentState, StageTime
 from ..media.resize import covered_share
 from ..model.model import Model
-from ..native.detection import Finder
+from ..native.detection import CrowdedError, Finder
 from ..native.program import Picture, time_stages
 from ..native.self_test import compiled
 from .engine import Engine, NmsOptions
@@ -47,7 +47,11 @@ class NativeEngine(Engine):
         size = pixels.shape[1], pixels.shape[0]
         covered = covered_share(size, self.graph.size).tolist() if options.letterbox else (1, 1)
         find = partial(self._finder, size, covered, options.thresholds, options.lowest_thresh, options.nms)
-        return self._program.run(Picture(pixels, fit), find)
+        try:
+            return self._program.run(Picture(pixels, fit), find)
+        except CrowdedError:
+            [survivors] = self.detect(self.forward(self.prepare([pixels], fit)), [size], options)
+            return survivors
 
     def time_stages(self, x: list[Picture], seconds: float) -> list[StageTime]:
         return time_stages(self._program, x[0], seconds)

@@ -25,6 +25,7 @@ DETECTION = np.dtype([("xyxy", "f4", 4), ("score", "f4"), ("class_id", "i4")])  
 _WITH_ROW = np.dtype([*DETECTION.descr, ("row", "i4")])
 _FIRST_SCORE = 5  # in a row
 _USUAL_MOST = 1000  # detections
+_MOST_COMPARISONS = 10_000_000  # past which NumPy's NMS is quicker, since its classes share their overlaps
 _WORD = 2**32
 
 _Find = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 8, *[ctypes.c_float] * 4)
@@ -36,6 +37,11 @@ class Failure(IntEnum):
     BAD_ARGUMENT = -1
     NO_MEMORY = -2
     OVERFLOW = -3
+    CROWDED = -4  # never from the C library
+
+
+class CrowdedError(Exception):
+    """So many scores pass that the compiled NMS, which compares each with its class's survivors, would take long."""
 
 
 class Finder:
@@ -62,6 +68,8 @@ class Finder:
         kept = self._find(*given, lowest, nms, *covered)
         if kept == Failure.NO_MEMORY:
             raise MemoryError
+        if kept == Failure.CROWDED:
+            raise CrowdedError
         if kept > len(self._found):
             self._make_room(kept)
             return self(size, covered, thresholds, lowest, nms)
@@ -106,6 +114,8 @@ def write_find(module: Module, graph: Graph, strides: Sequence[Strides], struct:
                 code.finish_if(~is_finite(scores[label]), Failure.OVERFLOW)
                 passed[0] += code.choose(scores[label] > 0, 1, 0)
 
+        if struct is _WITH_ROW:
+            code.finish_if(passed[0] * count > _MOST_COMPARISONS, Failure.CROWDED)
         work = Array(code.call("i64", "malloc", 8 * (3 * passed[0] + classes)), "i64")
         code.finish_if(work.address.equals(0), Failure.NO_MEMORY)
         result = code.variable(code.call("i64", "suppress", room, count, passed[0], work.address, nms))

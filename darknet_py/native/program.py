@@ -133,7 +133,7 @@ class Program:
             else:
                 self.memory.input[...] = np.reshape(x, self.memory.input.shape)
                 tables = self._from_the_input
-            for thread, jobs in enumerate(_helpers(process, self.plan.threads - 1), start=1):
+            for thread, jobs in enumerate(team.helpers, start=1):
                 jobs.put(partial(self._join, team, thread))  # one that starts late finds the pass over
             self._lead(team.address, *tables, after_stage and _Callback(after_stage))
             return read()
@@ -151,6 +151,8 @@ class _Team:
 
     def __init__(self, plan: Plan) -> None:
         self.turn = threading.Lock()
+        # Asked for once, since `cache` may give racing callers different threads, and no two may share a number.
+        self.helpers = _helpers(os.getpid(), plan.threads - 1)
         self._counters = np.zeros((len(plan.stages), plan.threads + 1, COUNTER_WORDS), np.int64)
         self._words = np.zeros(Team.WORDS, np.int64)
         self._words[: Team.STAGES] = plan.threads, self._counters.ctypes.data, _yield_address()

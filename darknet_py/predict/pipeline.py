@@ -138,9 +138,16 @@ class Pipeline(Generic[Result]):
         """Put off each batch's NMS until the GPU has been given the next batch. A live frame does not wait for that."""
         done: deque[Result] = deque()
         put_off: Iterator[Result] = iter(())
+
+        def finish(results: Iterator[Result]) -> None:
+            try:
+                done.extend(results)
+            except MemoryError as error:  # halving the next batch would not bring these results back
+                raise DarknetError("there is too little memory for NMS; use a higher threshold") from error
+
         try:
             for batch in batches:
-                put_off = iter(self._run_within_memory(batch, meanwhile=partial(done.extend, put_off)))
+                put_off = iter(self._run_within_memory(batch, meanwhile=partial(finish, put_off)))
                 if batch[-1].is_live:
                     done.extend(put_off)
                 while done:

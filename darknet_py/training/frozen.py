@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ class FrozenLayers:
         self._frozen = [step.layer for step in graph.steps if step.layer < graph.frozen_layer_count]
         read = {source for step in graph.steps if step.layer not in self._frozen for source in step.sources}
         self._needed = [layer for layer in self._frozen if layer in read or layer in graph.outputs]
-        self._program_for = cache(self._compile)
+        self._program_for = lru_cache(maxsize=1)(self._compile)  # each size's program has its own copy of the weights
 
     @contextmanager
     def computed_for(self, x: Tensor) -> Iterator[None]:

@@ -5,7 +5,7 @@ import json
 import logging
 import sys
 from pathlib import Path
-from unittest.mock import Mock
+from unittest.mock import DEFAULT, Mock, patch
 
 import numpy as np
 import pytest
@@ -99,7 +99,8 @@ def test_a_copy_of_a_detector_outlives_it(engine, model):
 @pytest.mark.parametrize("options", [{"thresh": 0}, {"nms": 0}, {"letterbox": True}, {"class_thresh": {1: 0.01}}])
 def test_the_compiled_decoding_and_nms_are_numpys(options):
     detector = dn.Detector(*DEMO[:2], engine="native", size=(512, 384), **{"thresh": 0.005, **options})
-    compiled = detector(DEMO[2])
+    with patch.object(detector._pipeline.engine, "detect", None):
+        compiled = detector(DEMO[2])
     detector._pipeline.engine._finder = None
     expected = detector(DEMO[2])
     assert len(expected) > (1000 if options.get("thresh") == 0 else 3)
@@ -108,6 +109,32 @@ def test_the_compiled_decoding_and_nms_are_numpys(options):
     np.testing.assert_array_equal(ours.class_id, theirs.class_id)
     np.testing.assert_allclose(ours.score, theirs.score, atol=1e-6)
     np.testing.assert_allclose(ours.xyxy, theirs.xyxy, atol=1e-3)
+
+
+def test_a_crowd_of_boxes_is_left_to_numpys_nms():
+    detector = dn.Detector(*DEMO[:2], engine="native", size=(1024, 768), thresh=0)
+    engine = detector._pipeline.engine
+    with patch.object(engine, "detect", wraps=engine.detect) as in_numpy:
+        assert len(detector(DEMO[2])) > 1000
+    in_numpy.assert_called_once()
+
+
+def test_a_program_keeps_its_helpers_so_that_no_two_share_a_number(model, monkeypatch):
+    detector = dn.Detector(*model, engine="native")
+    monkeypatch.setattr(program, "_helpers", asked := Mock(wraps=program._helpers))
+    detector(noise())
+    asked.reset_mock()
+    detector(noise())
+    asked.assert_not_called()
+
+
+def test_a_lack_of_memory_in_nms_that_was_put_off_loses_no_picture_silently(model):
+    detector = dn.Detector(*model, engine="native", agnostic_nms=True)
+    engine = detector._pipeline.engine
+    engine.batch = 2
+    engine._survivors = Mock(wraps=engine._survivors, side_effect=[MemoryError, *[DEFAULT] * 3])
+    with pytest.raises(dn.DarknetError, match="too little memory for NMS"):
+        list(detector.stream([noise()] * 4))
 
 
 def test_overflow_is_reported(model):

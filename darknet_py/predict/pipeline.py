@@ -267,6 +267,7 @@ class DetectionPipeline(Pipeline[Detections]):
             self._hint_at_tiles(batch)
         options = self.nms_options
         if find := self.engine.shortcut(options):
+            meanwhile()
             return [detections_from(find(frame.pixels, self.fit, options), frame, self.names) for frame in batch]
         return super()._run_stages(batch, state, meanwhile)
 

@@ -79,14 +79,15 @@ class _FromPictures:
         scale = _KEPT_SCALE * (np.maximum(self.graph.size, self.graph.net.min_crop or 0) / size).max()
         if scale < 0.75 and not self.as_darknet:
             pixels = resized_by_opencv(pixels, tuple((scale * size).round().astype(int).tolist()))
-        if (len(self._decoded) + 1) * pixels.nbytes < self._room:
+        if self._room[0] > pixels.nbytes:
+            self._room[0] -= pixels.nbytes
             self._decoded[index] = pixels
         return pixels
 
     @cached_property
-    def _room(self) -> float:
-        """The bytes for decoded pictures. Each process that loads pictures has as many."""
-        return min(all_memory() / allowed_cpus() / 4, _MOST_KEPT_BYTES)
+    def _room(self) -> list[float]:
+        """The bytes that are left for decoded pictures. Each process that loads pictures starts with as many."""
+        return [min(all_memory() / allowed_cpus() / 4, _MOST_KEPT_BYTES)]
 
 
 @dataclass(frozen=True)

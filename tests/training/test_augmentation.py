@@ -70,6 +70,15 @@ def test_a_large_picture_is_decoded_once_and_kept_at_twice_the_inputs_size(as_da
     np.testing.assert_allclose(sample.truth, rows)
 
 
+def test_kept_pictures_of_mixed_sizes_stay_within_their_room(recipe, monkeypatch):
+    monkeypatch.setattr("darknet_py.training.augmentation._MOST_KEPT_BYTES", 1500)
+    for name, side in ("a.png", 20), ("b.png", 12), ("c.png", 8):  # which take 1,200, 432 and 192 bytes
+        cv2.imwrite(name, np.zeros((side, side, 3), np.uint8))
+    pictures = LabelledPictures.of(["a.png", "b.png", "c.png"], [np.zeros((0, 5), np.float32)] * 3)
+    draw = DetectionSamples(open_graph(recipe()), pictures)
+    assert [draw._picture(index) is draw._picture(index) for index in range(3)] == [True, False, True]
+
+
 def test_a_plain_sample_is_the_stretched_picture_in_rgb(recipe):
     cv2.imwrite("red.png", np.full((8, 8, 3), (0, 0, 255), np.uint8))
     rows = np.float32([[2, 0.25, 0.5, 0.5, 0.25]])

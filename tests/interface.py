@@ -4,6 +4,7 @@ import configparser
 import dataclasses
 import inspect
 import re
+from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -86,7 +87,8 @@ def arguments(name, function):
 
 def commands():
     [script] = entry_points(group="console_scripts", name="darknet-py")
-    program = script.load()
+    assert callable(script.load())
+    program = import_module("darknet_py.cli.main").main
     yield from (f"C's flag -{flag}" for flag in c_flags._VALUES | c_flags._HARMLESS)
     for name, command in {"": program, **program.commands}.items():
         title = f"darknet-py {name}".strip()

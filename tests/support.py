@@ -2,9 +2,12 @@
 
 import json
 import os
+import shutil
 import signal
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import cv2
@@ -74,6 +77,27 @@ def shared(path=""):
             pytest.fail(f"DARKNET_PY_TEST_ALL is set, but {SHARED} does not hold this project's models and data")
         pytest.skip("needs the real models and data of ../shared")
     return SHARED / path
+
+
+def program(name):
+    """The path of a program that a clone does not bring. Without it the test is skipped, or in CI fails."""
+    if not (path := shutil.which(name)):
+        (pytest.fail if NO_SKIPPING else pytest.skip)(f"needs the program {name}")
+    return path
+
+
+def eventually(condition, seconds=30):
+    """Wait until `condition` gives something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        return listening.getsockname()[1]
 
 
 def long_but(values, *quick):

@@ -11,8 +11,8 @@ import darknet_py as dn
 # A module imports only from its own part of the package and from earlier ones.
 ORDER = [
     "base", "formats", "sections", "model", "media", "reports", "data", "layers", "network", "native", "conversion",
-    "engines", "predict", "evaluation", "training", "pruning", "verification", "compat", "darknet", "dnn", "cli",
-    "__main__",
+    "engines", "predict", "serving", "evaluation", "training", "pruning", "verification", "compat", "darknet", "dnn",
+    "cli", "__main__",
 ]  # fmt: skip
 
 

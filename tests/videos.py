@@ -82,8 +82,8 @@ def grey_jpeg(shade):
     return cv2.imencode(".jpg", np.full((480, 640, 3), shade, np.uint8))[1].tobytes()
 
 
-def network_camera(*connections):
-    """An MJPEG server. Each connection in turn has the shades of grey to send, or None to be refused."""
+def network_camera(*connections, pause=0.005):
+    """An MJPEG server. Each connection in turn has the shades of grey or the JPEGs to send, or None to be refused."""
     waiting = iter(connections)
 
     def handle(request):
@@ -94,10 +94,10 @@ def network_camera(*connections):
         request.end_headers()
         with suppress(ConnectionError):
             for shade in shades:
-                jpeg = grey_jpeg(shade)
+                jpeg = shade if isinstance(shade, bytes) else grey_jpeg(shade)
                 head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(jpeg)}\r\n\r\n"
                 request.wfile.write(head.encode() + jpeg + b"\r\n")
-                time.sleep(0.005)
+                time.sleep(pause)
         return None
 
     return serving(handle)

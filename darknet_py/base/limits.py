@@ -43,6 +43,10 @@ class LackOfMemoryError(DarknetError, MemoryError):
     """The job is within the limits, but too large for this machine."""
 
 
+class TooLargeError(DarknetError):
+    """A picture has more pixels than its limit."""
+
+
 def checked_size(size: object) -> Size:
     """Return a user's (width, height) as two ints, or raise if it is anything else or past the limit."""
     match size:

@@ -36,6 +36,7 @@ EXTRAS = {
     "openvino": ("onnx", "openvino"),
     "int8": ("onnx", "openvino", "nncf"),
     "track": ("supervision", "trackers"),
+    "serve": ("starlette", "uvicorn", "python_multipart"),
     "coco": ("pycocotools",),
     "tensorboard": ("tensorboard",),
 }

@@ -21,16 +21,17 @@ _VALUES: dict[str, Callable[[str], object] | None] = {
     **dict.fromkeys(
         ("points", "i", "c", "t", "num_of_clusters", "width", "height", "time_limit_sec", "mAP_epochs"), int
     ),
-    **dict.fromkeys(("out", "out_filename", "prefix", "gpus", "chart", "json_file_output"), str),
+    **dict.fromkeys(("mjpeg_port", "json_port"), int),
+    **dict.fromkeys(("out", "out_filename", "prefix", "gpus", "chart", "json_file_output", "host"), str),
     **dict.fromkeys(("ext_output", "dont_show", "save_labels", "letter_box", "map", "topk", "clear", "nogpu"), None),
     **dict.fromkeys(("show_imgs", "dontdraw_bbox"), None),
 }
 # These are not supported, but they cannot change a result, so they give only a warning.
 _HARMLESS: dict[str, Callable[[str], object] | None] = {
-    **dict.fromkeys(("mjpeg_port", "avgframes", "s", "fps"), str),
+    **dict.fromkeys(("avgframes", "s", "fps"), str),
     **dict.fromkeys(("show", "benchmark", "benchmark_layers", "cuda_debug_sync", "dontuse_opencv", "fullscreen"), None),
 }
-_REFUSED = ("json_port", "http_post_host")
+_REFUSED = ("http_post_host",)
 _EVERYWHERE = ("i", "gpus", "nogpu", "dont_show")
 
 
@@ -85,7 +86,7 @@ def parse(words: Sequence[str], used: Iterable[str], mistyped: str) -> tuple[lis
             positions.append(word)
             continue
         if name in _REFUSED:
-            raise click.UsageError(f"{word} is not supported; use -json_file_output, or `darknet-py detect --json -`")
+            raise click.UsageError(f"{word} is not supported; use -json_port, or `darknet-py serve`")
         value: object = True
         if kind := (_VALUES | _HARMLESS)[name]:
             try:
@@ -116,7 +117,8 @@ _VERBS = {
         "demo": _Verb(
             "c_predicting.demo",
             "DATA CFG WEIGHTS [VIDEO]",
-            f"{_DETECTING} c prefix out_filename json_file_output time_limit_sec dontdraw_bbox",
+            f"{_DETECTING} c prefix out_filename json_file_output time_limit_sec dontdraw_bbox "
+            "mjpeg_port json_port host",
         ),
         "train": _Verb("c_training.train", "DATA CFG [WEIGHTS]", "clear map iou_thresh mAP_epochs show_imgs"),
         "map": _Verb("c_training.map_", "DATA CFG WEIGHTS", "thresh iou_thresh points"),

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import cache, partial
 from itertools import count, groupby
 from pathlib import Path
 from typing import Any
@@ -19,22 +20,25 @@ import numpy as np
 from ..base.errors import DarknetError, Report, counted
 from ..base.files import as_path, translating_os_errors
 from ..base.outputs import report_path, require_not_input, set_aside, write_text
+from ..base.types import Pixels
 from ..data.dataset import open_dataset
 from ..formats.data import as_url
 from ..formats.labels import c_label_path
-from ..media.drawing import Window
-from ..media.pictures import USUAL_RATE, Live, as_frame, resized_by_opencv, write_picture
+from ..media.pictures import USUAL_RATE, Live, Playback, as_frame, resized_by_opencv, write_picture
 from ..media.sources import frames_of, named_by
+from ..media.window import Windows
 from ..model.classes import VOC_NAMES
 from ..model.model import open_trained_model
 from ..predict.options import DetectionOptions
 from ..predict.pipeline import ClassificationPipeline, DetectionPipeline, Pipeline
 from ..predict.results import Detections, frame_of, in_c_order, is_shown, relative_boxes, survivors_of
 from ..predict.rows import json_list
+from ..serving.broadcast import Broadcast, as_jpeg
 from . import console
 from .c_commands import Flags
 
 _PREDICTIONS = Path("predictions.jpg")
+_MJPEG_QUALITY = 40
 
 
 def test(flags: Flags, data: str, cfg: str, weights: str, picture: str | None = None) -> None:
@@ -85,12 +89,8 @@ def demo(flags: Flags, data: str, cfg: str, weights: str, video: str | None = No
         require_not_input(as_path(saved), [data, cfg, weights, video], "-out_filename")
     if json_file is not None:
         report_path(json_file, [data, cfg, weights, video], "-json_file_output")
-    wants_window = not (prefix or "dont_show" in flags)
-    window = Window.open("Demo") if wants_window else None
-    if wants_window and not window:
-        advice = f"the video goes to {saved}" if saved else "-out_filename would save the video"
-        console.note(f"there is no display; {advice}")
-    frames = frames_of(flags.get("c", 0) if video is None else video, detector.reading, None)
+    playback = Playback()
+    frames = frames_of(flags.get("c", 0) if video is None else video, detector.reading, None, playback=playback)
     if detector.fit != "letterbox":  # unlike `test`, it stretches with OpenCV (get_image_from_stream_resize)
         frames = (replace(frame, pixels=resized_by_opencv(frame.pixels, detector.graph.size)) for frame in frames)
     # C's names stay, but what a camera gave cannot be made again.
@@ -98,29 +98,56 @@ def demo(flags: Flags, data: str, cfg: str, weights: str, video: str | None = No
     for name in (saved, json_file) if is_live else ():
         if name and as_path(name).is_file():
             console.note(f"the earlier {name} is kept as {set_aside(as_path(name), move=True)}")
-    started = last = time.perf_counter()
     # `closing` hides an error from the writer. Without it Ctrl-C, which is how a camera is stopped, discards the video.
-    with _c_json_file(json_file) as add_entry, closing(ExitStack()) as videos:
+    with _c_json_file(json_file) as add_entry, closing(ExitStack()) as outputs:
+        mjpeg_port, json_port = (_port(flags, name, outputs) for name in ("mjpeg_port", "json_port"))
+        windows = None if prefix or "dont_show" in flags else _demo_windows(saved, playback.stop.set, outputs)
+        started = last = time.perf_counter()
         for number, found in enumerate(detector.stream_frames(frames), start=1):
             now = time.perf_counter()
             rates = f"\nFPS:{1 / (now - last):.1f} \t AVG_FPS:{number / (now - started):.1f}"
             console.say("\n".join(["Objects:\n", *_frame_lines(found, "ext_output" in flags), rates]))
             add_entry(found, None)
             last = now
-            if saved or prefix or window:
-                image = found.image if "dontdraw_bbox" in flags else _shown(found).draw()
+            draw = cache(partial(_demo_picture, found, flags))
+            if json_port:
+                json_port.publish(_json_entry(found, number, None).encode)
+            if mjpeg_port:
+                mjpeg_port.publish(partial(as_jpeg, draw, _MJPEG_QUALITY))
             if saved:
                 if number == 1:
                     from ..media.video_writing import writing_video
 
-                    add_frame = videos.enter_context(writing_video(as_path(saved), frame_of(found)))
-                add_frame(image, (number - 1) / USUAL_RATE if found.time is None else found.time)
+                    add_frame = outputs.enter_context(writing_video(as_path(saved), frame_of(found)))
+                add_frame(draw(), (number - 1) / USUAL_RATE if found.time is None else found.time)
             if prefix:
-                write_picture(as_path(f"{prefix}_{number:08}.jpg"), image)
-            if (window and window.show_frame(image)) or 0 < flags.get("time_limit_sec", 0) < now - started:
+                write_picture(as_path(f"{prefix}_{number:08}.jpg"), draw())
+            if windows:
+                windows.show(draw(), "Demo")
+            if playback.stop.is_set() or 0 < flags.get("time_limit_sec", 0) < now - started:
                 break
             if console.is_stdout_lost() and frame_of(found).is_live:
                 break
+
+
+def _port(flags: Flags, name: str, outputs: ExitStack) -> Broadcast | None:
+    if flags.get(name, 0) <= 0:
+        return None
+    from ..serving.c_ports import broadcasting
+
+    return outputs.enter_context(broadcasting(name, flags.get("host", "127.0.0.1"), flags[name]))
+
+
+def _demo_windows(saved: str | None, on_close: Callable[[], None], outputs: ExitStack) -> Windows | None:
+    if windows := Windows.open(on_close):
+        return outputs.enter_context(closing(windows))
+    advice = f"the video goes to {saved}" if saved else "-out_filename would save the video"
+    console.note(f"there is no display; {advice}")
+    return None
+
+
+def _demo_picture(found: Detections, flags: Flags) -> Pixels:
+    return found.image if "dontdraw_bbox" in flags else _shown(found).draw()
 
 
 def _detector(flags: Flags, data: str, cfg: str, weights: str) -> DetectionPipeline:
@@ -166,8 +193,9 @@ def _save_and_show(found: Detections, source: str, flags: Flags) -> None:
     write_picture(_PREDICTIONS, image)
     if "dont_show" in flags:
         return
-    if window := Window.open("predictions"):
-        window.show_until_a_key(image)
+    if windows := Windows.open():
+        with closing(windows):
+            windows.show(image, "predictions", waits=True)
     else:
         console.note(f"there is no display; the picture is in {_PREDICTIONS}")
 

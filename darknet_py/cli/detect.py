@@ -1,9 +1,9 @@
-"""The commands `detect`, `classify` and `demo`. They parse and print, and the work is in predict/job.py."""
+"""The commands `detect`, `serve`, `classify` and `demo`. They parse and print, and the work is in predict/job.py."""
 
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ import click
 
 from ..base.errors import DarknetError, counted
 from ..base.files import natural_order
+from ..base.machine import require
 from ..base.process_group import sharing_pictures
 from ..predict.options import STDOUT, JobOptions, OptionError
 from . import console, options
@@ -18,7 +19,7 @@ from .c_commands import WithCFlags
 
 if TYPE_CHECKING:  # these import OpenCV, which `--help` does without
     from ..media.sources import Named
-    from ..predict.job import DetectionRun, Job
+    from ..predict.job import DetectionRun, DetectJob, Job
     from ..predict.results import Classifications, Detections
 
 _DEMO = Path(__file__).parent.parent / "_demo"
@@ -38,26 +39,53 @@ _FITS = {  # a model that was trained the other way finds less, and nothing else
 @options.pixels
 def detect(cfg: str, weights: str | None, sources: Sequence[str], quiet: bool, **given: Any) -> None:
     """Find objects in pictures, folders, globs, .txt lists, videos, cameras (0, 1, ...) and stream URLs."""
-    from ..predict.job import DetectJob
-
-    given["classes"] = given["classes"] or None
-    given["class_thresh"] = dict(given["class_thresh"] or ())
     if given["track"] and list(sources) == sorted(sources):  # as a shell expands *.jpg, with frame10 before frame2
         sources = sorted(sources, key=natural_order)
     with sharing_pictures() as group:
         given["device"] = options.device_of_this_process(group, given["device"], given["engine"])
-        try:
-            job = DetectJob(cfg, weights, sources, JobOptions(**given))
-        except OptionError as error:
-            raise click.UsageError(str(error)) from None
-        if group.is_main and not quiet:
-            console.note(_FITS[job.pipeline.fit].format(*job.pipeline.graph.size))
+        job = _detect_job(cfg, weights, sources, given, quiet or not group.is_main)
         try:
             _run(job, None if quiet else _detection_lines)
         finally:
             if group.is_main and job.summary.seconds:
                 console.note(_summary_line(job.summary))
     _fail_if_any_source_did(job)
+
+
+@click.command()
+@options.model_then("[SOURCE...]", "sources")
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any other address, as 0.0.0.0, needs a token.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes a free one.")
+@options.names
+@click.option("--latest/--no-latest", default=True, show_default=True, help="Skip to a camera's newest frame.")
+@click.option("--reconnect/--no-reconnect", default=True, show_default=True, help="Wait for a camera that has dropped.")
+@click.option("--out", metavar="DIR", help="Record the cameras, with their boxes, in this folder.")
+@options.declared_by(JobOptions, but=("latest", "reconnect", "out"))
+@click.option("--quiet", is_flag=True, help="Print only the address and any errors.")
+@options.inference
+@options.pixels
+def serve(
+    cfg: str, weights: str | None, sources: Sequence[str], host: str, port: int, quiet: bool, **given: Any
+) -> None:
+    """Detect over HTTP, and show cameras live in a browser."""
+    require("serve", "serve")
+    from ..serving import app
+    from ..serving.access import Listener
+
+    def announce() -> None:
+        links = [f"open {link}" for link in listener.links()]
+        console.say("\n".join([f"listening on {listener.url()}", *links]))
+
+    given["no_save"] = given["no_save"] or given["out"] is None
+    listener = Listener(host, port)
+    with listener.socket:
+        job = _detect_job(cfg, weights, sources, given | {"is_served": True}, quiet)
+        if not sources and (job.options.reports or job.options.saves_pixels):
+            raise click.UsageError(
+                "outputs are for cameras and videos, and none is given; posted pictures are never saved"
+            )
+        with suppress(KeyboardInterrupt):  # which is how a server is meant to end
+            app.serve(job, listener, announce, _print_error)
 
 
 @click.command()
@@ -89,6 +117,22 @@ def demo(context: click.Context, out: str | None) -> None:
     context.invoke(detect, arguments=files, out=out)
 
 
+def _detect_job(
+    cfg: str, weights: str | None, sources: Sequence[str], given: dict[str, Any], quiet: bool
+) -> "DetectJob":
+    from ..predict.job import DetectJob
+
+    given["classes"] = given["classes"] or None
+    given["class_thresh"] = dict(given["class_thresh"] or ())
+    try:
+        job = DetectJob(cfg, weights, sources, JobOptions(**given))
+    except OptionError as error:
+        raise click.UsageError(str(error)) from None
+    if not quiet:
+        console.note(_FITS[job.pipeline.fit].format(*job.pipeline.graph.size))
+    return job
+
+
 def _run(job: "Job[Any]", lines_of: Callable[[Any], Iterator[str]] | None) -> None:
     """Run a job, and print its errors, each result's lines, and on a terminal its progress."""
     if STDOUT in job.options.reports:
@@ -113,7 +157,11 @@ def _run(job: "Job[Any]", lines_of: Callable[[Any], Iterator[str]] | None) -> No
             job.stop()
 
     with ExitStack() as stack:
-        job.run(on_start=start, on_result=show, on_error=lambda error: console.note(f"error: {error}"))
+        job.run(on_start=start, on_result=show, on_error=_print_error)
+
+
+def _print_error(error: DarknetError) -> None:
+    console.note(f"error: {error}")
 
 
 def _fail_if_any_source_did(job: "Job[Any]") -> None:

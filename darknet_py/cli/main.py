@@ -64,6 +64,7 @@ class _Program(click.Group):
     commands=[
         detect.detect,
         detect.classify,
+        detect.serve,
         detect.demo,
         models.info,
         models.check,

@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 import click
@@ -33,9 +33,10 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-def declared_by(options: type[Any]) -> Callable[[Command], Command]:
+def declared_by(options: type[Any], but: Collection[str] = ()) -> Callable[[Command], Command]:
     """The flags that the fields of this dataclass declare, in their order."""
-    return together(*(_option(name, flag, getattr(options, name)) for name, flag in flags_of(options).items()))
+    flags = {name: flag for name, flag in flags_of(options).items() if name not in but}
+    return together(*(_option(name, flag, getattr(options, name)) for name, flag in flags.items()))
 
 
 def _option(name: str, flag: Flag, default: object) -> Callable[[Any], Any]:

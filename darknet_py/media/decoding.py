@@ -26,6 +26,7 @@ from ..base.types import Pixels
 from . import blank
 
 _IN_MEMORY = Path("the picture's bytes")  # what messages call a file that has no name
+_UNREADABLE = "it is empty, damaged, cut short or not a picture"
 _ORIENTATION_TAG = 0x0112
 _SUBFILE_TAG = 254  # which is 1 on a TIFF's thumbnails and overviews, and 4 on its masks
 # What makes each EXIF orientation upright: whether to transpose, and then the code of a cv2.flip.
@@ -49,7 +50,8 @@ class PictureFile:
     pixels, or none.
     """
 
-    def __init__(self, source: Path | bytes, as_darknet: bool = False) -> None:
+    def __init__(self, source: Path | bytes, as_darknet: bool = False, most_pixels: int | None = None) -> None:
+        self._most_pixels = most_pixels or limits.PICTURE_PIXELS
         self.path = source if isinstance(source, Path) else _IN_MEMORY
         self.as_darknet = as_darknet
         self.is_damaged = False
@@ -63,6 +65,8 @@ class PictureFile:
         self._is_jpeg = self._header.format in ("JPEG", "MPO")
         self._page = 0
         self._read_header()
+        if most_pixels and not self._header.format:  # only decoding would tell its size
+            raise DarknetError(f"{self.path}: cannot decode it: {_UNREADABLE}")
 
     @property
     def is_turned(self) -> bool:
@@ -123,8 +127,8 @@ class PictureFile:
 
     def _read_header(self) -> None:
         width, height = self._header.size
-        if width * height > limits.PICTURE_PIXELS:
-            raise DarknetError(f"{self.path}: {width}x{height} is over the limit of {limits.PICTURE_PIXELS:,} pixels")
+        if width * height > (most := self._most_pixels):
+            raise limits.TooLargeError(f"{self.path}: {width}x{height} is over the limit of {most:,} pixels")
         self.orientation = _orientation(self._header)
 
     @property
@@ -162,7 +166,7 @@ class PictureFile:
         if self.path.suffix.lower() in UNREAD_SUFFIXES:
             why = f"OpenCV does not read {self.path.suffix} files; {CONVERT_THEM}"
         else:
-            why = "it is empty, damaged, cut short or not a picture"
+            why = _UNREADABLE
         raise DarknetError(f"{self.path}: cannot decode it: {why}")
 
     def _to_8_bits(self, stored: NDArray[Any], as_in_c: Pixels | None) -> Pixels:

@@ -1,13 +1,9 @@
-"""Pictures for people to look at: drawing boxes, cutting them out or blurring them, and showing the result."""
+"""Pictures for people to look at: drawing boxes, and cutting them out or blurring them."""
 
 import colorsys
-import os
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Self
 
 import cv2
 import numpy as np
@@ -31,7 +27,6 @@ _NO_SUCH_CHARACTER = "\U0010fffd"
 _LONGEST_NAME = 60
 _SMALLEST_TEXT = 11  # pixels
 _BLURRED_CELLS = 6  # along a box's longer side, which is too few to show a face or a number plate
-_ESCAPE = 27  # the key's code
 
 
 def draw_boxes(
@@ -166,31 +161,3 @@ def blurred(image: Pixels, xyxy: Floats) -> Pixels:
         cells = max(round(width / cell), 1), max(round(height / cell), 1)
         region[:] = cv2.resize(cv2.resize(region, cells, interpolation=cv2.INTER_AREA), (width, height))
     return image
-
-
-@dataclass(frozen=True)
-class Window:
-    title: str
-
-    @classmethod
-    def open(cls, title: str) -> Self | None:
-        """A new window, or None if there is no display or OpenCV was built without windows."""
-        if sys.platform == "linux" and not os.environ.get("DISPLAY"):  # Qt would abort the process
-            return None
-        try:
-            cv2.namedWindow(title, cv2.WINDOW_NORMAL)
-        except cv2.error:  # the headless build
-            return None
-        return cls(title)
-
-    def show_until_a_key(self, image: Pixels) -> None:
-        """Show a picture, and wait until a key is pressed or the window is closed."""
-        cv2.imshow(self.title, image)
-        while cv2.waitKey(100) < 0 and cv2.getWindowProperty(self.title, cv2.WND_PROP_VISIBLE):
-            pass  # short waits, since Python handles Ctrl-C only between them
-        cv2.destroyAllWindows()
-
-    def show_frame(self, image: Pixels) -> bool:
-        """Show one frame without waiting, and return whether Escape was pressed."""
-        cv2.imshow(self.title, image)
-        return cv2.waitKey(1) == _ESCAPE

@@ -1,10 +1,8 @@
-"""Reading a camera or a stream, which goes on whether or not its frames are taken, and may break off."""
+"""The connection to one camera or stream, which may break off and be made again."""
 
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
@@ -14,19 +12,17 @@ import av
 import av.logging
 import cv2
 
-from ..base.errors import DarknetError, log, option
+from ..base.errors import DarknetError, log
 from ..base.types import Pixels
-from .decoding import from_array, with_channels
-from .pictures import Frame, Live, Playback, Reading, plausible_rate
+from .decoding import from_array
+from .pictures import Live, Playback, plausible_rate
 from .video import Decoder, open_container
 
-LAG_SECONDS = 2.0
 STALL_SECONDS = 20.0
 FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 30.0
 _OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "1000000"}  # FFmpeg would study a stream for 5 s
 _UNTIMED = {"mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc"}  # FFmpeg makes their times up, at 25 frames a second
-_MOST_BYTES = 256_000_000  # past this the source itself has to wait
 
 
 @dataclass(frozen=True)
@@ -48,83 +44,13 @@ class Arrival:
         return self.clock.isoformat(timespec="milliseconds") if self.is_live or self.is_snapshot else None
 
 
-def read_live(source: Live, reading: Reading, playback: Playback) -> Iterator[Frame]:
-    """The frames of a camera or a stream. It raises when that drops or stalls, unless it is to reconnect."""
-    stop = threading.Event()
-    arrivals = _across_connections(source, playback, stop)
-    # A camera's driver keeps only a few frames, so a slow reader cannot fall far behind it.
-    if playback.latest or isinstance(source.address, str):
-        arrivals = _through_a_backlog(arrivals, stop, source, playback.latest)
-    with closing(arrivals):
-        for arrival in arrivals:
-            image = arrival.image(reading.as_darknet)
-            rate = arrival.rate / playback.every
-            pixels = with_channels(image, reading.channels)
-            yield Frame(
-                image, pixels, str(source), arrival.number, arrival.seconds, rate, arrival.is_live, arrival.timestamp
-            )
-
-
-def _through_a_backlog(
-    arrivals: Generator[Arrival, None, None], stop: threading.Event, source: object, latest: bool
+def across_connections(
+    source: Live, playback: Playback, stop: threading.Event, on_state: Callable[[str, str], object]
 ) -> Generator[Arrival, None, None]:
-    """Take the arrivals on a thread as they come, and hand them on: all in order, or with `latest` only the newest.
+    """The wanted frames, whose numbers and times run on from one connection to the next.
 
-    `stop` is set once the caller has had enough.
+    It raises when the source drops or stalls, unless it is to reconnect.
     """
-    waiting: deque[Arrival] = deque()
-    ending: list[Exception | None] = []
-    changed = threading.Condition()
-
-    def is_full() -> bool:
-        return bool(waiting) and len(waiting) * waiting[-1].size > _MOST_BYTES
-
-    def receive() -> None:
-        failure = None
-        try:
-            with closing(arrivals):
-                for arrival in arrivals:
-                    with changed:
-                        if latest and arrival.is_live:
-                            waiting.clear()
-                        changed.wait_for(lambda: stop.is_set() or not is_full())
-                        if stop.is_set():
-                            break
-                        waiting.append(arrival)
-                        changed.notify_all()
-        except Exception as error:  # it is raised in the caller's thread, after the frames that came before it
-            failure = error
-        with changed:
-            ending.append(failure)
-            changed.notify_all()
-
-    receiver = threading.Thread(target=receive, daemon=True)  # a stalled read must not keep Python alive
-    receiver.start()
-    may_warn = not latest
-    try:
-        while True:
-            with changed:
-                changed.wait_for(lambda: waiting or ending)
-                if not waiting:
-                    break
-                was_full = is_full()
-                arrival = waiting.popleft()
-                changed.notify_all()
-            if may_warn and arrival.is_live and (was_full or time.monotonic() - arrival.arrived > LAG_SECONDS):
-                log.warning("%s: the results are falling behind it; %s skips frames", source, option("latest", True))
-                may_warn = False
-            yield arrival
-        if ending[0]:
-            raise ending[0]
-    finally:
-        with changed:
-            stop.set()
-            changed.notify_all()
-        receiver.join(timeout=1)
-
-
-def _across_connections(source: Live, playback: Playback, stop: threading.Event) -> Generator[Arrival, None, None]:
-    """The wanted frames, whose numbers and times run on from one connection to the next."""
     connect: Callable[[Live], Iterator[Arrival]] = _camera if isinstance(source.address, int) else _stream
     number = 0
     pause = FIRST_PAUSE_SECONDS
@@ -140,6 +66,7 @@ def _across_connections(source: Live, playback: Playback, stop: threading.Event)
                     pause = FIRST_PAUSE_SECONDS
                     is_live = arrival.is_live
                     offset = now - started - arrival.seconds
+                    on_state("live", "")
                 if number % playback.every == 0:
                     yield replace(arrival, number=number, seconds=arrival.seconds + offset)
                 number += 1
@@ -147,7 +74,9 @@ def _across_connections(source: Live, playback: Playback, stop: threading.Event)
         except DarknetError as error:
             if not (playback.reconnect and is_live):  # a file would start again from its beginning
                 raise
-            log.warning("%s; trying again in %g s", error, pause)
+            if not stop.is_set():
+                log.warning("%s; trying again in %g s", error, pause)
+                on_state("reconnecting", str(error))
         stop.wait(pause)
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 

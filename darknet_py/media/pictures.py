@@ -2,8 +2,10 @@
 
 import hmac
 import os
+import threading
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from numbers import Integral
 from pathlib import Path
@@ -48,6 +50,11 @@ class Frame:
     def size(self) -> tuple[int, int]:
         """The width and the height."""
         return self.image.shape[1], self.image.shape[0]
+
+    @property
+    def lane(self) -> int | None:
+        """Cameras' frames come mixed, so whatever has a state keeps one for each lane. Files share the lane None."""
+        return self.item if self.is_live else None
 
 
 class Reading(NamedTuple):
@@ -202,11 +209,14 @@ def _tag_key() -> bytes:
 
 @dataclass(frozen=True)
 class Playback:
-    """The arguments of `Detector.stream` with the same names."""
+    """How a run's videos and cameras are read. The first three are the arguments of `Detector.stream`."""
 
     every: int = 1
     latest: bool = False
     reconnect: bool = False
+    stop: threading.Event = field(default_factory=threading.Event)  # any thread may set it, which ends the run
+    # Told an item's number, its new state ("live", "reconnecting", "ended" or "failed"), and any cause.
+    on_state: Callable[[int, str, str], object] = lambda *_: None
 
     def __post_init__(self) -> None:
         if not isinstance(self.every, Integral) or self.every < 1:

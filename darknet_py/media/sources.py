@@ -8,9 +8,9 @@ them.
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -37,6 +37,7 @@ from ..base.machine import allowed_cpus, explaining_a_slim_install
 from ..base.types import Fit, Floats
 from ..formats.data import URL, as_url, read_list
 from ..sections.spec import Shape
+from .cameras import Cameras
 from .decoding import PictureFile, count_frames
 from .pictures import EVERY_FRAME, Frame, Live, Picture, Playback, Reading, as_frame, frame_of_file, is_open_file
 from .resize import fitted
@@ -97,20 +98,28 @@ def frames_of(
     are_files = all(
         isinstance(name, str | os.PathLike) and os.path.exists(name) and not is_special(name) for name in names
     )
-    yield from frames_of_items(_items_or_errors(source), reading, on_error, ahead if are_files else 0, playback)
+    items = _items_or_errors(source)
+    yield from frames_of_items(items, reading, on_error, ahead if are_files else 0, playback, is_at_hand(source))
 
 
 def frames_of_items(
-    items: Iterable[Item | DarknetError], reading: Reading, on_error: OnError | None, ahead: int, playback: Playback
+    items: Iterable[Item | DarknetError],
+    reading: Reading,
+    on_error: OnError | None,
+    ahead: int,
+    playback: Playback,
+    are_at_hand: bool = True,
 ) -> Iterator[Frame]:
     """The same for a source that is expanded already. With an `ahead` of 0, nothing is read before it is asked for."""
-    jobs = _decoding_jobs(items, reading, playback)
-    for outcome in _done_ahead(jobs, ahead) if ahead else (job() for job in jobs):
-        if isinstance(outcome, Frame):
-            yield outcome
-        else:
-            with _handing_errors_to(on_error):
-                raise outcome
+    jobs = _decoding_jobs(items, reading, playback, are_at_hand)
+    outcomes = _done_ahead(jobs, ahead) if ahead else (job() for job in jobs)
+    with closing(jobs), closing(outcomes):  # an error that the caller keeps would keep the other cameras open
+        for outcome in outcomes:
+            if isinstance(outcome, Frame):
+                yield outcome
+            else:
+                with _handing_errors_to(on_error):
+                    raise outcome
 
 
 def frames_of_pictures(paths: Iterable[StrPath], reading: Reading, ahead: int = 1) -> Iterator[Frame]:
@@ -118,7 +127,7 @@ def frames_of_pictures(paths: Iterable[StrPath], reading: Reading, ahead: int = 
     return _done_ahead((partial(as_frame, path, *reading) for path in paths), ahead)
 
 
-def _done_ahead(jobs: Iterator[Callable[[], T]], count: int) -> Iterator[T]:
+def _done_ahead(jobs: Iterator[Callable[[], T]], count: int) -> Generator[T, None, None]:
     """The jobs' results in order, with up to `count` of them in the making.
 
     One thread takes the jobs from the iterator, which is where a video is decoded. Several others do them.
@@ -154,31 +163,52 @@ def _items_or_errors(source: Source) -> Iterator[Item | DarknetError]:
 
 
 def _decoding_jobs(
-    items: Iterable[Item | DarknetError], reading: Reading, playback: Playback
-) -> Iterator[Callable[[], Frame | DarknetError]]:
+    items: Iterable[Item | DarknetError], reading: Reading, playback: Playback, are_at_hand: bool
+) -> Generator[Callable[[], Frame | DarknetError], None, None]:
     """A function for each frame. An error is a result too, so that the caller meets it in order and in its own thread.
 
-    Pictures can be decoded in any order, so the function does that. A video's frames are decoded here.
+    Files come in order, and the frames of the cameras that are open by then come between theirs.
     """
-    for index, item in enumerate(items):
-        if isinstance(item, DarknetError):
-            yield _giving(item)
-        elif isinstance(item, Live) or (isinstance(item, Path) and (is_video(item) or _pages_in(item) > 1)):
-            try:
-                yield from (_giving(replace(frame, item=index)) for frame in _read_video(item, reading, playback))
-            except DarknetError as error:
-                yield _giving(error)
-        else:
-            yield partial(_frame_or_error, item, reading, index)
+    with closing(Cameras(reading, playback)) as cameras:
+        for index, item in enumerate(items):
+            if isinstance(item, Live):
+                yield from map(_giving, cameras.open(item, index))
+            else:
+                yield from map(_giving, cameras.until_files_end())
+                for job in _jobs_of_file(item, index, reading, playback):
+                    yield job
+                    yield from map(_giving, cameras.one_round())
+            if not are_at_hand:  # the next item may be long in coming
+                yield from map(_giving, cameras.until_all_end())
+            if playback.stop.is_set():
+                return
+        yield from map(_giving, cameras.until_all_end())
 
 
-def _read_video(item: Path | Live, reading: Reading, playback: Playback) -> Iterator[Frame]:
-    if isinstance(item, Path) and not is_video(item):
-        return _read_pages(item, reading, playback.every)
+def _jobs_of_file(
+    item: Picture | DarknetError, index: int, reading: Reading, playback: Playback
+) -> Iterator[Callable[[], Frame | DarknetError]]:
+    """Pictures can be decoded in any order, so the function does that. A video's frames are decoded here."""
+    if isinstance(item, DarknetError):
+        yield _giving(item)
+    elif isinstance(item, Path) and (is_video(item) or _pages_in(item) > 1):
+        try:
+            playback.on_state(index, "live", "")
+            yield from (_giving(replace(frame, item=index)) for frame in _read_video(item, reading, playback.every))
+            playback.on_state(index, "ended", "")
+        except DarknetError as error:
+            playback.on_state(index, "failed", str(error))
+            yield _giving(error)
+    else:
+        yield partial(_frame_or_error, item, reading, index)
+
+
+def _read_video(path: Path, reading: Reading, every: int) -> Iterator[Frame]:
+    if not is_video(path):
+        return _read_pages(path, reading, every)
     with explaining_a_slim_install():
-        from .live import read_live
         from .video import read_file
-    return read_live(item, reading, playback) if isinstance(item, Live) else read_file(item, reading, playback.every)
+    return read_file(path, reading, every)
 
 
 def _read_pages(path: Path, reading: Reading, every: int) -> Iterator[Frame]:

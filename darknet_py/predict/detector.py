@@ -4,6 +4,7 @@ They are thin: the work is in pipeline.py, which is not public.
 """
 
 import copy
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Generic, Self
@@ -20,6 +21,22 @@ from .options import DetectionOptions, Tile
 from .pipeline import ClassificationPipeline, DetectionPipeline, Pipeline, Result
 from .results import Classifications, Detections
 from .tracking import tracked
+
+
+class Stream(Iterator[Result]):
+    """What `stream` returns. Unlike a generator, it can be closed by another thread while it waits for a camera."""
+
+    def __init__(self, results: Iterator[Result], stop: threading.Event) -> None:
+        self._results = results
+        self._stop = stop
+
+    def __next__(self) -> Result:
+        return next(self._results)
+
+    def close(self) -> None:
+        """End the stream, and let go of its cameras and files."""
+        self._stop.set()
+        self._results = iter(())  # the generators close once no call of `next` is left in them
 
 
 class Predictor(Generic[Result]):
@@ -52,12 +69,13 @@ class Predictor(Generic[Result]):
         """The result for a path, an open file, bytes, a PIL image, or a uint8 array that is grey, BGR or BGRA."""
         return self._pipeline(image)
 
-    def stream(self, source: Source, batch: int | None = None, *, on_error: OnError | None = None) -> Iterator[Result]:
+    def stream(self, source: Source, batch: int | None = None, *, on_error: OnError | None = None) -> Stream[Result]:
         """A result for each picture or frame of `source`, lazily and in order.
 
         An unreadable item raises, unless `on_error` is there to be handed the error.
         """
-        return self._pipeline.stream(source, batch, on_error)
+        playback = Playback()
+        return Stream(self._pipeline.stream(source, batch, on_error, playback), playback.stop)
 
 
 class Detector(Predictor[Detections]):
@@ -140,15 +158,17 @@ class Detector(Predictor[Detections]):
         every: int = 1,
         latest: bool = False,
         reconnect: bool = False,
-    ) -> Iterator[Detections]:
+    ) -> Stream[Detections]:
         """A result for each picture or frame of `source`, lazily and in order.
 
         An unreadable item raises, unless `on_error` is there to be handed the error. `track` gives the objects lasting
         ids, and `every` takes one in so many frames. For a camera or a stream, `latest` skips the frames that came
-        while the caller was busy, and `reconnect` waits for one that has dropped.
+        while the caller was busy, and `reconnect` waits for one that has dropped. The cameras and streams of a list are
+        read at once, and take turns.
         """
-        results = self._pipeline.stream(source, batch, on_error, Playback(every, latest, reconnect))
-        return tracked(results) if track else results
+        playback = Playback(every, latest, reconnect)
+        results = self._pipeline.stream(source, batch, on_error, playback)
+        return Stream(tracked(results) if track else results, playback.stop)
 
     @property
     def thresh(self) -> float:

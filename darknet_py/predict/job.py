@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, Generic
@@ -25,9 +26,10 @@ from ..base.errors import DarknetError, log, muting, option
 from ..base.files import StrPath, as_path, is_special, recording_inputs
 from ..base.machine import require
 from ..base.process_group import current_group
-from ..base.types import Floats
+from ..base.types import Floats, Pixels
 from ..media.pictures import Frame, Playback
 from ..media.sources import Named, OnError, as_item, frames_of_items, is_video
+from ..media.window import Windows
 from ..model.classes import class_numbers
 from ..network.resolve import ModelArgument, resolve_model
 from .items import Items
@@ -37,9 +39,11 @@ from .prelabels import LABEL_SINKS
 from .results import Classifications, Detections, frame_of, is_shown, without_pixels
 from .resuming import Journal, Pending, settings_of
 from .rows import CsvSink, JsonLinesSink, JsonSink, TextSink, flattened, writing_alone
-from .saving import Saver, default_folder
+from .saving import Saver, annotated, default_folder, with_blur
 from .sinks import Context, Row, Sink, as_row
 from .tracking import tracked
+
+Viewer = Callable[[Detections, Callable[[], Pixels]], object]  # it gets a result, and a function that draws it
 
 
 @dataclass
@@ -129,14 +133,13 @@ class Job(Generic[Result]):
         self.options = options
         self.summary = DetectionRun()
         self.group = current_group()
-        self._playback = Playback(options.every, options.latest, options.reconnect)
+        self.playback = Playback(options.every, options.latest, options.reconnect)
         with muting(not self.group.is_main):
             self.items = Items(sources, [model, weights, options.names], options)
             self._model = resolve_model(model, weights, options.size).frozen()
-        self._pending = Pending(self.items.shard(*options.shard) if options.shard else self.items.all)
+        self.pending = Pending(self.items.shard(*options.shard) if options.shard else self.items.all)
         self._sinks: list[Sink[Any]] = []  # those that take the result itself
         self._row_sinks: list[Sink[Row]] = []
-        self._is_stopped = False
 
     def run(
         self,
@@ -160,11 +163,11 @@ class Job(Generic[Result]):
             fail(error)
         if not self.items.all:
             return self.summary
-        self._context = Context(self.options, self.items, fail, on_written, pending=self._pending.items)
+        self._context = Context(self.options, self.items, fail, on_written, pending=self.pending.items)
         with ExitStack() as outputs:
             try:
                 self._prepare(outputs)
-                on_start(self._pending.items)
+                on_start(self.pending.items)
                 self._process(self._results(fail), on_result, outputs)
             except BaseException as error:
                 if self.summary.pictures and not isinstance(error, OSError):
@@ -173,8 +176,8 @@ class Job(Generic[Result]):
         return self.summary
 
     def stop(self) -> None:
-        """End the job after the present result. It then counts as unfinished."""
-        self._is_stopped = True
+        """End the job after the present result, from any thread. It then counts as unfinished."""
+        self.playback.stop.set()
 
     def _prepare(self, outputs: ExitStack) -> None:
         """Make the sinks, which raises if a file is in their way. `outputs` closes what has to stay open."""
@@ -196,7 +199,7 @@ class Job(Generic[Result]):
             self.summary.seconds = time.perf_counter() - started
             if self.group.is_main:
                 on_result(result)
-            if self._is_stopped:
+            if self.playback.stop.is_set():
                 break
         self.summary.errors = list(chain.from_iterable(self.group.all_gather(self.summary.errors)))
         has_earlier_rows = any(isinstance(sink, TextSink) and sink.has_content for sink in sinks)
@@ -212,10 +215,10 @@ class Job(Generic[Result]):
 
     def _frames(self, on_error: OnError) -> Iterator[Frame]:
         """Each picture or frame of this process's share of the items."""
-        items = self.group.share(self._pending.items)
+        items = self.group.share(self.pending.items)
         may_wait = any(not isinstance(item, str) or is_special(item) for item in items)
         ahead = 0 if may_wait else self.pipeline.engine.batch  # a signal ends a wait only in the main thread
-        return frames_of_items(map(as_item, items), self.pipeline.reading, on_error, ahead, self._playback)
+        return frames_of_items(map(as_item, items), self.pipeline.reading, on_error, ahead, self.playback)
 
 
 class ClassifyJob(Job[Classifications]):
@@ -247,6 +250,9 @@ class DetectJob(Job[Detections]):
         with muting(not self.group.is_main):
             every_class = replace(options, classes=None, hints_at_tiles=self.group.is_main)
             self._choose_classes(DetectionPipeline(self._model, options.names, options, every_class))
+        if options.overlap != JobOptions.overlap and not self.pipeline.tiling:
+            raise OptionError(f"{option('overlap')} is for {option('tile')}")
+        self.viewers: list[Viewer] = []
         self._journal: Journal | None = None
 
     def _require_possible(self) -> None:
@@ -256,10 +262,8 @@ class DetectJob(Job[Detections]):
             require("track", option("track"))
         if items.live and (options.resume or is_shared):
             raise DarknetError(f"{items.live[0]} has no end, so it can be neither resumed nor shared out by torchrun")
-        if options.reconnect and items.live and items.live[0] is not items.all[-1]:
-            raise DarknetError(
-                f"with {option('reconnect')}, {items.live[0]} never ends, so the next source needs a run of its own"
-            )
+        if options.show and is_shared:
+            raise DarknetError(f"{option('show')} needs a single process, not torchrun's")
         if options.track and (options.shard or is_shared) and not all(map(is_video, items.files)):
             raise DarknetError(
                 f"{option('track')} needs all of a run of pictures, so they cannot be shared out; videos can"
@@ -284,20 +288,42 @@ class DetectJob(Job[Detections]):
             chosen = (*chosen, *self._blurred)
         self.pipeline = pipeline.with_options(classes=chosen)
 
+    def detect_one(self, frame: Frame, thresh: float | None, classes: Sequence[str] | None) -> Detections:
+        """Detect in a picture that is none of the job's sources, and goes to none of its outputs. Any thread may."""
+        [found] = self.pipeline.with_options(thresh, classes=classes).predict([frame])
+        return found if classes else found[np.isin(found.class_id, self._reported)]
+
     def _prepare(self, outputs: ExitStack) -> None:
         context = self._context
         context.names = self.pipeline.names
         context.reported = self._reported.tolist()
         context.blurred = self._blurred
+        if self.options.show:
+            self._open_windows(outputs)
         super()._prepare(outputs)
         out = self._prepare_rows(outputs) if self.group.is_main else None
-        out, self._pending = self.group.all_gather((out, self._pending if self.group.is_main else Pending([])))[0]
+        out, self.pending = self.group.all_gather((out, self.pending if self.group.is_main else Pending([])))[0]
         self._saver = Saver(context, out)
         if self.group.is_main and not context.is_resumed:
             for sink in self._saver.sinks:
                 sink.check()
         self.group.all_gather(None)  # nobody saves before the checks have passed
         outputs.enter_context(self._saver)
+
+    def _open_windows(self, outputs: ExitStack) -> None:
+        """Each camera has a window, and the files share one. A picture stays until a key is pressed."""
+        if not (windows := Windows.open(on_close=self.stop)):
+            raise DarknetError(
+                f"{option('show')} needs a display and an OpenCV that is not headless; "
+                "`darknet-py serve` shows the results in a browser"
+            )
+        outputs.callback(windows.close)
+
+        def show(found: Detections, draw: Callable[[], Pixels]) -> None:
+            lane = frame_of(found).lane
+            windows.show(draw(), str(found.source), -1 if lane is None else lane, waits=found.frame is None)
+
+        self.viewers.append(show)
 
     def _prepare_rows(self, outputs: ExitStack) -> str | None:
         """Make the sinks of rows, and find what a resumed run has left to do. Return where annotated copies go."""
@@ -308,8 +334,8 @@ class DetectJob(Job[Detections]):
             out = options.out or (self._journal and self._journal.earlier_folder()) or default_folder(context)
         if self._journal is not None:
             settings = settings_of(self._model, self.pipeline, context, out)
-            self._pending = self._journal.pending(self._pending.items, settings)
-            context.pending = self._pending.items
+            self.pending = self._journal.pending(self.pending.items, settings)
+            context.pending = self.pending.items
             context.earlier_rows = self._journal.earlier_rows
         if options.save_labels:
             labels = LABEL_SINKS[options.label_format or "yolo"](context)
@@ -334,7 +360,7 @@ class DetectJob(Job[Detections]):
 
     def _results(self, on_error: OnError) -> Iterable[Detections]:
         """The result for each picture or frame that has no row yet, from whichever process has it."""
-        last_frames = self.group.share(self._pending.last_frames)
+        last_frames = self.group.share(self.pending.last_frames)
 
         def is_new(frame: Frame) -> bool:
             return frame.number is None or frame.item >= len(last_frames) or frame.number > last_frames[frame.item]
@@ -346,7 +372,8 @@ class DetectJob(Job[Detections]):
         results = self.pipeline.stream_frames(frames)
         if self.options.track:
             results = tracked(results)
-        results = self._saver.saved(map(self._split, results))
+        pairs = map(self._split, results)
+        results = self._saver.saved(self._viewed(pairs) if self.viewers else pairs)
         results = (found for found in results if is_new(frame_of(found)))
         if self.group.world_size == 1:
             return results
@@ -361,9 +388,26 @@ class DetectJob(Job[Detections]):
             [found] = self._blur_pass.predict([frame_of(found)])
         return reported, found.xyxy[np.isin(found.class_id, self._blurred)]
 
+    def _viewed(self, pairs: Iterable[tuple[Detections, Floats | None]]) -> Iterator[tuple[Detections, Floats | None]]:
+        """Give each result to the viewers once the outputs have it. For their sake, a video plays at its own speed."""
+        due = 0.0
+        for found, to_blur in pairs:
+            yield found, to_blur
+            frame = frame_of(found)
+            if frame.rate and not frame.is_live:
+                self.playback.stop.wait(due - time.monotonic())
+                due = max(due, time.monotonic() - 1 / frame.rate) + 1 / frame.rate
+            for viewer in self.viewers:
+                viewer(found, partial(self._drawn, found, to_blur))
+            if self.playback.stop.is_set():
+                return
+
+    def _drawn(self, found: Detections, to_blur: Floats | None) -> Pixels:
+        return annotated(with_blur(found, to_blur), self._blurred)
+
     def _process(self, *arguments: Any) -> None:
         super()._process(*arguments)
-        if self._journal is not None and not self._is_stopped:
+        if self._journal is not None and not self.playback.stop.is_set():
             self._journal.mark_finished()
 
     def _write(self, result: Detections) -> None:

@@ -28,7 +28,8 @@ LabelFormat = Literal["yolo", "voc", "coco"]
 STDOUT = "-"  # in place of a file's name
 DEFAULT_FOLDER = "predictions"
 _FOLDERS = ("out", "save_labels", "save_crops")
-INTERNAL: set[str] = {"is_size_fixed", "hints_at_tiles", "scored_classes", "nms_in_pixels"}  # fields that no user sets
+# The fields that no user sets.
+INTERNAL: set[str] = {"is_size_fixed", "hints_at_tiles", "scored_classes", "nms_in_pixels", "is_served"}
 
 
 class OptionError(DarknetError):
@@ -102,6 +103,8 @@ class JobOptions(InferenceOptions, DetectionOptions):
     every: int = flag(1, "Take one in N frames of video.", "N", least=1)
     latest: bool = flag(False, "Skip to the newest frame of a camera or a stream.")
     reconnect: bool = flag(False, "Wait for a camera or a stream that has dropped.")
+    show: bool = flag(False, "Show the results in a window. Escape ends the run.")
+    is_served: bool = False  # whether a browser may show them
 
     out: str | None = flag(None, "The folder for annotated copies, or one copy's name.  [default: predictions]", "PATH")
     no_save: bool = flag(False, "Write no annotated pictures or video.")
@@ -111,7 +114,7 @@ class JobOptions(InferenceOptions, DetectionOptions):
     save_labels: str | None = flag(None, "Write labels to correct, for the pictures that have none.", "DIR")
     label_format: LabelFormat | None = flag(None, "Their format.  [default: yolo]", choices=get_args(LabelFormat))
     save_crops: str | None = flag(None, "Write each object's picture, in a folder for its class.", "DIR")
-    blur: Iterable[ClassKey] = flag((), "Blur these classes in all that is saved.", "A,B", repeats=True)
+    blur: Iterable[ClassKey] = flag((), "Blur these classes in all that is saved or shown.", "A,B", repeats=True)
     segment: float = flag(600, "The length of each video file of a camera or a stream.", "SECONDS", parse=float)
     force: bool = flag(False, "Replace files that would otherwise be kept.")
 
@@ -124,8 +127,6 @@ class JobOptions(InferenceOptions, DetectionOptions):
         self._read_values()
         self._require_compatible_outputs()
         self._require_resumable()
-        if self.tile is None and self.overlap != DetectionOptions.overlap:
-            raise OptionError(f"{option('overlap')} is for {option('tile')}")
         InferenceOptions.__post_init__(self)
         DetectionOptions.__post_init__(self)
 
@@ -177,8 +178,8 @@ class JobOptions(InferenceOptions, DetectionOptions):
             raise OptionError(f"{each} and {option('csv')} each need a file of their own")
         if self.label_format and not self.save_labels:
             raise OptionError(f"{option('label_format')} is for {option('save_labels')}")
-        if self.blur and not self.saves_pixels:
-            raise OptionError(f"{option('blur')} is for what is saved, and nothing is")
+        if self.blur and not (self.saves_pixels or self.show or self.is_served):
+            raise OptionError(f"{option('blur')} is for what is saved or shown, and nothing is")
 
     def _require_resumable(self) -> None:
         if not self.resume:

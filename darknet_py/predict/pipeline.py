@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any, Generic, Self, TypeVar
 
 from ..base.addresses import shown_path
+from ..base.boxes import Survivors
 from ..base.errors import DarknetError, log, option, warn
 from ..base.files import StrPath, suffix_of
 from ..base.limits import SMALLER_SIZE, LackOfMemoryError, checked_fraction, explaining_lack_of_memory
@@ -138,16 +139,9 @@ class Pipeline(Generic[Result]):
         """Put off each batch's NMS until the GPU has been given the next batch. A live frame does not wait for that."""
         done: deque[Result] = deque()
         put_off: Iterator[Result] = iter(())
-
-        def finish(results: Iterator[Result]) -> None:
-            try:
-                done.extend(results)
-            except MemoryError as error:  # halving the next batch would not bring these results back
-                raise DarknetError("there is too little memory for NMS; use a higher threshold") from error
-
         try:
             for batch in batches:
-                put_off = iter(self._run_within_memory(batch, meanwhile=partial(finish, put_off)))
+                put_off = iter(self._run_within_memory(batch, meanwhile=partial(done.extend, put_off)))
                 if batch[-1].is_live:
                     done.extend(put_off)
                 while done:
@@ -159,14 +153,14 @@ class Pipeline(Generic[Result]):
 
     def _stream_with_state(self, frames: Iterable[Frame]) -> Iterator[Result]:
         """Run a recurrent network. Its state carries on through a video or a run of arrays, and resets at a file."""
-        state: RecurrentState = {}
-        source = None
+        states: dict[int | None, RecurrentState] = {}
+        sources: dict[int | None, str | None] = {}
         for frame in frames:
             starts_a_file = frame.source and not frame.number
-            if frame.source != source or starts_a_file:
-                state = {}
-                source = frame.source
-            yield self.predict([frame], state)[0]
+            if frame.source != sources.get(frame.lane, "") or starts_a_file:
+                states[frame.lane] = {}
+                sources[frame.lane] = frame.source
+            yield self.predict([frame], states[frame.lane])[0]
 
     def _batches(self, frames: Iterable[Frame], size: int | None) -> Iterator[list[Frame]]:
         """Group the frames into batches of `size`. By default that is the engine's choice, or 1 for a live source.
@@ -273,7 +267,15 @@ class DetectionPipeline(Pipeline[Detections]):
 
     def results(self, outputs: Any, batch: Sequence[Frame]) -> Iterable[Detections]:
         survivors = self.engine.detect(outputs, [frame.size for frame in batch], self.nms_options)
-        return (detections_from(kept, frame, self.names) for kept, frame in zip(survivors, batch, strict=True))
+        return self._after_nms(survivors, batch)
+
+    def _after_nms(self, survivors: Iterable[Survivors | None], batch: Sequence[Frame]) -> Iterator[Detections]:
+        """NMS runs only as its results are asked for, and a smaller batch would not help it."""
+        try:
+            for kept, frame in zip(survivors, batch, strict=True):
+                yield detections_from(kept, frame, self.names)
+        except MemoryError as error:
+            raise DarknetError("there is too little memory for NMS; use a higher threshold") from error
 
 
 class ClassificationPipeline(Pipeline[Classifications]):

@@ -41,7 +41,7 @@ Settings = dict[str, Any]
 # a camera is read, or else no user can set them. `names` and `no_save` count through `names_digest` and `out`.
 _NOT_COMPARED = {
     "engine", "device", "resume", "json", "jsonl", "csv", "latest", "reconnect", "names", "no_save",
-    "force", "segment", *INTERNAL,
+    "force", "segment", "show", *INTERNAL,
 }  # fmt: skip
 
 # The settings that are no options, with what a message calls them.

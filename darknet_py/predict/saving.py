@@ -3,12 +3,13 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -67,13 +68,12 @@ class Saver(Sink[Detections]):
                 yield found
         self._wait()
         for sink in self.sinks:
-            sink.finish_item()
+            sink.close_files()
         if held is not None:
             yield held
 
     def _write(self, found: Detections, to_blur: Floats | None) -> None:
-        if to_blur is not None:
-            found = with_image(found, blurred(found.image, to_blur))
+        found = with_blur(found, to_blur)
         for sink in self.sinks:
             sink.add(found)
 
@@ -97,7 +97,6 @@ class PixelSink(Sink[Detections]):
         self._outputs = replace(
             context.outputs(self.keyword, folder), on_written=self._note, are_sharp=not context.blurred
         )
-        self._frame: Frame | None = None  # the first of the item that is being saved
         self._count = 0
 
     def check(self) -> None:
@@ -116,20 +115,17 @@ class PixelSink(Sink[Detections]):
 
     def add(self, found: Detections) -> None:
         frame = frame_of(found)
-        if self._frame is None or frame.item != self._frame.item:
-            self.finish_item()
-            self._frame = frame
         with self._context.saving(str(frame.source)):
             self._save(found, frame)
 
     def _save(self, found: Detections, frame: Frame) -> None:
         raise NotImplementedError
 
-    def finish_item(self) -> None:
-        """Close what is open for the last picture, video or camera."""
+    def close_files(self) -> None:
+        """Complete the files that are still open."""
 
     def finish(self) -> None:
-        self.finish_item()
+        self.close_files()
         total = sum(current_group().all_gather(self._count))
         if total and current_group().is_main:
             self._report(total)
@@ -162,6 +158,17 @@ class PixelSink(Sink[Detections]):
                         yield Path(file), stems[match[1]], match
 
 
+@dataclass
+class _Video:
+    """An annotated video that is being written."""
+
+    item: int
+    source: str
+    start: float  # the source's time at which it begins
+    add_frame: Callable[[Pixels, float], None]
+    file: ExitStack  # closing it completes the video, and leaving it by an error discards it
+
+
 class AnnotatedSink(PixelSink):
     """Saves a copy of each picture and video with its boxes, but draws nothing on what is blurred.
 
@@ -176,9 +183,8 @@ class AnnotatedSink(PixelSink):
         self._file = out if is_file else None
         super().__init__(context, out.parent if is_file else out)
         self._outputs = replace(self._outputs, folder=None if is_file else out)
-        self._video = ExitStack()
-        self._video_start: float | None = None  # the time at which the open video begins
-        self._lost_item: int | None = None  # one whose video could not be written
+        self._videos: dict[int | None, _Video] = {}  # by their lanes
+        self._lost_items: set[int] = set()  # those whose video could not be written
 
     def check(self) -> None:
         super().check()
@@ -190,43 +196,60 @@ class AnnotatedSink(PixelSink):
                 self._outputs.require_replaceable(self._path_for(item, has_frames), [item])
 
     def start(self) -> None:
-        self.push(lambda *error: self._video.__exit__(*error))
+        self.push(self._abandon_videos)
+
+    def _abandon_videos(self, *error: Any) -> None:
+        files = ExitStack()
+        for video in self._videos.values():
+            files.push(video.file)
+        files.__exit__(*error)
 
     def _save(self, found: Detections, frame: Frame) -> None:
         source = str(frame.source)
-        if frame.item == self._lost_item or (self._items.is_live(source) and self._context.options.out is None):
+        if frame.lane in self._videos and self._is_past(self._videos[frame.lane], frame):
+            self._close_video(frame.lane)
+        if frame.item in self._lost_items or (self._items.is_live(source) and self._context.options.out is None):
             return
-        if self._context.blurred and frame is self._frame:  # a copy under another name would stay sharp
+        if self._context.blurred and not frame.number:  # a copy under another name would stay sharp
             self._outputs.remove_earlier([source])
-        image = found[~np.isin(found.class_id, self._context.blurred)].draw()
+        image = annotated(found, self._context.blurred)
         if frame.time is None or (frame.timestamp and not frame.is_live):  # the second is a camera's snapshot
             self._write(self._new_path(frame, has_frames=False), image, frame)
             return
-        if frame.timestamp and frame.time - (self._video_start or 0) >= self._context.options.segment:
-            self.finish_item()
-        self._lost_item = frame.item
-        with self._video:  # which discards the video if this fails
-            if self._video_start is None:
-                self._open_video(frame)
-            self._add_frame(image, frame.time - (self._video_start or 0))
-            self._video = self._video.pop_all()
-        self._lost_item = None
+        self._lost_items.add(frame.item)  # unless all of this goes well
+        video = self._videos.pop(frame.lane, None) or self._open_video(frame)
+        with video.file:
+            video.add_frame(image, frame.time - video.start)
+            self._videos[frame.lane] = replace(video, file=video.file.pop_all())
+        self._lost_items.remove(frame.item)
 
-    def _open_video(self, frame: Frame) -> None:
+    def _is_past(self, video: _Video, frame: Frame) -> bool:
+        """Whether the frame is another source's, or belongs in a camera's next segment."""
+        if frame.item != video.item:
+            return True
+        return bool(frame.timestamp) and (frame.time or 0) - video.start >= self._context.options.segment
+
+    def _open_video(self, frame: Frame) -> _Video:
         from ..media.video_writing import writing_video
 
         path = self._new_path(frame, has_frames=True)
         writing = partial(self._outputs.writing, source=_source_of(frame))
-        self._add_frame = self._video.enter_context(writing_video(path, frame, writing))
-        self._video_start = frame.time if frame.timestamp else 0
+        file = ExitStack()
+        add_frame = file.enter_context(writing_video(path, frame, writing))
+        start = 0.0
         if frame.timestamp:
+            start = frame.time or 0
             self._note(path)
+        return _Video(frame.item, str(frame.source), start, add_frame, file)
 
-    def finish_item(self) -> None:
-        if self._frame is not None and self._video_start is not None:
-            self._video_start = None
-            with self._context.saving(str(self._frame.source)):
-                self._video.close()
+    def _close_video(self, lane: int | None) -> None:
+        video = self._videos.pop(lane)
+        with self._context.saving(video.source):
+            video.file.close()
+
+    def close_files(self) -> None:
+        for lane in list(self._videos):
+            self._close_video(lane)
 
     def _new_path(self, frame: Frame, has_frames: bool) -> Path:
         """A camera's files are named by their time. Only the first can have a name that the user gave."""
@@ -255,6 +278,15 @@ class AnnotatedSink(PixelSink):
     def _report(self, total: int) -> None:
         is_one_file = total == self._count == 1
         log.info("saved %s", self._last_path if is_one_file else f"{counted(total, 'file')} under {self._folder}")
+
+
+def with_blur(found: Detections, to_blur: Floats | None) -> Detections:
+    return found if to_blur is None else with_image(found, blurred(found.image, to_blur))
+
+
+def annotated(found: Detections, blurred_classes: Sequence[int]) -> Pixels:
+    """The picture with its boxes, but for those of the classes that are blurred."""
+    return found[~np.isin(found.class_id, blurred_classes)].draw()
 
 
 def default_folder(context: Context) -> str:

@@ -5,6 +5,7 @@ boxes are matched to those places by their overlap. It looks at neither pixels n
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,30 +20,36 @@ _PATIENCE_SECONDS = 1
 _PATIENCE_FRAMES = 3
 
 
+@dataclass
+class _Video:
+    item: int | None  # None for a run of pictures
+    tracker: Any
+    streak: int = 0  # the frames in a row that have had objects
+
+
 def tracked(results: Iterable[Detections]) -> Iterator[Detections]:
-    """The results with their `track_id`. Each video starts afresh, and a run of pictures counts as one video."""
+    """The results with their `track_id`. Each video or camera has its own, and a run of pictures is one video."""
     require("track", "tracking")
     return _tracked(results)
 
 
 def _tracked(results: Iterable[Detections]) -> Iterator[Detections]:
-    tracker = video = None
-    streak = longest_streak = 0  # frames in a row that have objects
+    videos: dict[int | None, _Video] = {}  # by their lanes
+    longest_streak = 0
     has_ids = False
     for found in results:
         frame = frame_of(found)
-        this_video = None if frame.number is None else frame.item
-        if tracker is None or this_video != video:
-            tracker = _new_tracker(frame)
-            video = this_video
-            streak = 0
-        streak = streak + 1 if len(found) else 0
-        longest_streak = max(longest_streak, streak)
+        item = None if frame.number is None else frame.item
+        if frame.lane not in videos or videos[frame.lane].item != item:
+            videos[frame.lane] = _Video(item, _new_tracker(frame))
+        video = videos[frame.lane]
+        video.streak = video.streak + 1 if len(found) else 0
+        longest_streak = max(longest_streak, video.streak)
         # A box has a row for each of its classes, and they are all one object.
         _, best_rows, box_of_row = np.unique(found.xyxy, axis=0, return_index=True, return_inverse=True)
         boxes = found[best_rows].to_supervision()
         boxes.data["box"] = np.arange(len(best_rows))
-        matched = tracker.update(boxes, timestamp=frame.time if frame.is_live else None)
+        matched = video.tracker.update(boxes, timestamp=frame.time if frame.is_live else None)
         ids = np.full(len(best_rows), -1, np.int64)
         if len(matched):
             ids[matched.data["box"]] = matched.tracker_id

@@ -280,7 +280,6 @@ def test_under_torchrun_map_gives_the_result_of_one_process(cli, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [
-        (["http://127.0.0.1:9/a", "http://127.0.0.1:9/b", "--reconnect"], 1, "needs a run of its own"),
         (["a.png", "--class-thresh", "0=0.6,1=0.3"], 2, "repeat the option"),
         (["a.png", "--overlap", "0.5"], 2, "--overlap is for --tile"),
     ],

@@ -82,9 +82,9 @@ def test_save_labels_keeps_what_it_replaces(demo, cli, monkeypatch):
 
 def test_flags_that_are_not_supported_are_named(demo, cli):
     command = "detector", "test", *demo, "a.png", "-dont_show"
-    assert "-json_port is not supported" in cli(*command, "-json_port", 8070, status=2).stderr
+    assert "-http_post_host is not supported" in cli(*command, "-http_post_host", "a", status=2).stderr
     assert "did you mean thresh" in cli(*command, "-tresh", 0.5, status=2).stderr
-    assert "-mjpeg_port is not supported" in cli(*command, "-mjpeg_port", 8090).stderr
+    assert "-avgframes is not supported" in cli(*command, "-avgframes", 3).stderr
     assert "darknet-py has test" in cli("detector", "draw", *demo, status=2).stderr
 
 

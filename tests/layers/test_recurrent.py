@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from support import noise, recorded, recording, tolerates_warnings, weights_bytes, write
+from videos import network_camera
 
 import darknet_py as dn
 from darknet_py.conversion.tracing import onnx_runner
@@ -45,6 +46,13 @@ def test_the_state_lasts_for_one_source(counter, device):
     assert counts(classifier.stream(["a.avi", "a.avi", "a.png", "a.png"], batch=2)) == [1, 2, 3, 1, 2, 3, 1, 1]
     assert counts(classifier.stream([noise()] * 2)) == [1, 2]
     assert counts(classifier(noise()) for _ in range(2)) == [1, 1]
+
+
+def test_each_camera_has_a_state_of_its_own(counter):
+    with network_camera(range(40)) as first, network_camera(range(40)) as second:
+        results = list(dn.Classifier(*counter).stream([first, second], on_error=lambda _: None))
+    assert first in {ranked.source for ranked in results[40:]}  # so they did come mixed
+    assert counts(results) == [ranked.frame + 1 for ranked in results]
 
 
 def test_an_export_takes_and_gives_the_state(counter):

@@ -11,8 +11,7 @@ from support import noise
 from videos import network_camera, serving, write_video
 
 import darknet_py as dn
-from darknet_py.media import live
-from darknet_py.media import live as backlog
+from darknet_py.media import cameras, live
 from darknet_py.media.pictures import Playback, Reading
 from darknet_py.media.sources import frames_of
 
@@ -78,7 +77,7 @@ def watched_slowly(monkeypatch, **playback):
 
     stream, has_started, has_ended = live._stream, threading.Event(), threading.Event()
     monkeypatch.setattr(live, "_stream", stream_then_say_so)
-    monkeypatch.setattr(backlog, "LAG_SECONDS", 0)
+    monkeypatch.setattr(cameras, "LAG_SECONDS", 0)
     with network_camera(sent()) as url:
         first = next(frames := watch(url, lambda _: None, **playback))
         has_started.set()

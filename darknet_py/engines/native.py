@@ -1,17 +1,18 @@
 """The engine `native`, which runs the machine code that the package native/ compiles for this CPU."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from ..base.boxes import Survivors
+from ..base.boxes import Candidates, Survivors
 from ..base.errors import Report
 from ..base.machine import allowed_threads
 from ..base.types import Fit, Floats, Pixels, RecurrentState, StageTime
 from ..media.resize import covered_share
 from ..model.model import Model
-from ..native.detection import CrowdedError, Finder
+from ..native.detection import Finder
 from ..native.program import Picture, time_stages
 from ..native.self_test import compiled
 from .engine import Engine, NmsOptions
@@ -47,11 +48,10 @@ class NativeEngine(Engine):
         size = pixels.shape[1], pixels.shape[0]
         covered = covered_share(size, self.graph.size).tolist() if options.letterbox else (1, 1)
         find = partial(self._finder, size, covered, options.thresholds, options.lowest_thresh, options.nms)
-        try:
-            return self._program.run(Picture(pixels, fit), find)
-        except CrowdedError:
-            [survivors] = self.detect(self.forward(self.prepare([pixels], fit)), [size], options)
-            return survivors
+        found = self._program.run(Picture(pixels, fit), find)
+        if isinstance(found, Candidates):  # a crowd, whose boxes are relative to the picture already
+            return self._survivors(found, size, replace(options, letterbox=False))
+        return found
 
     def time_stages(self, x: list[Picture], seconds: float) -> list[StageTime]:
         return time_stages(self._program, x[0], seconds)

@@ -40,10 +40,6 @@ class Failure(IntEnum):
     CROWDED = -4  # never from the C library
 
 
-class CrowdedError(Exception):
-    """So many scores pass that the compiled NMS, which compares each with its class's survivors, would take long."""
-
-
 class Finder:
     """`find` on a program's memory, for `Program.run` to call. Little is left to Python, which is slow after a pass."""
 
@@ -62,22 +58,27 @@ class Finder:
 
     def __call__(
         self, size: Size, covered: Sequence[float], thresholds: Floats, lowest: float, nms: float
-    ) -> Survivors | None:
-        """The picture has that `size`, and `covered` such shares of the input's sides. None stands for an overflow."""
+    ) -> Survivors | Candidates | None:
+        """The picture has that `size`, and `covered` such shares of the input's sides. None stands for an overflow.
+
+        The compiled NMS compares each box with its class's survivors. Where so many scores pass that this would take
+        long, the candidates come back as they are.
+        """
         given = self._heads, thresholds.tobytes(), self._rows_address, self._count, *self._room, *size
         kept = self._find(*given, lowest, nms, *covered)
         if kept == Failure.NO_MEMORY:
             raise MemoryError
-        if kept == Failure.CROWDED:
-            raise CrowdedError
         if kept > len(self._found):
             self._make_room(kept)
             return self(size, covered, thresholds, lowest, nms)
-        if kept < 0:
+        if kept == Failure.OVERFLOW:
             return None
         rows = self._rows[: self._count[0]].copy()
+        candidates = Candidates(rows[:, :4], rows[:, _FIRST_SCORE:], rows[:, 4])
+        if kept == Failure.CROWDED:
+            return candidates
         xyxy, scores, classes, numbers = [column[:kept].astype(kind) for column, kind in self._columns]
-        return Survivors(Candidates(rows[:, :4], rows[:, _FIRST_SCORE:], rows[:, 4]), numbers, classes, xyxy, scores)
+        return Survivors(candidates, numbers, classes, xyxy, scores)
 
     def __deepcopy__(self, memo: object) -> "Finder":
         return self

@@ -17,7 +17,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from ..base import cache
-from ..base.boxes import Survivors
+from ..base.boxes import Candidates, Survivors
 from ..base.errors import BrokenEngineError
 from ..base.files import Text
 from ..base.limits import SMALLER_SIZE, require_memory
@@ -150,7 +150,7 @@ def layers() -> Iterator[Arrays]:
         }
 
 
-def run(target: Target) -> tuple[Floats, Survivors | None]:
+def run(target: Target) -> tuple[Floats, Survivors | Candidates | None]:
     """What the head receives, and what is found in that."""
     program = Program(make_plan(graph(), target, threads=2), layers())
     [outputs] = program(Picture(picture(), "stretch"))
@@ -166,5 +166,6 @@ def _scattered(count: int, seed: int) -> Floats:
 if __name__ == "__main__":
     outputs, found = run(TARGETS[sys.argv[1]])
     error = np.abs(outputs - EXPECTED).max()
-    is_found = found and found.rows.tolist() == [1]  # the second anchor's box is the better, and overlaps the first's
+    # The second anchor's box is the better, and overlaps the first's.
+    is_found = isinstance(found, Survivors) and found.rows.tolist() == [1]
     print("passed" if error < 1e-4 and is_found else f"its results are off by {error:.3g}")

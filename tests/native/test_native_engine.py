@@ -111,12 +111,17 @@ def test_the_compiled_decoding_and_nms_are_numpys(options):
     np.testing.assert_allclose(ours.xyxy, theirs.xyxy, atol=1e-3)
 
 
-def test_a_crowd_of_boxes_is_left_to_numpys_nms():
-    detector = dn.Detector(*DEMO[:2], engine="native", size=(1024, 768), thresh=0)
+@pytest.mark.parametrize("letterbox", [False, True])
+def test_a_crowd_of_boxes_is_left_to_numpys_nms_after_one_pass(letterbox):
+    detector = dn.Detector(*DEMO[:2], engine="native", size=(1024, 640), thresh=0, letterbox=letterbox)
     engine = detector._pipeline.engine
-    with patch.object(engine, "detect", wraps=engine.detect) as in_numpy:
-        assert len(detector(DEMO[2])) > 1000
-    in_numpy.assert_called_once()
+    engine._survivors, engine._program.run = Mock(wraps=engine._survivors), Mock(wraps=engine._program.run)
+    crowd = detector(DEMO[2])
+    assert engine._survivors.call_count == engine._program.run.call_count == 1
+    engine._finder = None
+    expected = detector(DEMO[2])
+    assert len(crowd) == len(expected) > 1000
+    np.testing.assert_allclose(crowd.xyxy[:3], expected.xyxy[:3], atol=1e-3)
 
 
 def test_a_program_keeps_its_helpers_so_that_no_two_share_a_number(model, monkeypatch):

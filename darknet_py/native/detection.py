@@ -24,7 +24,6 @@ from .targets import LoadedCode
 DETECTION = np.dtype([("xyxy", "f4", 4), ("score", "f4"), ("class_id", "i4")])  # the struct of the C library's header
 _WITH_ROW = np.dtype([*DETECTION.descr, ("row", "i4")])
 _FIRST_SCORE = 5  # in a row
-_USUAL_MOST = 1000  # detections
 _MOST_COMPARISONS = 10_000_000  # past which NumPy's NMS is quicker, since its classes share their overlaps
 _WORD = 2**32
 
@@ -52,9 +51,10 @@ class Finder:
         self._find = _Find(self._code.address("find"))
         self._heads = (ctypes.c_int64 * len(heads))(*(output.ctypes.data for output in program.memory.outputs))
         self._rows = np.empty(room_for_rows(graph), np.float32)  # of which little is ever touched
-        self._rows_address = self._rows.ctypes.data
         self._count = (ctypes.c_int64 * 1)()
-        self._make_room(_USUAL_MOST)
+        # Short of a crowd, scores * rows <= _MOST_COMPARISONS. As scores <= rows * classes, this holds all that pass.
+        self._found = np.empty(math.isqrt(_MOST_COMPARISONS * graph.classes), _WITH_ROW)
+        self._results = self._rows.ctypes.data, self._count, self._found.ctypes.data, len(self._found)
 
     def __call__(
         self, size: Size, covered: Sequence[float], thresholds: Floats, lowest: float, nms: float
@@ -64,33 +64,21 @@ class Finder:
         The compiled NMS compares each box with its class's survivors. Where so many scores pass that this would take
         long, the candidates come back as they are.
         """
-        given = self._heads, thresholds.tobytes(), self._rows_address, self._count, *self._room, *size
-        kept = self._find(*given, lowest, nms, *covered)
+        kept = self._find(self._heads, thresholds.tobytes(), *self._results, *size, lowest, nms, *covered)
         if kept == Failure.NO_MEMORY:
             raise MemoryError
-        if kept > len(self._found):
-            self._make_room(kept)
-            return self(size, covered, thresholds, lowest, nms)
         if kept == Failure.OVERFLOW:
             return None
         rows = self._rows[: self._count[0]].copy()
         candidates = Candidates(rows[:, :4], rows[:, _FIRST_SCORE:], rows[:, 4])
         if kept == Failure.CROWDED:
             return candidates
-        xyxy, scores, classes, numbers = [column[:kept].astype(kind) for column, kind in self._columns]
-        return Survivors(candidates, numbers, classes, xyxy, scores)
+        found = self._found[:kept]
+        classes = found["class_id"].astype(np.int64)
+        return Survivors(candidates, found["row"].astype(np.intp), classes, found["xyxy"].copy(), found["score"].copy())
 
     def __deepcopy__(self, memo: object) -> "Finder":
         return self
-
-    def _make_room(self, count: int) -> None:
-        found = np.empty(count, _WITH_ROW)
-        kinds = {"xyxy": np.float32, "score": np.float32, "class_id": np.int64, "row": np.intp}
-        self._found, self._room, self._columns = (
-            found,
-            (found.ctypes.data, count),
-            [(found[name], kind) for name, kind in kinds.items()],
-        )
 
 
 def room_for_rows(graph: Graph) -> tuple[int, int]:

@@ -99,9 +99,12 @@ def test_a_copy_of_a_detector_outlives_it(engine, model):
 @pytest.mark.parametrize("options", [{"thresh": 0}, {"nms": 0}, {"letterbox": True}, {"class_thresh": {1: 0.01}}])
 def test_the_compiled_decoding_and_nms_are_numpys(options):
     detector = dn.Detector(*DEMO[:2], engine="native", size=(512, 384), **{"thresh": 0.005, **options})
-    with patch.object(detector._pipeline.engine, "detect", None):
+    engine = detector._pipeline.engine
+    engine._finder._find = Mock(wraps=engine._finder._find)
+    with patch.object(engine, "_survivors", None):
         compiled = detector(DEMO[2])
-    detector._pipeline.engine._finder = None
+    engine._finder._find.assert_called_once()
+    engine._finder = None
     expected = detector(DEMO[2])
     assert len(expected) > (1000 if options.get("thresh") == 0 else 3)
     ours, theirs = (found[np.lexsort([found.class_id, found._candidate])] for found in (compiled, expected))

@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 
 from ..base.boxes import Candidates, Survivors, agnostic_suppression, as_xyxy, non_max_suppression
-from ..base.errors import DarknetError, log
+from ..base.errors import DarknetError
 from ..base.types import Fit, Floats, Pixels, RecurrentState, Size, StageTime
 from ..media.resize import fitted, without_letterbox
 from ..model.graph import Graph
+from ..native import try_compiling
 from .decoding import decoder_for
 
 
@@ -68,14 +69,11 @@ class Engine:
     @cached_property
     def _fit(self) -> Callable[[Pixels, Fit], Floats]:
         """Darknet's resize. Every engine borrows the native compiler's faster one, wherever that works."""
-        try:
-            from ..native.program import Picture
-            from ..native.self_test import compiled
-
-            program = compiled(self.graph, [], threads=1, outputs=[-1])
-        except Exception as error:  # whatever keeps the compiler from working, NumPy gives the same picture
-            log.info("pictures are resized without compiled code, since %s", error)
+        program = try_compiling(self.graph, [], threads=1, outputs=[-1])
+        if program is None:
             return lambda pixels, fit: fitted(pixels, self.graph.size, fit)
+        from ..native.program import Picture
+
         return lambda pixels, fit: program(Picture(pixels, fit))[0]
 
     def prepare(self, pictures: Sequence[Pixels], fit: Fit) -> Any:

@@ -12,9 +12,9 @@ from ..base.machine import allowed_threads
 from ..base.types import Fit, Floats, Pixels, RecurrentState, StageTime
 from ..media.resize import covered_share
 from ..model.model import Model
+from ..native import compiled
 from ..native.detection import Finder
 from ..native.program import Picture, time_stages
-from ..native.self_test import compiled
 from .engine import Engine, NmsOptions
 
 

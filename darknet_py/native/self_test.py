@@ -8,7 +8,7 @@ import os
 import platform
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -20,7 +20,6 @@ from ..base import cache
 from ..base.boxes import Candidates, Survivors
 from ..base.errors import BrokenEngineError
 from ..base.files import Text
-from ..base.limits import SMALLER_SIZE, require_memory
 from ..base.types import Floats, Pixels
 from ..formats.cfg import CfgSource
 from ..model.graph import Graph, open_graph
@@ -28,8 +27,7 @@ from ..model.weights import Arrays
 from .detection import Finder
 from .plan import make_plan
 from .program import Picture, Program
-from .scheduler import MOST_THREADS
-from .targets import TARGETS, Target, host_target
+from .targets import TARGETS, Target
 
 CFG = """
 [net] width=24 height=16 channels=3
@@ -60,15 +58,6 @@ EXPECTED = (
 _TIMEOUT_SECONDS = 120
 
 _verdicts: dict[Target, str] = {}  # of this process: why it failed, or "" if it passed
-
-
-def compiled(graph: Graph, layers: Iterable[Arrays], threads: int, outputs: Sequence[int] = ()) -> Program:
-    """The program for this machine, once that has passed the test. `outputs` is as for `make_plan`."""
-    target = host_target()
-    plan = make_plan(graph, target, min(threads, MOST_THREADS), outputs)
-    require_memory(4 * plan.floats, graph.at_its_size, SMALLER_SIZE)
-    with self_tested(target):
-        return Program(plan, layers)
 
 
 @contextmanager

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..base.errors import log
 from ..base.types import Floats, Size
+from ..native import try_compiling
 from ..network.load import NetworkWeights
 from ..network.network import Network
 
@@ -44,11 +44,5 @@ class FrozenLayers:
         nodes = [graph.nodes[index] for index in self._frozen]
         if sum(node.spec.flops(*node.input_shapes) for node in nodes) < _WORTH_COMPILING:
             return None
-        try:
-            from ..native.self_test import compiled
-
-            layers = NetworkWeights(self._network).complete_layers(graph)
-            return compiled(graph, layers, torch.get_num_threads(), self._needed)
-        except Exception as error:  # whatever keeps the compiler from working, torch gives the same
-            log.info("torch runs the frozen layers, since %s", error)
-            return None
+        layers = NetworkWeights(self._network).complete_layers(graph)
+        return try_compiling(graph, layers, torch.get_num_threads(), self._needed)

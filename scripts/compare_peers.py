@@ -20,7 +20,7 @@ import llvmlite.binding as llvm
 import darknet_py as dn
 from darknet_py.base.flags import read_size
 from darknet_py.model.model import open_model
-from darknet_py.predict.bench import with_weights
+from darknet_py.predict.bench import with_some_weights
 
 WORKER = Path(__file__).parent / "peers" / "worker.py"
 SETTLE_SECONDS = 0.25  # idle threads of the last contender spin for a while
@@ -62,7 +62,7 @@ def files_of(given: str) -> Files:
     name = "{} at {}x{}".format(Path(cfg).stem, *model.graph.size)
     stem = OPTIONS.work / name.replace(" ", "-").replace(".", "-")
     if not stem.with_suffix(".cfg").exists():
-        stem.with_suffix(".weights").write_bytes(bytes(with_weights(model).weights.content or b""))
+        stem.with_suffix(".weights").write_bytes(bytes(with_some_weights(model).weights.content or b""))
         model.graph.write_cfg(stem.with_suffix(".cfg"), batch=1, subdivisions=1)
         stem.with_suffix(".names").write_text("".join(f"class {number}\n" for number in range(model.graph.classes)))
     return Files(name, stem.with_suffix(".cfg"), stem.with_suffix(".weights"))

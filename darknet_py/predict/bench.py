@@ -84,7 +84,7 @@ def bench(model: Model, options: BenchOptions) -> list[Timing]:
         fall_back_to_cpu(unfit, options.device is not None)
         device = torch.device("cpu")
     frame = _frame(model, options)
-    model = with_weights(model)
+    model = with_some_weights(model)
     running, unavailable = _start_all(model, options, device, frame)
     expected = plain_decoding(build(model), frame.pixels, model.graph.fit(options.letterbox))
     frames = [frame] * options.batch
@@ -128,7 +128,7 @@ def bench_layers(model: Model, options: BenchOptions) -> list[StageTime]:
     if options.batch != 1:
         raise DarknetError("--per-layer times one picture, so leave out --batch")
     inference = options.inference(options.engine or AUTO, options.precision or "fp32", options.device or "cpu")
-    pipeline = unnamed_pipeline(with_weights(model), inference)
+    pipeline = unnamed_pipeline(with_some_weights(model), inference)
     x = pipeline.engine.prepare([_frame(model, options).pixels], pipeline.fit)
     return pipeline.engine.time_stages(x, options.seconds)
 
@@ -183,7 +183,7 @@ def _engines_and_precisions(options: BenchOptions, device: torch.device) -> Iter
 
 
 @torch.no_grad()
-def with_weights(model: Model) -> Model:
+def with_some_weights(model: Model) -> Model:
     """The model itself if it has weights, or else with random ones that act like trained ones.
 
     Activations then do not die away, and little is found.

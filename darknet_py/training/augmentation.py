@@ -14,7 +14,7 @@ and y.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, repeat
 from typing import NamedTuple, cast
@@ -62,14 +62,17 @@ class _Crop(NamedTuple):
     borders: Margins  # what was added around the picture, in pixels of the input
 
 
-@dataclass(frozen=True)
+@dataclass
 class _FromPictures:
     """Decoding a photograph can cost more than learning it, so shrunk copies stay in memory if there is room."""
 
     graph: Graph
     dataset: LabelledPictures
     as_darknet: bool = False  # whether pictures are read as C reads them, and then none is shrunk
-    _decoded: dict[int, Pixels] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self._decoded: dict[int, Pixels] = {}
+        self._bytes_left = min(all_memory() / allowed_cpus() / 4, _MOST_KEPT_BYTES)  # in each process that loads
 
     def _picture(self, index: int) -> Pixels:
         if index in self._decoded:
@@ -79,18 +82,13 @@ class _FromPictures:
         scale = _KEPT_SCALE * (np.maximum(self.graph.size, self.graph.net.min_crop or 0) / size).max()
         if scale < 0.75 and not self.as_darknet:
             pixels = resized_by_opencv(pixels, tuple((scale * size).round().astype(int).tolist()))
-        if self._room[0] > pixels.nbytes:
-            self._room[0] -= pixels.nbytes
+        if self._bytes_left > pixels.nbytes:
+            self._bytes_left -= pixels.nbytes
             self._decoded[index] = pixels
         return pixels
 
-    @cached_property
-    def _room(self) -> list[float]:
-        """The bytes that are left for decoded pictures. Each process that loads pictures starts with as many."""
-        return [min(all_memory() / allowed_cpus() / 4, _MOST_KEPT_BYTES)]
 
-
-@dataclass(frozen=True)
+@dataclass
 class DetectionSamples(_FromPictures):
     """Makes a detector's training samples, one for each call (load_data_detection).
 
@@ -215,7 +213,7 @@ class DetectionSamples(_FromPictures):
         return canvas, np.concatenate(labels)
 
 
-@dataclass(frozen=True)
+@dataclass
 class WindowSamples(DetectionSamples):
     """Makes samples that are windows on pictures of the graph's size. This is ours, for the option `crop`.
 
@@ -277,7 +275,7 @@ def turned(samples: Callable[[Size, np.random.Generator], Sample], size: Size, r
     return Sample(np.rot90(pixels, quarters), truth, pictures)
 
 
-@dataclass(frozen=True)
+@dataclass
 class ClassificationSamples(_FromPictures):
     """Makes a classifier's training samples, one for each call (load_data_augment).
 

@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..base.errors import DarknetError, Report, command_line, counted, log, muting, option, warn
+from ..base.errors import DarknetError, Report, command_line, counted, log, muting, option, some_of, warn
 from ..base.file_kinds import FileKind
 from ..base.files import as_path, read_text, seen_from
 from ..base.outputs import atomic, copy_file, free_path, set_aside, write_text
@@ -339,5 +339,5 @@ def _likely_cause(result: Training, folder: Path, score: Evaluation | Accuracy, 
     if graph.box_heads and np.median(train.box_sizes(graph.size, False).min(1)) < 10:
         return f"Half of the objects are under 10 pixels wide at the input, so give a larger {option('size')}."
     if len(rare) >= np.count_nonzero(examples) / 3:
-        return f"These classes have under {_FEW_EXAMPLES} examples each, so label more: {', '.join(rare[:10])}."
+        return f"These classes have under {_FEW_EXAMPLES} examples each, so label more: {some_of(rare)}."
     return "Labels may be missing or at odds with each other. The report lists those that are most likely wrong."

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
-from ..base.errors import DarknetError, Report, log, muting, option, warn
+from ..base.errors import DarknetError, Report, log, muting, option, some_of, warn
 from ..base.files import Text
 from ..data.dataset import DarknetDataset
 from ..formats.cfg import CfgSource, read_sections
@@ -151,7 +151,7 @@ def _by_name(model: Model, old_names: Names, names: list[str]) -> Iterable[Array
         raise DarknetError(f"{origin} has {len(old)} names, but {weights.path} {known}")
     sources = old_numbers(names, old)
     if new := [name for name, source in zip(names, sources, strict=True) if source is None]:
-        log.info("%d of the %d classes are new to the weights: %s", len(new), len(names), ", ".join(new[:10]))
+        log.info("%d of the %d classes are new to the weights: %s", len(new), len(names), some_of(new))
     layers = (
         weights.layers(graph, count) if isinstance(weights, WeightsFile) else weights.frozen().complete_layers(graph)
     )

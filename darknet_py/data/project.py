@@ -78,12 +78,13 @@ def init(
     folder = as_path(out)
     cfg = folder / f"{Path(base.file).stem.replace('.', '_').replace(' ', '_')}-custom.cfg"
     share = None if valid is None else limits.checked_fraction("valid", valid)
-    with importing_for(base, as_path(dataset), names, share, seed, size) as (imported, tile):
+    new_folder = None if os.path.lexists(folder / "obj.data") else folder
+    with importing_for(base, as_path(dataset), names, share, seed, size, new_folder) as (imported, tile):
         train = imported.labelled("train")
         plan = make_plan(base, train, imported.names, Situation(size=size, tile=tile))
         if fit_anchors:
             plan = with_fitted_anchors(plan, base, train, seed)
-        if not os.path.lexists(folder / "obj.data"):
+        if new_folder:
             write_project(imported, plan.graph, cfg, "obj")
             log.info("the plan:\n  %s", "\n  ".join(plan.lines(len(train))))
         else:
@@ -119,10 +120,16 @@ def _commands(model: StrPath, base: Graph, plan: Plan, data: Path, cfg: Path) ->
 
 @contextmanager
 def importing_for(
-    base: Graph, dataset: Path, names: StrPath | None, valid_share: float | None, seed: int, size: Size | None
+    base: Graph,
+    dataset: Path,
+    names: StrPath | None,
+    valid_share: float | None,
+    seed: int,
+    size: Size | None,
+    out: Path | None,
 ) -> Iterator[tuple[ImportedDataset, int | None]]:
     """Read a data set for a model like `base`. Unless a `size` is chosen, huge pictures are cut into tiles, whose side
-    comes with it.
+    comes with it. `out` is the folder that is to become a project.
     """
     report = Report()
     # The plan has its own batch and schedule, so faults in those of the base do not matter.
@@ -131,9 +138,19 @@ def importing_for(
     report.raise_if_stopping("loading")
     imported = import_dataset(dataset, None if names is None else as_path(names), valid_share, seed, report)
     report.raise_or_warn()
+    if out:
+        _require_nothing_hidden(imported, dataset, out)
     tile = None if size else tile_side(base, imported.labelled("train"))
     with tempfile.TemporaryDirectory() as scratch:
         yield (_tiled(imported, tile, Path(scratch)) if tile else imported), tile
+
+
+def _require_nothing_hidden(imported: ImportedDataset, dataset: Path, out: Path) -> None:
+    """A project's folder is never read as data, so within the data set it would hide the pictures that it holds."""
+    place = Path(os.path.abspath(out))
+    top = os.path.abspath(dataset if dataset.is_dir() else dataset.parent)
+    if place.is_relative_to(top) and any(picture.is_relative_to(place) for picture in imported.labels):
+        raise DarknetError(f"{out} holds the data set's pictures; choose a new folder for {option('out')}")
 
 
 def _tiled(imported: ImportedDataset, side: int, folder: Path) -> ImportedDataset:

@@ -104,8 +104,9 @@ def _prepared(options: TrainingOptions, given: Collection[str], device: torch.de
     old_names = _old_names(base, options)
     if isinstance(base.weights, RandomWeights):
         log.info("no WEIGHTS were given; a model learns far faster from pretrained ones")
-    with importing_for(base.graph, dataset, options.names, None, 0, options.size) as (imported, tile):
-        _require_fit_for_a_run(imported, dataset, folder)
+    with importing_for(base.graph, dataset, options.names, None, 0, options.size, folder) as (imported, tile):
+        if not len(imported.labelled("valid").rows):
+            raise DarknetError(f"{dataset}: no labelled picture is left to score on; label at least two")
         sources = [] if are_numbers(old_names) else old_numbers(imported.names, old_names)
         known = {number for number, source in enumerate(sources) if source is not None}
         situation = Situation(
@@ -140,16 +141,6 @@ def _prepared(options: TrainingOptions, given: Collection[str], device: torch.de
     report = _write_list_to_score(folder, "report", _BFLOPS_FOR_THE_REPORT / bflops)
     own = replace(own, valid_list=_list_to_score(folder, "curve"), pace={**pace, "last_scores": 1 + report / curve})
     return _with_starting_weights(own, base, plan, old_names, imported)
-
-
-def _require_fit_for_a_run(imported: ImportedDataset, dataset: Path, folder: Path) -> None:
-    """A run's folder is never read as data, so within the data set it would hide the pictures that it holds."""
-    if not len(imported.labelled("valid").rows):
-        raise DarknetError(f"{dataset}: no labelled picture is left to score on; label at least two")
-    place = Path(os.path.abspath(folder))
-    top = os.path.abspath(dataset if dataset.is_dir() else dataset.parent)
-    if place.is_relative_to(top) and any(picture.is_relative_to(place) for picture in imported.labels):
-        raise DarknetError(f"{folder} holds the data set's pictures; choose a new folder for {option('out')}")
 
 
 def _default_folder(dataset: Path, resumes: bool) -> Path:

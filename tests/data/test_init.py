@@ -294,6 +294,16 @@ def test_a_project_can_be_written_beside_a_folder_called_pictures(parts, init):
     assert stems_of(".") == SPLIT and not Path("pictures/a.txt").exists()
 
 
+@pytest.mark.parametrize("tile", [None, 32])
+@pytest.mark.parametrize("out", ["set", "set/train"])
+def test_a_project_never_hides_the_data_sets_pictures(out, tile, parts, init, monkeypatch):
+    monkeypatch.setattr("darknet_py.data.project.tile_side", lambda *_: tile)
+    layouts.labelimg(Path("set"), parts, NAMES)
+    before = everything_in("set")
+    assert "holds the data set's pictures" in init("set", "--out", out, status=1).stderr
+    assert everything_in("set") == before
+
+
 def test_a_voc_polygon_becomes_its_box(parts, init):
     polygon = "<polygon><x1>16</x1><y1>12</y1><x2>48</x2><y2>12</y2><x3>20</x3><y3>36</y3></polygon>"
     layouts.labelimg(Path("set"), parts, NAMES)

@@ -310,8 +310,11 @@ def _score_lines(score: Evaluation | Accuracy, pictures: int) -> list[str]:
         title = f"accuracy {score.top1:.1%} {held_out}"
         by_class = list(score.by_class)
     width = max(map(len, score.names))
-    pairs = zip(score.names, by_class, strict=True)
-    return [title, *(f"  {name:{width}}  {share:6.1%}" for name, share in pairs if not math.isnan(share))]
+    pairs = list(zip(score.names, by_class, strict=True))
+    lines = [title, *(f"  {name:{width}}  {share:6.1%}" for name, share in pairs if not math.isnan(share))]
+    if unscored := [name for name, share in pairs if math.isnan(share)]:
+        lines.append(f"These classes have no label in those pictures, and so no score: {some_of(unscored)}.")
+    return lines
 
 
 def _likely_cause(result: Training, folder: Path, score: Evaluation | Accuracy, scores: Sequence[float]) -> str:

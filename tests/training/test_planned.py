@@ -70,6 +70,12 @@ def test_a_run_ends_with_a_folder_that_the_other_commands_take(shapes, cli):
     cli("map", "moved/shapes/model.data", "moved/shapes")
 
 
+def test_the_summary_names_a_class_that_has_no_score(shapes):
+    write(Path(shapes, "classes.txt"), "circle\nsquare\ntriangle\nstar\n")
+    summary = str(dn.train(shapes, *MODEL, max_batches=1, device="cpu"))
+    assert "no label in those pictures, and so no score: star." in summary
+
+
 def test_a_second_run_never_takes_the_firsts_folder(shapes):
     options = {"max_batches": 1, "device": "cpu"}
     assert [dn.train(shapes, *MODEL, **options).folder.name for _ in range(2)] == ["shapes", "shapes-2"]

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 from numbers import Integral, Real
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -130,46 +130,40 @@ def _cut(frame: Frame, views: Indices) -> Iterator[Frame]:
 
 
 def _merged(by_view: Sequence[Detections], views: Indices, is_agnostic: bool) -> tuple[Detections, NDArray[np.bool_]]:
-    """The objects of all the views in the picture's own pixels, and which of them were seen only in pieces."""
+    """The objects of all the views, best first and in the picture's own pixels, and which were seen only in pieces.
+
+    An object has the score and class of its best sighting. Its box is the mean of the whole ones, or else what holds
+    the pieces.
+    """
     view_of = np.repeat(np.arange(len(views)), [len(found) for found in by_view])
     boxes = np.vstack([found.xyxy for found in by_view]) + np.tile(views[view_of, :2], 2).astype(np.float32)
     scores = np.concatenate([found.score for found in by_view])
     classes = np.concatenate([found.class_id for found in by_view])
+    is_cut, reach = _cuts(boxes, view_of, views.astype(np.float32))
     compared_classes = np.zeros_like(classes) if is_agnostic else classes
-    rows, boxes, is_pieced = _merge_views(boxes, scores, compared_classes, view_of, views.astype(np.float32))
-    return with_rows(by_view[0], boxes, scores[rows], classes[rows]), is_pieced
+    first, second = _likely_pairs(np.where(is_cut, reach, _clipped(boxes, reach)), compared_classes, reach)
+    groups = sorted(_groups(first, second, view_of), key=lambda group: -scores[group].max())
+
+    merged = np.empty((len(groups), 4), np.float32)
+    is_pieced = np.zeros(len(groups), bool)
+    for row, group in enumerate(groups):
+        uncut = group[~is_cut[group].any(axis=1)]
+        if len(uncut):
+            merged[row] = np.average(boxes[uncut], axis=0, weights=scores[uncut])
+        else:
+            merged[row] = *boxes[group, :2].min(axis=0), *boxes[group, 2:].max(axis=0)
+            is_pieced[row] = True
+    best = [group[scores[group].argmax()] for group in groups]
+    return with_rows(by_view[0], merged, scores[best], classes[best]), is_pieced
 
 
-class _Merged(NamedTuple):
-    """A row for each object, best first."""
-
-    rows: Indices  # of its best sighting
-    boxes: Floats
-    is_pieced: NDArray[np.bool_]  # whether every sighting was cut, so that the box is only what holds the pieces
-
-
-def _merge_views(boxes: Floats, scores: Floats, classes: Indices, view_of: Indices, views: Floats) -> _Merged:
-    """Merge the sightings of each object. `view_of` is each box's row in `views`, whose first is the whole picture."""
+def _cuts(boxes: Floats, view_of: Indices, views: Floats) -> tuple[NDArray[np.bool_], Floats]:
+    """Which sides of each box a seam cuts, and how far the box may reach. `view_of` is its row in `views`."""
     is_seam = views != views[0]
     margins = _CUT * _sides(views)
     is_cut = is_seam[view_of] & ((views[view_of] - boxes) * _OUTWARD < margins[view_of])
     # A cut box is taken to go on a little past its seam, so that even tiles with no overlap share a strip.
-    reach = np.where(is_seam, views + _OUTWARD * margins, views)[view_of]
-    first, second = _likely_pairs(np.where(is_cut, reach, _clipped(boxes, reach)), classes, reach)
-
-    groups = sorted(_groups(first, second, view_of), key=lambda group: -scores[group].max())
-    merged = _Merged(
-        np.empty(len(groups), np.intp), np.empty((len(groups), 4), np.float32), np.empty(len(groups), bool)
-    )
-    for row, group in enumerate(groups):
-        uncut = group[~is_cut[group].any(axis=1)]
-        merged.rows[row] = group[scores[group].argmax()]
-        merged.is_pieced[row] = not len(uncut)
-        if len(uncut):
-            merged.boxes[row] = np.average(boxes[uncut], axis=0, weights=scores[uncut])
-        else:
-            merged.boxes[row] = *boxes[group, :2].min(axis=0), *boxes[group, 2:].max(axis=0)
-    return merged
+    return is_cut, np.where(is_seam, views + _OUTWARD * margins, views)[view_of]
 
 
 def _is_in_full_view(box: Floats, tiles: Indices, picture: Indices) -> bool:

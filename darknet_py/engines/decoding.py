@@ -41,7 +41,7 @@ class Decoder(Generic[HeadT]):
         cells = np.array([columns, rows], np.float32).T
         grid = np.array(predictions.shape[1::-1], np.float32)
         predictions, objectness = predictions[chosen], objectness[chosen]
-        boxes = np.concatenate(self.centres_and_sizes(predictions, cells, self._anchors[anchors], grid), axis=1)
+        boxes = self.boxes(predictions, cells, self._anchors[anchors], grid)
         return Candidates(boxes, self.scores(predictions, objectness[:, None]), objectness)
 
     def predictions(self, x: Floats) -> Floats:
@@ -51,10 +51,8 @@ class Decoder(Generic[HeadT]):
     def objectness(self, predictions: Floats) -> Floats:
         raise NotImplementedError
 
-    def centres_and_sizes(
-        self, predictions: Floats, cells: Floats, anchors: Floats, grid: Floats
-    ) -> tuple[Floats, Floats]:
-        """Both (n, 2) and relative to the input, for n predictions with their columns and rows, and their anchors."""
+    def boxes(self, predictions: Floats, cells: Floats, anchors: Floats, grid: Floats) -> Floats:
+        """(n, 4) and relative to the input, for n predictions with their columns and rows, and their anchors."""
         raise NotImplementedError
 
     def scores(self, predictions: Floats, objectness: Floats) -> Floats:
@@ -76,13 +74,11 @@ class Yolo(Decoder[specs.Yolo]):
     def objectness(self, predictions: Floats) -> Floats:
         return self._squashed(predictions[..., 4])
 
-    def centres_and_sizes(
-        self, predictions: Floats, cells: Floats, anchors: Floats, grid: Floats
-    ) -> tuple[Floats, Floats]:
+    def boxes(self, predictions: Floats, cells: Floats, anchors: Floats, grid: Floats) -> Floats:
         offsets = _widened(self._squashed(predictions[:, :2]), self.spec.scale_x_y)
         sizes = predictions[:, 2:4]
         ratios: Floats = 4 * sizes * sizes if self.spec.new_coords else np.exp(sizes)
-        return (cells + offsets) / grid, ratios * anchors / self.size
+        return np.hstack([(cells + offsets) / grid, ratios * anchors / self.size])
 
     def scores(self, predictions: Floats, objectness: Floats) -> Floats:
         return objectness * self._squashed(predictions[:, 5:])
@@ -95,12 +91,10 @@ class GaussianYolo(Decoder[specs.GaussianYolo]):
     def objectness(self, predictions: Floats) -> Floats:
         return logistic(predictions[..., 8])
 
-    def centres_and_sizes(
-        self, predictions: Floats, cells: Floats, anchors: Floats, grid: Floats
-    ) -> tuple[Floats, Floats]:
+    def boxes(self, predictions: Floats, cells: Floats, anchors: Floats, grid: Floats) -> Floats:
         points = (cells + _widened(logistic(predictions[:, 0:4:2]), self.spec.scale_x_y)) / grid
         sizes = np.exp(predictions[:, 4:8:2]) * anchors / self.size
-        return points + self.spec.to_centre * sizes, sizes
+        return np.hstack([points + self.spec.to_centre * sizes, sizes])
 
     def scores(self, predictions: Floats, objectness: Floats) -> Floats:
         certainty = 1 - logistic(predictions[:, 1:8:2]).sum(1, keepdims=True) / 4
@@ -152,10 +146,8 @@ class Region(Decoder[specs.Region]):
         objectness = logistic(predictions[..., 4])
         return self._counted(objectness) if self._tree else objectness
 
-    def centres_and_sizes(
-        self, predictions: Floats, cells: Floats, anchors: Floats, grid: Floats
-    ) -> tuple[Floats, Floats]:
-        return (cells + logistic(predictions[:, :2])) / grid, np.exp(predictions[:, 2:4]) * anchors / grid
+    def boxes(self, predictions: Floats, cells: Floats, anchors: Floats, grid: Floats) -> Floats:
+        return np.hstack([(cells + logistic(predictions[:, :2])) / grid, np.exp(predictions[:, 2:4]) * anchors / grid])
 
     def scores(self, predictions: Floats, objectness: Floats) -> Floats:
         spec = self.spec
@@ -198,11 +190,9 @@ class Detection(Decoder[specs.Detection]):
     def objectness(self, predictions: Floats) -> Floats:
         return predictions[..., 4]
 
-    def centres_and_sizes(
-        self, predictions: Floats, cells: Floats, anchors: Floats, grid: Floats
-    ) -> tuple[Floats, Floats]:
+    def boxes(self, predictions: Floats, cells: Floats, anchors: Floats, grid: Floats) -> Floats:
         sizes = predictions[:, 2:4]
-        return (cells + predictions[:, :2]) / grid, sizes * sizes if self.spec.sqrt else sizes
+        return np.hstack([(cells + predictions[:, :2]) / grid, sizes * sizes if self.spec.sqrt else sizes])
 
     def scores(self, predictions: Floats, objectness: Floats) -> Floats:
         return objectness * (softmax(predictions[:, 5:]) if self.spec.softmax else predictions[:, 5:])

@@ -113,9 +113,9 @@ class Program:
             ]
             self._arguments.append(arguments)
             self._calls.append(np.column_stack([functions, [own.ctypes.data for own in arguments]]).astype(np.int64))
-        self._from_a_picture, self._from_the_input = (
-            (self._calls[0].ctypes.data, stages.ctypes.data, len(stages)) for stages in (self._stages, self._stages[1:])
-        )
+        calls = self._calls[0].ctypes.data
+        self._from_a_picture = calls, self._stages.ctypes.data, len(self._stages)
+        self._from_the_input = calls, self._stages[1:].ctypes.data, len(self._stages) - 1
         self._teams: dict[int, _Team] = {}
 
     def __call__(self, x: Picture | Floats, after_stage: Callable[[], object] | None = None) -> list[Floats]:

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..base.addresses import without_secrets
-from ..base.errors import DarknetError, counted, log, option, warn
+from ..base.errors import DarknetError, counted, log, option, require_known_version, warn
 from ..base.file_kinds import FileKind
 from ..base.files import as_path, read_text, seen_from, translating_os_errors
 from ..base.ledger import Entry, Ledger, Stamp
@@ -269,12 +269,12 @@ class Journal(JsonLinesSink):
         except (ValueError, RecursionError):
             stored = None
         match stored:
-            case {"version": int(version)} if version > VERSION:
-                raise DarknetError(f"{self._run_path} is of version {version}, from a later darknet-py; upgrade")
             case {"version": 1, "settings": dict(settings), "folder": str(folder), "is_finished": bool(is_finished)}:
                 return _Run(_from_version_1(settings, self._run.settings), folder, is_finished, may_lack_pages=True)
             case {"version": 2, "settings": dict(), "folder": str(), "is_finished": bool(), "may_lack_pages": bool()}:
                 return _Run(stored["settings"], stored["folder"], stored["is_finished"], stored["may_lack_pages"])
+            case {"version": int(version)}:
+                require_known_version(self._run_path, version, VERSION)
         raise DarknetError(f"{self._run_path} is damaged; {_start_again()}")
 
     def _require_same_settings(self, earlier: Settings) -> None:

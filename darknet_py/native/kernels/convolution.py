@@ -51,26 +51,22 @@ class Convolution(Kernel):
         row = y * self.strides[0] + tap_y * self.dilation - self.padding
         return given.inputs[0].at(row, x * self.strides[1] + tap_x * self.dilation - self.padding, channel)
 
-    def finish(self, value: Vector, output: Pointer, residual: Pointer) -> None:
-        """Activate a finished sum, add the shortcut if there is one, and store it."""
-        value = ACTIVATIONS[self.activation](value)
-        if self.shortcut:
-            value = ACTIVATIONS[self.shortcut](value + residual.load(value.lanes))
-        output.store(value)
-
     def finish_run(self, given: Arguments, values: Sequence[Sequence[Vector]], y: Int, x: Int, channel: Int) -> None:
-        """`values` has the vectors of neighbouring channels, for each of a run of neighbouring pixels."""
-        output, residual = given.output, given.inputs[-1]
-        first_output, first_residual = output.at(y, x, channel), residual.at(y, x, channel)
-        for pixel, vectors in enumerate(values):
+        """Activate finished sums, add the shortcut if there is one, and store them.
+
+        `values` has the vectors of neighbouring channels, for each of a run of neighbouring pixels.
+        """
+        output = given.output.at(y, x, channel)
+        residual = given.inputs[-1].at(y, x, channel)
+        for vectors in values:
             offset = 0
-            for value in vectors:
-                self.finish(
-                    value,
-                    first_output + (pixel * output.strides.pixel + offset),
-                    first_residual + (pixel * residual.strides.pixel + offset),
-                )
+            for value in map(ACTIVATIONS[self.activation], vectors):
+                if self.shortcut:
+                    value = ACTIVATIONS[self.shortcut](value + (residual + offset).load(value.lanes))
+                (output + offset).store(value)
                 offset += value.lanes
+            output += given.output.strides.pixel
+            residual += given.inputs[-1].strides.pixel
 
 
 @dataclass(frozen=True)

@@ -174,10 +174,10 @@ class Winograd(Convolution):
         """The biases, and then G g G' by block, place, panel, channel and filter."""
         weights, biases = values
         packed[: len(biases)] = biases
-        both_ways = self.transform
+        transform = self.transform
         targets = packed[len(biases) :].reshape(self.blocks, self.places, -1)
         for block, target in zip(self.by_block(weights), targets, strict=True):
-            np.matmul(both_ways, block, out=target)
+            np.matmul(transform, block, out=target)
 
     def by_block(self, weights: Floats) -> Iterator[Floats]:
         """Each block's filters g, as (9, panel * channel * filter)."""
@@ -187,7 +187,8 @@ class Winograd(Convolution):
     @property
     def transform(self) -> Floats:
         """The (places, 9) matrix that takes g to G g G'."""
-        return np.kron(*[_filter_transform(self.side)] * 2).astype(np.float32)
+        one_way = _filter_transform(self.side)
+        return np.kron(one_way, one_way).astype(np.float32)
 
     @property
     def places(self) -> int:

@@ -99,7 +99,6 @@ class Decoder:
         self.format = container.format.name.partition(",")[0]
         self.rate = plausible_rate(float(stream.average_rate or stream.guessed_rate or 0))
         self.start = float((stream.start_time or 0) * (stream.time_base or 0))  # in seconds, on the container's clock
-        self._converter = lru_cache(maxsize=1)(_to_bgr)
         self._frames = 0  # how many have been decoded
         self._seconds = -1 / self.rate  # the time of the last of them
         self._end = 0.0  # the time at which the last packet of any stream ends
@@ -124,9 +123,15 @@ class Decoder:
     def image(self, frame: av.VideoFrame, as_darknet: bool) -> Pixels:
         """The frame as BGR, turned upright as a phone's recording asks."""
         is_hdr = frame.color_trc in _HDR_TRANSFERS and not as_darknet
-        converter = self._converter(frame.width, frame.height, frame.format.name, is_hdr)
+        kind = frame.width, frame.height, frame.format.name, is_hdr
+        idle = _idle_converters(os.getpid(), kind, frame.colorspace, frame.color_range)
+        try:
+            converter = idle.pop()
+        except IndexError:
+            converter = _to_bgr(*kind)
         converter.push(frame)
         image = cast(Pixels, converter.pull().to_ndarray())
+        idle.append(converter)
         if frame.format.components[0].bits > 8 and not (as_darknet or is_hdr):
             image = _never_blank(frame, image)
         return np.ascontiguousarray(np.rot90(image, round(frame.rotation / 90)))
@@ -229,6 +234,16 @@ class Decoder:
             except av.InvalidDataError:
                 self._note_damage()
                 failures += 1
+
+
+@lru_cache(maxsize=16)
+def _idle_converters(*_: object) -> list[av.filter.Graph]:
+    """Those for one kind of frame, which videos share.
+
+    Only a full collection of garbage frees one, with its threads and its frames. So if each video had its own, a camera
+    that keeps dropping would fill the memory.
+    """
+    return []
 
 
 def _to_bgr(width: int, height: int, pixel_format: str, is_hdr: bool) -> av.filter.Graph:

@@ -1,5 +1,6 @@
 """Reading and writing video files."""
 
+import gc
 import os
 import struct
 from fractions import Fraction
@@ -115,6 +116,18 @@ def test_a_saved_video_keeps_the_sound_in_step(name, codec, model, cli):
         wave = np.hstack([frame.to_ndarray()[0] for frame in saved.decode(audio=0)])
     assert np.argmax(wave > 0.2) / 48000 == pytest.approx(1, abs=0.03)
     assert len(wave) / 48000 == pytest.approx(3, abs=0.1)
+
+
+def test_videos_leave_no_converter_behind_as_garbage(model):
+    videos = [write_video("a.mp4", 2)] * 5
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(type(each) is av.filter.Graph for each in gc.get_objects())
+        assert len(list(dn.Detector(*model).stream(videos))) == 10
+        assert sum(type(each) is av.filter.Graph for each in gc.get_objects()) <= before + 1
+    finally:
+        gc.enable()
 
 
 def test_opencv_is_loaded_before_pyav_or_imshow_would_hang():

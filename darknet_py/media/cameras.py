@@ -66,11 +66,11 @@ class Cameras:
     def until_all_end(self) -> Iterator[Frame | DarknetError]:
         return self._until(lambda: not self._cameras)
 
-    def one_round(self) -> Iterator[Frame | DarknetError]:
-        """A frame of each source that has one. This does not wait."""
+    def one_round(self, *open_files: int) -> Iterator[Frame | DarknetError]:
+        """A frame of each source that has one. This does not wait. It is given the item of any file that is open."""
         for camera in self._in_turn():
             if camera.waiting:
-                yield from self._take(camera)
+                yield from self._take(camera, open_files)
 
     def close(self) -> None:
         with self._changed:
@@ -98,7 +98,7 @@ class Cameras:
                 self._changed.wait_for(lambda: any(camera.waiting for camera in self._in_turn()), _POLL_SECONDS)
             yield from self.one_round()
 
-    def _take(self, camera: _Camera) -> Iterator[Frame | DarknetError]:
+    def _take(self, camera: _Camera, open_files: tuple[int, ...]) -> Iterator[Frame | DarknetError]:
         with self._changed:
             arrival = camera.waiting.popleft()
             self._changed.notify_all()
@@ -120,6 +120,7 @@ class Cameras:
                 is_live=arrival.is_live,
                 timestamp=arrival.timestamp,
                 item=camera.item,
+                open_items=(*open_files, *(each.item for each in self._cameras)),
             )
 
     def _warn_of_lag(self, camera: _Camera, arrival: "Arrival") -> None:

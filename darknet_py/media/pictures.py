@@ -45,6 +45,7 @@ class Frame:
     is_live: bool = False  # whether it is from a camera or a stream
     timestamp: str | None = None  # when a camera's frame arrived, in ISO 8601
     item: int = 0  # which of a run's pictures, videos and streams it is from, counting from 0
+    open_items: tuple[int, ...] = ()  # for a camera's frame, the items that have not ended yet
 
     @property
     def size(self) -> tuple[int, int]:

@@ -177,7 +177,7 @@ def _decoding_jobs(
                 yield from map(_giving, cameras.until_files_end())
                 for job in _jobs_of_file(item, index, reading, playback):
                     yield job
-                    yield from map(_giving, cameras.one_round())
+                    yield from map(_giving, cameras.one_round(index))
             if not are_at_hand:  # the next item may be long in coming
                 yield from map(_giving, cameras.until_all_end())
             if playback.stop.is_set():

@@ -206,8 +206,8 @@ class AnnotatedSink(PixelSink):
 
     def _save(self, found: Detections, frame: Frame) -> None:
         source = str(frame.source)
-        if frame.lane in self._videos and self._is_past(self._videos[frame.lane], frame):
-            self._close_video(frame.lane)
+        for lane in [lane for lane in self._videos if self._is_over(lane, frame)]:
+            self._close_video(lane)
         if frame.item in self._lost_items or (self._items.is_live(source) and self._context.options.out is None):
             return
         if self._context.blurred and not frame.number:  # a copy under another name would stay sharp
@@ -223,8 +223,11 @@ class AnnotatedSink(PixelSink):
             self._videos[frame.lane] = replace(video, file=video.file.pop_all())
         self._lost_items.remove(frame.item)
 
-    def _is_past(self, video: _Video, frame: Frame) -> bool:
-        """Whether the frame is another source's, or belongs in a camera's next segment."""
+    def _is_over(self, lane: int | None, frame: Frame) -> bool:
+        """Whether the frame shows that the source of a lane's video has ended, or that its next segment begins."""
+        video = self._videos[lane]
+        if lane != frame.lane:
+            return frame.is_live and video.item not in frame.open_items
         if frame.item != video.item:
             return True
         return bool(frame.timestamp) and (frame.time or 0) - video.start >= self._context.options.segment

@@ -1,13 +1,14 @@
 """Several cameras and streams at once."""
 
 import json
+import os
 import subprocess
 import threading
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import islice, repeat
+from itertools import islice, repeat, takewhile
 from pathlib import Path
 
 import av
@@ -15,7 +16,7 @@ import cv2
 import numpy as np
 import pytest
 from support import DEMO, eventually, free_port, json_lines, program, shapes, write
-from videos import grey_jpeg, network_camera, read_by_opencv, serving
+from videos import grey_jpeg, network_camera, read_by_opencv, serving, write_video
 
 import darknet_py as dn
 from darknet_py.media import cameras, live
@@ -85,6 +86,18 @@ def test_each_camera_has_its_own_tracker_and_files():
         frames = read_by_opencv(video)
         assert len(frames) == 40
         assert all(np.median(cv2.absdiff(frame, picture)) < 12 for frame in frames)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_videos_copy_is_completed_while_a_camera_goes_on(model, step):
+    def frames():
+        yield from takewhile(lambda _: not os.path.exists("rec/clip.mp4"), repeat(0, 2000))
+        copies.append(read_by_opencv("rec/clip.mp4"))
+
+    copies = []
+    with network_camera(frames()) as door:
+        dn.detect(*model, source=[door, write_video("clip.mp4", 30)][::step], out="rec", latest=True)
+    assert list(map(len, copies)) == [30]
 
 
 def test_a_stream_that_waits_to_reconnect_is_closed_by_another_thread(model, caplog):

@@ -92,13 +92,16 @@ def frames_of(
     """Every frame of a source, in order. An unreadable item raises, unless there is an `on_error` to take the error.
 
     If the source is files or folders, the next `ahead` frames are decoded while the caller works on this one.
-    A pipe is read by the caller's own thread, which a signal can interrupt.
+    A pipe or a camera is waited for by the caller's own thread, which a signal can interrupt.
     """
     names = source if isinstance(source, list | tuple) else [source]
     are_files = all(
         isinstance(name, str | os.PathLike) and os.path.exists(name) and not is_special(name) for name in names
     )
-    items = _items_or_errors(source)
+    items: Iterable[Item | DarknetError] = _items_or_errors(source)
+    if are_files and any(suffix_of(cast(StrPath, name)) == ".txt" for name in names):
+        items = list(items)
+        are_files = not any(isinstance(item, Live) for item in items)
     yield from frames_of_items(items, reading, on_error, ahead if are_files else 0, playback, is_at_hand(source))
 
 

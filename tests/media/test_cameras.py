@@ -110,6 +110,18 @@ def test_a_stream_that_waits_to_reconnect_is_closed_by_another_thread(model, cap
         assert list(stream) == []
 
 
+def test_a_lists_camera_is_waited_for_where_ctrl_c_reaches(model, monkeypatch):
+    def interrupt(*_):
+        waiters.append(threading.current_thread())
+        raise KeyboardInterrupt
+
+    waiters = []
+    monkeypatch.setattr(cameras.Cameras, "one_round", interrupt)
+    with network_camera() as down, pytest.raises(KeyboardInterrupt):
+        list(dn.Detector(*model).stream(write(Path("cameras.txt"), down), reconnect=True))
+    assert waiters == [threading.current_thread()]
+
+
 def test_an_error_closes_the_other_cameras(model):
     with network_camera(repeat(0)) as door, network_camera() as down:
         before = set(threading.enumerate())

@@ -180,9 +180,9 @@ class Application:
     async def _statuses(self, _: Request) -> Response:
         return _json([source.status() for source in self._sources])
 
-    async def _events(self, _: Request) -> Response:
+    async def _events(self, request: Request) -> Response:
         events = (b"".join(rows) or b":\n\n" for rows in self._rows.follow())  # a colon begins a comment
-        return StreamingResponse(events, headers=_HEADERS, media_type="text/event-stream")
+        return _stream(request, events, "text/event-stream")
 
     def _video(self, request: Request) -> Response:
         """It is no coroutine, so Starlette runs it on a thread, where it may draw."""
@@ -194,7 +194,7 @@ class Application:
             # A browser shows a frame only once the next begins, so a source that stands still has its last repeated.
             jpegs = (new[-1] if new else video.newest() for new in video.follow())
             parts = (as_part(jpeg) + b"\r\n" if jpeg else b"" for jpeg in jpegs)
-            return StreamingResponse(parts, headers=_HEADERS, media_type=MJPEG)
+            return _stream(request, parts, MJPEG)
         if jpeg := video.newest():
             return Response(jpeg, headers=_HEADERS, media_type="image/jpeg")
         raise HTTPException(503, "this source has given no frame yet")
@@ -297,6 +297,10 @@ def _as_prediction(found: Row) -> Row:
 
 def _json(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     return Response(json.dumps(content), status, {**_HEADERS, **(headers or {})}, "application/json")
+
+
+def _stream(request: Request, chunks: Iterator[bytes], media_type: str) -> Response:
+    return StreamingResponse(() if request.method == "HEAD" else chunks, 200, _HEADERS, media_type)
 
 
 def _refusal(_: Request, error: Any) -> Response:

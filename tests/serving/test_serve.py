@@ -169,6 +169,8 @@ def test_sigterm_lets_an_open_request_finish_and_nothing_is_saved_unasked(serve)
     server = serve(write_video("clip.mp4", 3, rate=30))
     eventually(lambda: [(each["state"], each["frames"]) for each in server.get("/sources").json()] == [("ended", 3)])
     assert server.get("/sources/0/video?still").content.startswith(b"\xff\xd8")
+    for path in ("/events", "/sources/0/video", "/health"):  # on one connection, so each answer has to end
+        assert server.browser.head(server.url + path, timeout=30).ok
     with begun_upload(server, len(PICTURE)) as connection, server.get("/events", stream=True) as events:
         server.process.send_signal(signal.SIGTERM)
         list(events.iter_lines())  # which end once it has the signal

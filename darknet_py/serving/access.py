@@ -7,7 +7,7 @@ import os
 import secrets
 import socket
 from contextlib import suppress
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 from ..base.errors import DarknetError
 
@@ -36,7 +36,7 @@ class Listener:
 
     def links(self) -> list[str]:
         """What a browser opens to get in. A token that the user chose is not spelt out, or it would land in logs."""
-        token = f"${TOKEN_VARIABLE}" if self._chosen_token else quote(self.token)
+        token = f"${TOKEN_VARIABLE}" if self._chosen_token else self.token
         hosts = ["localhost", socket.gethostname()] if self.address.is_unspecified else [str(self.address)]
         return [f"{self.url(host)}/?token={token}" for host in hosts] if self.token else []
 
@@ -71,4 +71,5 @@ def _is_loopback(host: str) -> bool:
 
 
 def _digest(token: str) -> str:
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+    """A + counts as a blank, which it becomes when a token in Base64 is pasted into a link."""
+    return hashlib.sha256(token.replace("+", " ").encode(errors="replace")).hexdigest()

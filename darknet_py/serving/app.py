@@ -144,7 +144,9 @@ class Application:
 
     def _require_token(self, request: Request, api_key: object = "") -> None:
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        tokens = [bearer.strip() if scheme.lower() == "bearer" else "", request.query_params.get("token"), api_key]
+        tokens = [request.query_params.get("token"), api_key]
+        if scheme.lower() == "bearer":  # Python's clients send it in Latin-1, and curl in UTF-8
+            tokens += [bearer.strip(), bearer.encode("latin-1").decode(errors="replace").strip()]
         cookie = request.cookies.get(self._listener.cookie[0], "")
         if not any(self._listener.admits(token or "", cookie) for token in tokens):
             advice = f"open the link that the server printed, or send `Authorization: Bearer ${TOKEN_VARIABLE}`"

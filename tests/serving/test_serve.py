@@ -130,6 +130,15 @@ def test_off_loopback_it_makes_a_token_and_wants_it(serve):
     assert server.browser.get(f"{server.url}/sources", headers={"Origin": "http://127.0.0.1:1"}).status_code == 403
 
 
+def test_a_token_works_as_it_is_pasted(serve):
+    token = "a+b/ voilà"
+    server = serve(token=token)
+    assert server.get(f"/sources?token={token}").ok
+    for encoding in ("utf-8", "latin-1"):
+        assert server.get("/sources", headers={"Authorization": f"Bearer {token}".encode(encoding)}).ok
+    assert server.get("/sources", headers={"Authorization": f"Bearer {token[:-1]}"}).status_code == 401
+
+
 def test_cameras_are_shown_while_another_is_down_and_sigterm_loses_nothing(serve):
     with network_camera(repeat(JPEG), pause=0.02) as door, network_camera() as down:
         secret = down.replace("//", "//me:hunter2@") + "?key=hunter2"

@@ -50,6 +50,10 @@ def broadcasting(flag: str, host: str, port: int) -> Iterator[Broadcast]:
     class Handler(BaseHTTPRequestHandler):
         timeout = 5  # seconds, after which a client that takes nothing is dropped
 
+        def handle(self) -> None:
+            with suppress(OSError):  # the client has gone
+                super().handle()
+
         def do_GET(self) -> None:
             if reason := listener.why_foreign(self.headers["Host"], self.headers["Origin"]):
                 self.send_error(HTTPStatus.FORBIDDEN, reason)
@@ -62,13 +66,12 @@ def broadcasting(flag: str, host: str, port: int) -> Iterator[Broadcast]:
                     places.release()
 
         def _stream(self) -> None:
-            with suppress(OSError):
-                self.send_response(HTTPStatus.OK)
-                self.send_header("Cache-Control", "no-cache, private")
-                self.send_header("Content-Type", content_type)
-                self.end_headers()
-                for chunk in body_of(broadcast):
-                    self.wfile.write(chunk)
+            self.send_response(HTTPStatus.OK)
+            self.send_header("Cache-Control", "no-cache, private")
+            self.send_header("Content-Type", content_type)
+            self.end_headers()
+            for chunk in body_of(broadcast):
+                self.wfile.write(chunk)
 
         def log_message(self, *_: object) -> None:
             pass

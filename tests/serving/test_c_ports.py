@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import socket
+import struct
 from itertools import repeat
 
 import cv2
@@ -29,13 +30,17 @@ def test_both_ports_speak_as_cs_do(tmp_path):
         try:
             assert demo.stdout.readline() == "Objects:\n"
             assert asked(ports[0], "example.com").readline().startswith(b"HTTP/1.0 403")
+            with socket.create_connection(("127.0.0.1", ports[0])) as reset:  # as a load balancer's check ends
+                reset.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             video, entries = map(asked, ports)
             first_frames = video.read(200_000)
             first_entries = entries.read(2000)
             demo.send_signal(signal.SIGINT)
             head, _, body = (first_entries + entries.read()).partition(b"\r\n\r\n")
             video.read()
-            assert demo.communicate(timeout=30)[1].count("can be watched by this machine alone") == 2
+            messages = demo.communicate(timeout=30)[1]
+            assert messages.count("can be watched by this machine alone") == 2
+            assert "Traceback" not in messages
         finally:
             demo.kill()
 

@@ -53,6 +53,11 @@ class Frame:
         return self.image.shape[1], self.image.shape[0]
 
     @property
+    def is_still(self) -> bool:
+        """Whether it is a picture, even one behind a URL, and no frame of a video."""
+        return self.time is None or (self.timestamp is not None and not self.is_live)
+
+    @property
     def lane(self) -> int | None:
         """Cameras' frames come mixed, so whatever has a state keeps one for each lane. Files share the lane None."""
         return self.item if self.is_live else None

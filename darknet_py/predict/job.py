@@ -320,8 +320,8 @@ class DetectJob(Job[Detections]):
         outputs.callback(windows.close)
 
         def show(found: Detections, draw: Callable[[], Pixels]) -> None:
-            lane = frame_of(found).lane
-            windows.show(draw(), str(found.source), -1 if lane is None else lane, waits=found.frame is None)
+            frame = frame_of(found)
+            windows.show(draw(), str(found.source), -1 if frame.lane is None else frame.lane, waits=frame.is_still)
 
         self.viewers.append(show)
 

@@ -213,13 +213,13 @@ class AnnotatedSink(PixelSink):
         if self._context.blurred and not frame.number:  # a copy under another name would stay sharp
             self._outputs.remove_earlier([source])
         image = annotated(found, self._context.blurred)
-        if frame.time is None or (frame.timestamp and not frame.is_live):  # the second is a camera's snapshot
+        if frame.is_still:
             self._write(self._new_path(frame, has_frames=False), image, frame)
             return
         self._lost_items.add(frame.item)  # unless all of this goes well
         video = self._videos.pop(frame.lane, None) or self._open_video(frame)
         with video.file:
-            video.add_frame(image, frame.time - video.start)
+            video.add_frame(image, (frame.time or 0) - video.start)
             self._videos[frame.lane] = replace(video, file=video.file.pop_all())
         self._lost_items.remove(frame.item)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import ImageGrab
 from support import DEMO, eventually, program, start
-from videos import network_camera
+from videos import grey_jpeg, network_camera, serving
 
 import darknet_py as dn
 
@@ -54,17 +54,21 @@ def test_each_camera_gets_a_window_even_after_pyav_and_escape_ends_a_run_that_wa
 
 @pytest.mark.long
 def test_a_picture_waits_for_a_key(screen):
-    for name in ("a.png", "b.png", "c.png"):
+    def send(request):
+        request.send_response(200), request.send_header("Content-Length", len(grey_jpeg(0))), request.end_headers()
+        request.wfile.write(grey_jpeg(0))
+
+    for name in ("a.png", "c.png"):
         os.symlink(DEMO[2], name)
-    with start("detect", *DEMO[:2], "a.png", "b.png", "c.png", "--show", "--no-save") as run:
+    with serving(send) as url, start("detect", *DEMO[:2], "a.png", url, "c.png", "--show", "--no-save") as run:
         try:
             press(screen, "^a.png", "space")
-            press(screen, "^b.png", "q")
+            press(screen, "^http", "q")
             output = run.communicate(timeout=30)[0]
         finally:
             run.kill()
     assert run.returncode == 0
-    assert [line[:5] for line in output.splitlines() if "objects" in line] == ["a.png", "b.png"]
+    assert [line[:5] for line in output.splitlines() if "objects" in line] == ["a.png", "http:"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has DISPLAY")

@@ -8,7 +8,6 @@ import asyncio
 import html
 import json
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -54,7 +53,7 @@ _HEADERS = {
 
 
 def serve(job: DetectJob, listener: Listener, on_ready: Callable[[], object], on_error: OnError) -> None:
-    """Answer requests and watch the job's sources, until a KeyboardInterrupt. Files and requests are finished."""
+    """Answer requests and watch the job's sources, until Ctrl-C or `job.stop`. Files and requests are finished."""
     for error in job.items.errors:
         raise error
     for file in job.items.files:
@@ -73,8 +72,8 @@ def serve(job: DetectJob, listener: Listener, on_ready: Callable[[], object], on
             job.run(on_start=start, on_result=lambda _: None, on_error=on_error)
         else:
             start()
-        while True:
-            time.sleep(1)
+        while not job.playback.stop.wait(1):  # on Windows, Ctrl-C would not end a wait with no limit
+            pass
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from support import DEMO, eventually, json_lines, shapes
 from videos import network_camera, read_by_opencv, write_video
 
 import darknet_py as dn
+from darknet_py.predict.job import DetectJob
 from darknet_py.serving import app
 from darknet_py.serving.broadcast import MOST_VIEWERS, Broadcast
 
@@ -188,6 +189,12 @@ def test_sigterm_lets_an_open_request_finish_and_nothing_is_saved_unasked(serve)
     assert sorted(each["name"] for each in json.loads(answer.partition(b"\r\n\r\n")[2])["objects"]) == SHAPES
     assert server.process.wait(30) == 0
     assert [path.name for path in Path().iterdir()] == ["clip.mp4"]
+
+
+def test_a_job_that_is_stopped_as_by_its_window_ends_the_server(cli, monkeypatch):
+    monkeypatch.setattr(DetectJob, "_open_windows", lambda job, _: job.viewers.append(lambda *_: job.stop()))
+    with network_camera(repeat(JPEG)) as door:
+        assert "listening on" in cli("serve", *DEMO[:2], door, "--show", "--port", 0).stdout
 
 
 def test_it_says_why_it_cannot_start(server, cli):

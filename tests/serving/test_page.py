@@ -91,6 +91,9 @@ def test_a_user_watches_cameras_drops_a_picture_and_copies_the_curl_line(serve, 
         eventually(lambda: texts(browser, "#found") == ["no objects"])
         assert texts(browser, "#curl")[0].endswith("/detect?thresh=1'")
 
+        browser.delete_all_cookies()  # as when the server has started again with another token
+        eventually(lambda: "needs the token" in texts(browser, "#offline")[0])
+
 
 def test_more_cameras_than_a_browser_has_connections_all_show(serve, browser):
     with ExitStack() as cameras:

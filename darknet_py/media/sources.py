@@ -99,7 +99,7 @@ def frames_of(
         isinstance(name, str | os.PathLike) and os.path.exists(name) and not is_special(name) for name in names
     )
     items: Iterable[Item | DarknetError] = _items_or_errors(source)
-    if are_files and any(suffix_of(cast(StrPath, name)) == ".txt" for name in names):
+    if are_files and any(suffix_of(as_path(cast(StrPath, name))) == ".txt" for name in names):
         items = list(items)
         are_files = not any(isinstance(item, Live) for item in items)
     yield from frames_of_items(items, reading, on_error, ahead if are_files else 0, playback, is_at_hand(source))

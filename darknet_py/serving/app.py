@@ -32,6 +32,7 @@ from ..media.pictures import Frame
 from ..media.sources import OnError, is_video
 from ..predict.job import DetectJob
 from ..predict.results import Detections, frame_of
+from ..predict.resuming import Pending
 from ..predict.sinks import Row, as_row
 from .access import TOKEN_VARIABLE, Listener
 from .broadcast import MJPEG, MOST_VIEWERS, ROWS_KEPT, Broadcast, as_part
@@ -102,12 +103,16 @@ class Application:
         self._job = job
         self._listener = listener
         self._sources = [WatchedSource(str(item)) for item in job.pending.items]
+        # A camera would not be opened until the videos before it had ended, so the job gets the cameras first.
+        pairs = sorted(zip(job.pending.items, self._sources, strict=True), key=lambda pair: isinstance(pair[0], str))
+        job.pending = Pending([item for item, _ in pairs])
+        self._by_item = [source for _, source in pairs]
         self._rows = Broadcast(ROWS_KEPT)
         self._viewers = 0
         self._workers = ThreadPoolExecutor(_WORKERS)
         self._turns = asyncio.Semaphore(_WORKERS)
         job.viewers.append(self._publish)
-        job.playback = replace(job.playback, on_state=lambda item, *state: self._sources[item].set_state(*state))
+        job.playback = replace(job.playback, on_state=lambda item, *state: self._by_item[item].set_state(*state))
         routes = [
             Route("/", self._page),
             Route("/detect", self._detect, methods=["POST"]),
@@ -137,7 +142,7 @@ class Application:
             broadcast.close()
 
     def _publish(self, found: Detections, draw: Callable[[], Pixels]) -> None:
-        self._sources[frame_of(found).item].add(found, draw)
+        self._by_item[frame_of(found).item].add(found, draw)
         row = as_row(found)
         self._rows.publish(lambda: f"data: {json.dumps(row)}\n\n".encode())
 

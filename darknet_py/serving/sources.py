@@ -39,7 +39,9 @@ class WatchedSource:
     def status(self) -> Row:
         """`rate` is the results in a second, of late. `counts` has the objects of the newest frame, by class."""
         now = time.monotonic()
-        recent = [moment for moment in self._times.copy() if moment > now - _RECENT_SECONDS]
+        times = self._times.copy()
+        interval = times[-1] - times[-2] if len(times) > 1 else 0  # which is long with a slow model
+        recent = [moment for moment in times if moment > now - _RECENT_SECONDS - 2 * interval]
         is_stalled = self._state == "live" and self._frames and not recent
         is_running = self._state == "live" and len(recent) > 1
         return {

@@ -59,7 +59,8 @@ class Match:
     box_error: float
 
     def __str__(self) -> str:
-        errors = f"largest error {self.score_error:.1e} in a score and {self.box_error:.1e} in a box"
+        errors = f"largest error {self.score_error:.1e} in a score"
+        errors += f" and {self.box_error:.1e} in a box" if self.box_error else ""  # some programs print no boxes
         return f"{self.ours} here and {self.theirs} in C, {self.unmatched} unmatched; {errors}"
 
 

@@ -197,6 +197,13 @@ def test_a_job_that_is_stopped_as_by_its_window_ends_the_server(cli, monkeypatch
         assert "listening on" in cli("serve", *DEMO[:2], door, "--show", "--port", 0).stdout
 
 
+def test_a_camera_does_not_wait_for_the_video_before_it(serve):
+    with network_camera(repeat(JPEG), pause=0.02) as door:
+        server = serve(write_video("long.mp4", 200, rate=5), door)
+        eventually(lambda: server.get("/sources").json()[1]["counts"])
+        assert [source["name"] for source in server.get("/sources").json()] == ["long.mp4", door]
+
+
 def test_it_says_why_it_cannot_start(server, cli):
     assert "Address already in use" in cli("serve", *DEMO[:2], "--port", server.port, status=1).stderr
     assert "drop it on the page" in cli("serve", *DEMO, "--port", 0, status=1).stderr

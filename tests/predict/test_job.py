@@ -20,7 +20,7 @@ from darknet_py.predict.options import JobOptions
 
 CAT = (0.5, 0.9, 0.01, 0.01)
 RECIPES = re.findall(
-    r"```sh\n(darknet-py detect .*?)```\n\n```python\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.S
+    r"```sh\n(darknet-py detect .*?)```\n\n```python\n(.*?)```", (ROOT / "docs/detect.md").read_text(), re.S
 )
 
 
@@ -80,7 +80,7 @@ def test_a_network_is_resumed_only_with_the_same_weights():
 
 
 def test_every_recipe_is_in_both_forms():
-    assert len(RECIPES) == (ROOT / "docs/recipes.md").read_text().count("```sh\ndarknet-py detect")
+    assert len(RECIPES) == (ROOT / "docs/detect.md").read_text().count("```sh\ndarknet-py detect")
 
 
 @pytest.mark.parametrize(("lines", "code"), RECIPES, ids=range(len(RECIPES)))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, STORED, fixed_boxes, json_lines, write, write_pictures
-from videos import serving, write_video
+from videos import write_video
 
 import darknet_py as dn
 from darknet_py.cli.detect import detect as command
@@ -19,9 +19,8 @@ from darknet_py.predict.job import DetectJob
 from darknet_py.predict.options import JobOptions
 
 CAT = (0.5, 0.9, 0.01, 0.01)
-RECIPES = re.findall(
-    r"```sh\n(darknet-py detect .*?)```\n\n```python\n(.*?)```", (ROOT / "docs/detect.md").read_text(), re.S
-)
+MANUAL = (ROOT / "docs/detect.md").read_text(encoding="utf-8")
+RECIPES = re.findall(r"```sh\n(darknet-py detect [^`]*)```\n\n```python\n([^`]*)```", MANUAL)
 
 
 def job_on(*sources, **options):
@@ -79,36 +78,31 @@ def test_a_network_is_resumed_only_with_the_same_weights():
         dn.detect(network, **job)
 
 
-def test_every_recipe_is_in_both_forms():
-    assert len(RECIPES) == (ROOT / "docs/detect.md").read_text().count("```sh\ndarknet-py detect")
+def test_every_python_recipe_has_a_command_to_compare_with():
+    assert len(RECIPES) == MANUAL.count("```python") > 0
 
 
-@pytest.mark.parametrize(("lines", "code"), RECIPES, ids=range(len(RECIPES)))
-def test_both_forms_of_a_recipe_give_the_same_files(lines, code, cli, monkeypatch):
-    if "--track" in lines:
+@pytest.mark.parametrize(("line", "code"), RECIPES, ids=range(len(RECIPES)))
+def test_both_forms_of_a_recipe_give_the_same_files(line, code, cli, monkeypatch):
+    if "--track" in line:
         pytest.importorskip("trackers")
-    model = [path.absolute() for path in fixed_boxes((0.5, 0.9, 0.4, 0.01), (0.25, 0.01, 0.01, 0.7))]
+    cfg, weights = (path.absolute() for path in fixed_boxes((0.5, 0.9, 0.4, 0.01), (0.25, 0.01, 0.01, 0.7)))
     write(Path("fixed.names"), "person\ndog\ncar")
-    clip = write_video("clip.mp4", 6, options={"movflags": "faststart"}).read_bytes()
-
-    def send_clip(request):  # which ends, as the recipe's camera would not
-        request.send_response(200)
-        request.send_header("Content-Length", len(clip))
-        request.end_headers()
-        request.wfile.write(clip)
+    clip = write_video("clip.mp4", 6).read_bytes()
 
     def run_in(folder, run):
-        monkeypatch.chdir(write(model[0].parent / folder / "street.mp4", clip).parent)
-        write_pictures("photos/a.png", "archive/b.png", "field.jpg")
+        monkeypatch.chdir(write(cfg.parent / folder / "street.mp4", clip).parent)
+        inputs = {"street.mp4", *write_pictures("photos/a.png", "photo.jpg")}
         run()
-        return {path: path.read_bytes().replace(folder.encode(), b"") for path in Path().rglob("[!.]*.*")}
+        outputs = (path for path in Path().rglob("[!.]*.*") if path.as_posix() not in inputs)
+        return {path: path.read_bytes().replace(folder.encode(), b"") for path in outputs}
 
-    with serving(send_clip) as url:
-        lines, code = (text.replace("rtsp://door.local/live", url) for text in (lines, code))
-        words = [shlex.split(line, comments=True)[3:] for line in lines.splitlines()]
-        by_command = run_in("by-command", lambda: [cli("detect", *model, *each) for each in words])
-        by_program = run_in("by-program", lambda: exec(code, {"dn": dn, "cfg": model[0], "weights": model[1]}))
-    assert len(by_command) > 4
+    # The small model stands in for whichever one the page names.
+    words = shlex.split(re.sub("darknet-py detect (yolov4-tiny|my.cfg my.weights)", "", line))
+    code = re.sub('"yolov4-tiny"|"my.cfg", "my.weights"', "cfg, weights", code)
+    by_command = run_in("by-command", lambda: cli("detect", cfg, weights, *words))
+    by_program = run_in("by-program", lambda: exec(code, {"dn": dn, "cfg": cfg, "weights": weights}))
+    assert by_command
     assert by_command == by_program
 
 

@@ -9,7 +9,7 @@ from .compat import old_pickles as _old_pickles
 
 _old_pickles.install()
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Accuracy",
     "Classifications",

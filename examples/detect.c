@@ -1,6 +1,6 @@
 /* Detects objects in a binary PPM picture, with a library that `convert` wrote.
  *
- *     darknet-py convert yolov4-tiny yolov4-tiny.weights tiny.o
+ *     darknet-py convert yolov4-tiny tiny.o
  *     cc -I. examples/detect.c tiny.o -lm -lpthread -o detect
  *     ./detect < dog.ppm
  */

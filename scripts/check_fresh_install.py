@@ -1,4 +1,4 @@
-"""Install the wheel as a newcomer does, with no pins and no compiler, and run each command once.
+"""Install the wheel as a newcomer does, with no pins and no compiler: first slim, and then whole, to run each command.
 
     scripts/run python scripts/check_fresh_install.py PYTHON
 
@@ -70,9 +70,14 @@ def install(python: str, scratch: Path) -> Path:
     uv = [sys.executable, "-m", "uv", "--quiet"]
     run(*uv, "venv", "--python", python, "venv", cwd=scratch)
     pip_install = [*uv, "pip", "install", "--python", "venv", "--only-binary", ":all:"]
-    run(*pip_install, f"{build_wheel(scratch)}[all]", cwd=scratch)
-    run(*pip_install, "--no-deps", "opencv-python-headless", cwd=scratch)  # a server has no libGL
-    return scratch / "venv/bin/darknet-py"
+    wheel = build_wheel(scratch)
+    program = scratch / "venv/bin/darknet-py"
+    run(*pip_install, "--requirement", ROOT / "requirements-slim.txt", cwd=scratch)
+    run(*pip_install, "--no-deps", wheel, cwd=scratch)
+    run(program, "demo", cwd=scratch)
+    run(*pip_install, f"{wheel}[all]", cwd=scratch)
+    run(*pip_install, "--no-deps", "--reinstall", "opencv-python-headless", cwd=scratch)  # a server has no libGL
+    return program
 
 
 def main() -> None:

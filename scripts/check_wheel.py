@@ -57,16 +57,15 @@ def check_contents(wheel: Path) -> None:
 
 
 def install(wheel: Path, folder: Path) -> Path:
-    """Make the README's slim install in a new environment, and return its folder of commands.
+    """Make the slim install in a new environment, and return its folder of commands.
 
     Its libraries are links to this environment's. torch is not among them.
     """
     venv.create(folder, symlinks=os.name != "nt")
     paths = sysconfig.get_paths("venv", vars={"base": str(folder), "platbase": str(folder)})
     run(*PIP, "--python", folder, "install", "--no-index", "--no-deps", wheel, cwd=folder)
-    [libraries] = re.findall(r"pip install (.* opencv-python-headless .*)", (ROOT / "README.md").read_text())
-    for name in libraries.replace("-headless", "").split():
-        library = distribution(name)
+    for name in re.findall(r"(?m)^[\w-]+", (ROOT / "requirements-slim.txt").read_text()):
+        library = distribution(name.removesuffix("-headless"))
         for entry in {file.parts[0] for file in library.files or ()} - {"..", "__pycache__"}:
             Path(paths["purelib"], entry).symlink_to(str(library.locate_file(entry)))
     return Path(paths["scripts"])

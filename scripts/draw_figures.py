@@ -1,4 +1,4 @@
-"""Draw the figures of docs/how-yolo-works.md, from what the demo model makes of the demo picture."""
+"""Draw the README's chart of speed, and the figures of docs/how-yolo-works.md, which show the demo model at work."""
 
 import argparse
 import io
@@ -124,6 +124,26 @@ def nms_figure(scene: Scene, net: dn.Network) -> Figure:
     return figure
 
 
+def speed_figure() -> Figure:
+    """Pictures a second beside the peers, from the table in docs/speed.md."""
+    peers = ["OpenVINO*", "ONNX Runtime*", "ncnn*", "OpenCV 4", "C Darknet"]
+    table = (ROOT / "docs" / "speed.md").read_text(encoding="utf-8")
+    figure = Figure(figsize=(9, 2.6), layout="constrained")
+    all_axes = figure.subplots(1, 3, sharey=True)
+    for axes, model in zip(all_axes, ["yolov4 at 416", "yolov4-tiny at 416", "yolo-fastest at 320"], strict=True):
+        row = table.partition(f"| {model} |")[2].partition("\n")[0]
+        call, forward, *ratios = map(float, row.replace("|", " ").split())
+        compared = [call, call, forward, call, call]  # ncnn's ratio is to our pass
+        rates = [1000 / call, *(1000 / (ours * ratio) for ours, ratio in zip(compared, ratios, strict=True))]
+        bars = axes.barh(["darknet-py", *peers], rates, color=[ANCHOR] + ["#aab2bf"] * len(peers))
+        axes.bar_label(bars, [f"{rate:.2g}" if rate < 10 else f"{rate:.0f}" for rate in rates], padding=3)
+        axes.set(title=model, xticks=[], xlim=(0, 1.2 * max(rates)), ylim=(len(peers) + 0.6, -0.6))
+        axes.tick_params(length=0)
+        axes.spines[:].set_visible(False)
+    figure.supxlabel("Pictures a second on two CPU cores.  * The network alone, with no resizing or NMS.", size=10)
+    return figure
+
+
 def show(axes: Axes, scene: Scene, title: str, opacity: float = 1) -> None:
     axes.imshow(scene.picture, extent=(0, scene.size[0], scene.size[1], 0), alpha=opacity)
     axes.set(title=title, xticks=[], yticks=[])
@@ -156,6 +176,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     save(grid_figure(scene), folder / "grid.png")
     save(decoding_figure(scene), folder / "decoding.png")
     save(nms_figure(scene, net), folder / "nms.png")
+    save(speed_figure(), folder / "speed.png")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Small models that learn drawn shapes by the methods of the YOLO papers. docs/papers.md has their figures."""
+"""Small models that learn drawn shapes by the methods of the YOLO papers. docs/how-yolo-works.md has their figures."""
 
 import argparse
 import tempfile

@@ -13,7 +13,7 @@ _CODE_LINK = re.compile(r"\[`(?P<name>[\w.]+)`\]\((?P<path>[^()#:\s]+\.py)#L\d+\
 
 
 def pages() -> list[Path]:
-    return [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+    return [*sorted(ROOT.glob("[A-Z]*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def line_of(name: str, file: Path) -> int:

@@ -16,6 +16,16 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers have a core each
     torch.set_num_threads(1)
 
 
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    if count := sum("../shared" in str(report.longrepr) for report in skipped):
+        terminalreporter.write_line(
+            f"{count} tests were skipped for want of ../shared, a folder of other people's models and pictures that "
+            "cannot be in this repository. CONTRIBUTING.md says where each of them comes from.",
+            yellow=True,
+        )
+
+
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("DARKNET_PY_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))

@@ -1,8 +1,8 @@
 """Runs the `sh` and `python` blocks of the README and the manual, page by page and in order.
 
-A block that cannot run here has `<!-- not run: WHY -->` on the line before it. Each page starts in a folder with the files
-that `write_inputs` makes. Trainings are cut to two updates, cameras and the server are on loopback, and what has no end
-is stopped once it has answered.
+A block that cannot run here has `<!-- not run: WHY -->` on the line before it. Each page starts in a folder with the
+files that `write_inputs` makes. Trainings are cut to two updates, cameras and the server are on loopback, and what has
+no end is stopped once it has answered.
 """
 
 import os
@@ -20,7 +20,7 @@ import cv2
 import link_docs
 import pytest
 from draw_shapes import write_data_set
-from support import DEMO, ROOT, program, shared, start, tolerates_warnings, trained
+from support import DEMO, ROOT, program, shared, start, tolerates_warnings, trained, weights_bytes, write
 from videos import network_camera, write_video
 
 import darknet_py as dn
@@ -43,6 +43,9 @@ def write_inputs():
     os.symlink(trained("yolov4-tiny")[1], "weights/yolov4-tiny.weights")
     for suffix in (".cfg", ".weights", ".names"):
         shutil.copy(DEMO[0].with_suffix(suffix), f"my{suffix}")
+    layers = "[conv]\nfilters=3\nsize=1\nactivation=linear\n[avgpool]\n[softmax]\n"
+    write(Path("classifier.cfg"), f"[net]\nwidth=8\nheight=8\nchannels=3\n{layers}")
+    write(Path("classifier.weights"), weights_bytes(range(12)))
     shutil.copy(shared("images/dog.jpg"), "photo.jpg")
     Path("photos").mkdir()
     for name in ("dog", "person"):

@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 import evolve
-import make_key_table
+import make_reference
 import make_tree
 import numpy as np
 import pytest
@@ -14,8 +14,10 @@ import darknet_py as dn
 from darknet_py.model.graph import open_graph
 
 
-def test_the_table_of_keys_is_current():
-    assert make_key_table.PAGE.read_text() == make_key_table.page(), "run scripts/make_key_table.py"
+@pytest.mark.parametrize("name", make_reference.PARTS)
+def test_the_references_are_current(name):
+    page = make_reference.DOCS / name
+    assert page.read_text(encoding="utf-8") == make_reference.page(name), "run scripts/make_reference.py"
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ class Flag:
     is_fraction: bool = False  # makes it a number from 0 to 1
     choices: Sequence[str] = ()
     repeats: bool = False
+    heading: str | None = None  # begins a group in the help, which the next flags belong to as well
 
 
 def flag(default: Any, help: str, metavar: str | None = None, **how: Any) -> Any:

@@ -14,6 +14,7 @@ from ..base.errors import warn
 from ..base.machine import has_cuda
 from ..engines.spec import InferenceOptions
 from ..formats.keys import suggest
+from .help import Command
 
 # The type of each flag's value, or None if it takes none.
 _VALUES: dict[str, Callable[[str], object] | None] = {
@@ -134,9 +135,15 @@ _VERBS = {
     "yolo": {"test": _Verb("c_predicting.yolo_test", "CFG WEIGHTS [PICTURE]", "thresh")},
     "partial": {"": _Verb("c_training.partial", "CFG WEIGHTS OUT LAYERS")},
 }
+_HELP = {
+    "detector": ("Test, train and score a detector.", "test obj.data my.cfg my.weights photo.jpg -dont_show"),
+    "classifier": ("The same for a classifier.", "predict obj.data classifier.cfg classifier.weights photo.jpg"),
+    "yolo": ("Test a YOLOv1 model.", "test my.cfg my.weights photo.jpg -dont_show"),
+    "partial": ("Keep a model's first layers, as a backbone.", "my.cfg my.weights my.conv.3 3"),
+}
 
 
-class _CCommand(click.Command):
+class _CCommand(Command):
     """One of C's commands, such as `detector`. It parses its own arguments, since click's rules are not C's."""
 
     def __init__(self, name: str) -> None:
@@ -145,7 +152,8 @@ class _CCommand(click.Command):
             " ".join([name, word, verb.positions, *(f"-{flag}" for flag in verb.flags.split())])
             for word, verb in self._verbs.items()
         ]
-        super().__init__(name, short_help=f"As C's `darknet {name}`.", help="\b\n" + "\n".join(lines))
+        summary, example = _HELP[name]
+        super().__init__(name, short_help=summary, help="\b\n" + "\n".join(lines), examples=[example])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if set(args) & set(ctx.help_option_names):
@@ -168,7 +176,7 @@ class _CCommand(click.Command):
         getattr(import_module(f".{module}", __package__), function)(flags, *arguments)
 
 
-class WithCFlags(click.Command):
+class WithCFlags(Command):
     """`detect`, which also takes C's spellings of its flags."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

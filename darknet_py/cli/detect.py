@@ -16,6 +16,7 @@ from ..base.process_group import sharing_pictures
 from ..predict.options import STDOUT, JobOptions, OptionError
 from . import console, options
 from .c_commands import WithCFlags
+from .help import command, heading
 
 if TYPE_CHECKING:  # these import OpenCV, which `--help` does without
     from ..media.sources import Named
@@ -30,15 +31,19 @@ _FITS = {  # a model that was trained the other way finds less, and nothing else
 }
 
 
-@click.command(cls=WithCFlags)
+@command("yolov4-tiny photo.jpg", "my.cfg my.weights photos/ street.mp4 --csv found.csv", cls=WithCFlags)
 @options.model_and_sources
-@options.names
 @options.declared_by(JobOptions)
+@heading("Outputs")
 @click.option("--quiet", is_flag=True, help="Print no lines for each picture.")
 @options.inference
+@options.names
 @options.pixels
 def detect(cfg: str, weights: str | None, sources: Sequence[str], quiet: bool, **given: Any) -> None:
-    """Find objects in pictures, folders, globs, .txt lists, videos, cameras (0, 1, ...) and stream URLs."""
+    """Find objects in pictures, video and cameras.
+
+    A SOURCE is a picture, a folder, a glob, a .txt list, a video, a camera's number or a stream's URL.
+    """
     if given["track"] and list(sources) == sorted(sources):  # as a shell expands *.jpg, with frame10 before frame2
         sources = sorted(sources, key=natural_order)
     with sharing_pictures() as group:
@@ -52,17 +57,23 @@ def detect(cfg: str, weights: str | None, sources: Sequence[str], quiet: bool, *
     _fail_if_any_source_did(job)
 
 
-@click.command()
+@command("yolov4-tiny", "my.cfg my.weights rtsp://door.local/live street.mp4")
 @options.model_then("[SOURCE...]", "sources")
-@click.option("--host", default="127.0.0.1", show_default=True, help="Any other address, as 0.0.0.0, needs a token.")
+@heading("Listening")
+@click.option(
+    "--host", default="127.0.0.1", show_default=True, help="Any other address, such as 0.0.0.0, requires a token."
+)
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes a free one.")
-@options.names
-@click.option("--latest/--no-latest", default=True, show_default=True, help="Skip to a camera's newest frame.")
-@click.option("--reconnect/--no-reconnect", default=True, show_default=True, help="Wait for a camera that has dropped.")
-@click.option("--out", metavar="DIR", help="Record the cameras, with their boxes, in this folder.")
-@options.declared_by(JobOptions, but=("latest", "reconnect", "out"))
+@options.declared_by(
+    JobOptions,
+    latest=click.option("--latest/--no-latest", default=True, show_default=True, help="Skip to the newest frame."),
+    reconnect=click.option("--reconnect/--no-reconnect", default=True, show_default=True, help="Wait for a camera."),
+    out=click.option("--out", metavar="DIR", help="Record the cameras, with their boxes, in this folder."),
+)
+@heading("Outputs")
 @click.option("--quiet", is_flag=True, help="Print only the address and any errors.")
 @options.inference
+@options.names
 @options.pixels
 def serve(
     cfg: str, weights: str | None, sources: Sequence[str], host: str, port: int, quiet: bool, **given: Any
@@ -88,18 +99,18 @@ def serve(
             app.serve(job, listener, announce, _print_error)
 
 
-@click.command()
+@command("classifier.cfg classifier.weights photos/ --top 2")
 @options.model_and_sources
-@options.names
 @click.option("--top", type=click.IntRange(min=1), default=5, show_default=True, help="How many classes to give.")
 @options.json
 @options.force
 @options.inference
+@options.names
 @options.pixels
 def classify(
     cfg: str, weights: str | None, sources: Sequence[str], top: int, json_file: str | None, **given: Any
 ) -> None:
-    """Give the likeliest classes of each picture. Sources are as for detect."""
+    """Say what each picture shows, with a classifier. Sources are as for detect."""
     from ..predict.job import ClassifyJob
 
     job = ClassifyJob(cfg, weights, sources, JobOptions(json=json_file, no_save=True, **given), top)
@@ -107,7 +118,7 @@ def classify(
     _fail_if_any_source_did(job)
 
 
-@click.command()
+@command("")
 @click.option("--out", metavar="DIR", help="Where the annotated picture goes.  [default: predictions]")
 @click.pass_context
 def demo(context: click.Context, out: str | None) -> None:

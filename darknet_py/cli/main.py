@@ -15,9 +15,24 @@ from ..base.limits import explaining_lack_of_memory
 from ..base.machine import allowed_cpus, explaining_a_slim_install
 from . import console, detect, models, training
 from .c_commands import COMMANDS, with_command_first
+from .help import Command
 
 _INTERRUPTED = 130  # the exit status that shells give for Ctrl-C
 _ENDINGS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]  # Windows lacks the second
+
+JOBS: dict[str, Sequence[Command]] = {
+    "Run a model": [detect.detect, detect.serve, detect.classify, detect.demo],
+    "Train one": [training.train, training.map_, training.init, training.anchors, training.prune],
+    "Inspect and convert one": [
+        models.info,
+        models.check,
+        models.verify,
+        models.bench,
+        models.convert,
+        models.download,
+    ],
+    "C Darknet's own commands, with its flags and output": COMMANDS,
+}
 
 
 class _Program(click.Group):
@@ -29,6 +44,11 @@ class _Program(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         return super().parse_args(ctx, with_command_first(args))
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for job, commands in JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl([(f"{each.name:10}", each.get_short_help_str(100)) for each in commands])
 
     def invoke(self, ctx: click.Context) -> Any:
         # OpenCV and FFmpeg would print their own account of each failure that we report.
@@ -61,26 +81,10 @@ class _Program(click.Group):
 
 @click.group(
     cls=_Program,
-    commands=[
-        detect.detect,
-        detect.classify,
-        detect.serve,
-        detect.demo,
-        models.info,
-        models.check,
-        models.download,
-        training.init,
-        training.train,
-        training.map_,
-        training.anchors,
-        training.prune,
-        models.convert,
-        models.verify,
-        models.bench,
-        *COMMANDS,
-    ],
+    commands=[command for commands in JOBS.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="Start with `darknet-py detect yolov4-tiny photo.jpg`. Every command has --help, with examples.",
 )
 @click.version_option(__version__, prog_name="darknet-py")
 def main() -> None:
-    """Run Darknet .cfg and .weights files, with the same numbers as C Darknet."""
+    """Run, train and convert Darknet's .cfg and .weights files, with the same numbers as C Darknet."""

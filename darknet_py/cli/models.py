@@ -18,12 +18,13 @@ from ..model.catalogue import PUBLISHED
 from ..model.model import describe_graph, describe_weights, open_model
 from ..reports.page import page_path
 from . import console, options
+from .help import command, heading
 
 _TIMINGS = marked_by(rb'\A\[\s+{\s+"(engine|layers?)": ')
 _DEFAULT_ENGINES = ", ".join(name for name, spec in ENGINES.items() if spec.is_automatic)
 
 
-@click.command()
+@command("yolov4-tiny", "my.cfg my.weights")
 @options.model_then("", None, most=0, needs_weights=False)
 @options.size
 def info(cfg: str, weights: str | None, size: Size | None) -> None:
@@ -34,13 +35,16 @@ def info(cfg: str, weights: str | None, size: Size | None) -> None:
         console.say(line)
 
 
-@click.command()
+@command("my.cfg my.weights", "my.cfg obj.data --report data.html")
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @options.report
 @options.force
 @options.pixels
 def check(files: tuple[str, ...], report: str | None, force: bool, pixels: str) -> None:
-    """List every problem in a cfg and its weights, .names and .data files."""
+    """List every problem in a model's files or a data set.
+
+    A FILE is a cfg, its weights, a .names or .data file, or a data set's folder.
+    """
     from ..data.check import check_files
 
     page = None if report is None else page_path(report, force)
@@ -61,11 +65,11 @@ def check(files: tuple[str, ...], report: str | None, force: bool, pixels: str) 
     sys.exit(1 if errors else 0)
 
 
-@click.command(epilog="NAME is one of: " + ", ".join(name.removesuffix(".weights") for name in PUBLISHED))
+@command("yolov4-tiny", epilog="NAME is one of: " + ", ".join(name.removesuffix(".weights") for name in PUBLISHED))
 @click.argument("name")
 @click.option("--to", metavar="DIR", help="Where to save it.  [default: weights/ if that exists, else here]")
 def download(name: str, to: str | None) -> None:
-    """Fetch published weights, and check them against their checksum."""
+    """Fetch a published model's weights. They are checked against their checksum."""
     from ..model.download import download, find_published
 
     entry = find_published(name)
@@ -80,37 +84,39 @@ def download(name: str, to: str | None) -> None:
     console.say(str(path))
 
 
-@click.command()
+@command("my.cfg my.weights my.onnx", "my.cfg my.weights my.py")
 @options.model_then("OUT", "out", least=1, most=1)
 @options.force
 @options.names
+@click.option("--layers", type=click.IntRange(min=1), metavar="N", help="Keep the first N, as C's `partial` does.")
+@click.option("--dialect", metavar="NAME", help="Translate from a PyTorch port or a fork, such as scaled-yolov4.")
+@click.option("--target", default="host", show_default=True, help="For .o: host, avx2, avx512 or aarch64.")
+@heading("The exported model's input")
 @options.size
 @options.letterbox
 @click.option("--dynamic-batch", is_flag=True, help="Take any batch size.")
 @click.option("--dynamic-size", is_flag=True, help="Take any height and width that the graph allows.")
+@heading("Its output")
 @click.option("--raw", is_flag=True, help="Give what the heads receive, undecoded.")
-@click.option("--precision", default="fp32", show_default=True, help="fp32, fp16 or int8.")
-@options.calibrate
-@options.pixels
-@click.option("--opset", type=click.IntRange(min=1), help="The ONNX opset, from 13.  [default: 18; 13 for deepstream]")
-@click.option("--layout", help="One ONNX output, for opencv, yolov8, deepstream or with nms.")
+@click.option("--layout", metavar="NAME", help="One ONNX output, for opencv, yolov8, deepstream or with nms.")
 @click.option("--thresh", type=options.FRACTION, default=0.25, show_default=True, help="For --layout nms.")
 @click.option("--nms", type=options.FRACTION, default=0.45, show_default=True, help="For --layout nms.")
-@click.option(
-    "--layers", type=click.IntRange(min=1), metavar="N", help="Keep the first N layers, as C's `partial` does."
-)
-@click.option("--target", default="host", show_default=True, help="For .o: host, avx2, avx512 or aarch64.")
-@click.option(
-    "--dialect", metavar="NAME", help="Translate a model from a PyTorch port or a fork; see docs/dialects.md."
-)
+@heading("Its arithmetic")
+@click.option("--opset", type=click.IntRange(min=1), help="The ONNX opset, from 13.  [default: 18; 13 for deepstream]")
+@click.option("--precision", metavar="NAME", default="fp32", show_default=True, help="fp32, fp16 or int8.")
+@options.calibrate
+@options.pixels
 def convert(cfg: str, weights: str | None, out: tuple[str], **settings: Any) -> None:
-    """Write a model as .onnx, .o for C, .pt2, .safetensors, .py or .weights, and prove the result."""
+    """Write a model as ONNX, as PyTorch or as a C library.
+
+    OUT ends in .onnx, .pt2, .py, .safetensors, .weights, or .o for C. The result is run, and compared with the model.
+    """
     from ..conversion.convert import convert
 
     console.say(str(convert(cfg, weights, out=out[0], **settings)))
 
 
-@click.command()
+@command("my.cfg my.weights photo.jpg --darknet ./darknet")
 @options.model_then("[IMAGE...]", "images")
 @click.option("--darknet", metavar="PATH", help="Your C Darknet: its library, its executable or their folder.")
 @click.option("--against", metavar="FILE", help="A recording from --save, in place of --darknet.")
@@ -132,15 +138,18 @@ def verify(cfg: str, weights: str | None, images: tuple[str, ...], json_file: st
     sys.exit(0 if result.ok else 1)
 
 
-@click.command()
+@command("my.cfg my.weights --engine native", "yolov4-tiny --per-layer")
 @options.model_then("", None, most=0, needs_weights=False)
+@heading("What to time")
 @click.option("--image", metavar="FILE", help="The picture to time.  [default: a seeded one of 768x576]")
-@click.option("--engine", help=f"Only this one.  [default: {_DEFAULT_ENGINES}]")
-@click.option("--precision", help="Only this one.")
-@click.option("--batch", type=click.IntRange(1, 1024), default=1, show_default=True)
+@click.option("--engine", metavar="NAME", help=f"Only this one.  [default: {_DEFAULT_ENGINES}]")
+@click.option("--precision", metavar="NAME", help="Only this one.")
+@click.option("--batch", type=click.IntRange(1, 1024), default=1, show_default=True, help="Pictures at a time.")
 @click.option("--seconds", type=click.FloatRange(min=0), default=2, show_default=True, help="For each row.")
 @click.option("--per-layer", is_flag=True, help="Time each layer in the engine native, against the processor's peak.")
+@heading("Outputs")
 @options.json
+@heading("Running the model")
 @options.calibrate
 @options.device
 @options.size

@@ -1,9 +1,10 @@
 """Options that several commands share."""
 
 import functools
+import inspect
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
@@ -18,8 +19,11 @@ from ..engines.spec import AUTO
 from ..formats.data import as_url
 from ..model.catalogue import files_in, is_name
 from ..model.model import is_onnx, is_safetensors
+from .help import heading
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+_ONE_ARGUMENT = "A training's folder, or a published model's name such as yolov4-tiny, may stand for CFG WEIGHTS."
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -33,10 +37,13 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-def declared_by(options: type[Any], but: Collection[str] = ()) -> Callable[[Command], Command]:
-    """The flags that the fields of this dataclass declare, in their order."""
-    flags = {name: flag for name, flag in flags_of(options).items() if name not in but}
-    return together(*(_option(name, flag, getattr(options, name)) for name, flag in flags.items()))
+def declared_by(options: type[Any], **replaced: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """The flags that the fields of this dataclass declare, in their order. Some may be `replaced` by other options."""
+    decorators = []
+    for name, flag in flags_of(options).items():
+        decorators += [heading(flag.heading)] if flag.heading else []
+        decorators.append(replaced.get(name) or _option(name, flag, getattr(options, name)))
+    return together(*decorators)
 
 
 def _option(name: str, flag: Flag, default: object) -> Callable[[Any], Any]:
@@ -61,7 +68,7 @@ def _one_of(words: list[str]) -> str:
 FRACTION = click.FloatRange(0, 1)
 
 size = click.option("--size", type=read_size, metavar="WxH", help="The input size, in place of the cfg's.")
-device = click.option("--device", help="cpu, cuda, cuda:N or mps.  [default: a GPU if there is one]")
+device = click.option("--device", metavar="NAME", help="cpu, cuda, cuda:N or mps.  [default: a GPU if there is one]")
 names = click.option("--names", metavar="FILE", help="A .names, .data or data.yaml file with the class names.")
 json = click.option("--json", "json_file", metavar="FILE", help="Write the results as JSON; - is stdout.")
 report = click.option("--report", metavar="FILE.html", help="Write a page with charts and pictures.")
@@ -76,10 +83,11 @@ pixels = click.option(
     help="darknet reads even a 12-bit, thermal or transparent picture as C does, which leaves it nearly blank.",
 )
 inference = together(
+    heading("Running the model"),
     device,
     size,
-    click.option("--engine", default=AUTO, show_default=True, help=_one_of([AUTO, *ENGINES])),
-    click.option("--precision", default="fp32", show_default=True, help=_one_of(list(PRECISIONS))),
+    click.option("--engine", metavar="NAME", default=AUTO, show_default=True, help=_one_of([AUTO, *ENGINES])),
+    click.option("--precision", metavar="NAME", default="fp32", show_default=True, help=_one_of(list(PRECISIONS))),
     calibrate,
     letterbox,
 )
@@ -115,6 +123,7 @@ def model_then(
             rest = {name: arguments[taken:]} if name else {}
             command(*context, cfg=model, weights=following[0] if has_weights else None, **rest, **settings)
 
+        split.__doc__ = f"{inspect.getdoc(command)}\n\n{_ONE_ARGUMENT}"
         return click.argument("arguments", nargs=-1, required=True, metavar=usage)(split)
 
     return decorate

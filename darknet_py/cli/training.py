@@ -17,6 +17,7 @@ from ..base.process_group import rank, sharing_pictures
 from ..base.types import Size
 from ..training.options import MOST_AVERAGED, TrainingOptions, Update, updates_to_average
 from . import console, options
+from .help import command, heading
 
 _COUNT = click.IntRange(min=1)
 _MAX_UPDATES_BETWEEN_LINES = 100
@@ -27,7 +28,7 @@ def _is_given(option: str) -> bool:
     return click.get_current_context().get_parameter_source(option) is not click.core.ParameterSource.DEFAULT
 
 
-@click.command()
+@command("yolov4-tiny labelled/ --out project")
 @click.argument("base_cfg")
 @click.argument("dataset")
 @click.option("--names", metavar="FILE", help="The class names, in place of those that the data set has.")
@@ -42,7 +43,7 @@ def _is_given(option: str) -> bool:
 @options.size
 @click.option("--fit-anchors", is_flag=True, help="Choose anchors that suit the boxes.")
 def init(base_cfg: str, dataset: str, valid: float, **settings: Any) -> None:
-    """Make a project of labelled pictures, with a planned cfg to edit or to train in C.
+    """Turn labelled pictures into a Darknet project. Its cfg is planned, for you to edit or to train in C.
 
     DATASET is a folder, a data.yaml or a file of annotations, as labelling tools export them. It is never changed.
     """
@@ -57,7 +58,7 @@ def init(base_cfg: str, dataset: str, valid: float, **settings: Any) -> None:
     console.note(f"and then score it with:\n{command_line(*score)}")
 
 
-@click.command()
+@command("labelled/ --minutes 5", "obj.data my.cfg my.weights --clear --map")
 @click.argument("data")
 @click.argument("cfg", required=False)
 @click.argument("weights", required=False)
@@ -84,22 +85,24 @@ def train(data: str, cfg: str | None, weights: str | None, **settings: Any) -> N
         console.say(str(result))
 
 
-@click.command("map")
+@command("obj.data my.cfg my.weights", "labelled/ my.cfg my.weights --report map.html", name="map")
 @click.argument("data")
 @options.model_then("", None, most=0)
-@click.option("--iou-thresh", default="0.5", show_default=True, metavar="T", help="One, or a range such as 0.5:0.95.")
+@heading("Scoring")
+@click.option("--iou-thresh", default="0.5", show_default=True, metavar="T", help="For a hit; or a range, as 0.5:0.95.")
 @click.option("--points", default=0, show_default=True, help="Recall points: 11 for VOC 2007, 101 for COCO, 0 for all.")
 @click.option("--thresh", type=options.FRACTION, default=0.25, show_default=True, help="For the TP, FP and F1 lines.")
-@click.option("--json", metavar="FILE", help="Write the detections as COCO results, for pycocotools.")
 @click.option("--list", metavar="FILE", help="The pictures to score, such as test.txt, in place of the valid list.")
 @click.option("--coco", is_flag=True, help="Also give COCO's twelve figures.")
 @click.option("--annotations", metavar="FILE", help="A COCO file to take those from, in place of the labels.")
+@heading("Outputs")
+@click.option("--json", metavar="FILE", help="Write the detections as COCO results, for pycocotools.")
 @options.report
 @options.force
 @options.inference
 @options.pixels
 def map_(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
-    """Score a model on a data set, or on the valid list of a .data file."""
+    """Score a model on labelled pictures. DATA is a data set, or a .data file with a valid list."""
     from ..evaluation.evaluate import evaluate
 
     with sharing_pictures() as group, console.counting_pictures() as count:
@@ -112,13 +115,13 @@ def map_(data: str, cfg: str, weights: str | None, **settings: Any) -> None:
         console.say(str(result))
 
 
-@click.command()
+@command("labelled/ --clusters 6 --size 416x416")
 @click.argument("data")
 @click.option("--clusters", type=_COUNT, required=True, metavar="K", help="How many anchors.")
 @click.option("--size", type=read_size, required=True, metavar="WxH", help="The input, or a [region]'s grid.")
-@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
+@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Decides the first guess.")
 def anchors(data: str, clusters: int, size: Size, seed: int) -> None:
-    """Find anchors that suit the training labels of a data set or a .data file."""
+    """Find anchors that suit your labels. DATA is a data set or a .data file."""
     from ..data.anchors import find_anchors
 
     found = find_anchors(data, clusters, size, seed)
@@ -152,19 +155,21 @@ def _showing_updates() -> Iterator[Callable[[Update], None]]:
         yield show
 
 
-@click.command()
+@command("yolov4-tiny --classes person,car --out street", "my.cfg my.weights --keep-flops 0.5 --out small")
 @options.model_then("", None, most=0)
-@click.option("--out", required=True, metavar="STEM", help="It writes STEM.cfg, STEM.weights and STEM.names.")
+@heading("What to keep")
 @click.option(
     "--keep-flops", type=float, metavar="SHARE", help="Remove channels until this share of the BFLOPs is left."
 )
 @click.option("--classes", metavar="A,B", help="Keep only these classes, numbered in this order.")
 @click.option("--data", metavar="DATA", help="A .data file or a folder of pictures, to rank the channels on.")
-@options.names
-@options.force
 @options.pixels
+@options.names
+@heading("Outputs")
+@click.option("--out", required=True, metavar="STEM", help="It writes STEM.cfg, STEM.weights and STEM.names.")
+@options.force
 def prune(cfg: str, weights: str | None, **settings: Any) -> None:
-    """Make a smaller cfg and weights, with fewer classes or fewer channels."""
+    """Make a model smaller, with fewer classes or channels."""
     from ..pruning.prune import prune
 
     keep_freed_memory()

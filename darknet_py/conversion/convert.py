@@ -124,7 +124,7 @@ def _writer_for(path: Path, options: SimpleNamespace) -> Callable[[Export], Chec
     if suffix not in FORMATS:
         raise DarknetError(
             f"{path}: its suffix picks the format, so end it in {', '.join(FORMATS)}. "
-            "docs/deploying.md shows the way from those to ncnn, LiteRT, OpenVINO, Core ML and TensorRT"
+            "The tools of ncnn, LiteRT, OpenVINO and TensorRT take the .onnx file, and Core ML's the .py file"
         )
     write, taken = FORMATS[suffix]
     for name in sorted(set().union(*(other.options for other in FORMATS.values())) - taken):

@@ -94,7 +94,7 @@ def _paste_label(label: Pixels, canvas: Pixels, taken: NDArray[np.bool_], left: 
 
 
 def _colour(class_id: int) -> Colour:
-    """A BGR colour that is light enough for black text. Hues a golden ratio apart keep neighbours distinct.
+    """A class's BGR colour. Hues a golden ratio apart keep neighbours distinct.
 
     Classes 5, 8 or 13 apart, such as COCO's car and truck, come near in hue, so they take turns among three shades.
     """
@@ -105,13 +105,14 @@ def _colour(class_id: int) -> Colour:
 
 @lru_cache(maxsize=512)
 def _render_label(name: str, note: str, colour: Colour, size: int) -> Pixels:
-    """A small picture of the name and the note, in black on `colour`."""
+    """A small picture of the name and the note on `colour`."""
     font = _font(_font_for(name) or "", size)
     margin = size // 4
     text = f"{name} {note}".strip()
     ascent, descent = font.getmetrics()
     label = Image.new("RGB", (round(font.getlength(text)) + 2 * margin, ascent + descent), colour)
-    ImageDraw.Draw(label).text((margin, 0), text, fill="black", font=font)
+    is_dark = np.dot(colour, (0.114, 0.587, 0.299)) < 120  # its luma
+    ImageDraw.Draw(label).text((margin, 0), text, fill="white" if is_dark else "black", font=font)
     return np.asarray(label)
 
 

@@ -59,8 +59,10 @@ def _read_shard(text: str) -> tuple[int, int]:
 class DetectionOptions:
     """The fields are the arguments of `Detector` with the same names, down to `overlap`."""
 
-    thresh: float = flag(0.25, "The score to exceed.", "F", is_fraction=True)
-    nms: float = flag(0.45, "The overlap that suppresses; 0 is off.", "F", is_fraction=True)
+    thresh: float = flag(0.25, "The score that a box must exceed.", "F", is_fraction=True, heading="Choosing objects")
+    nms: float = flag(
+        0.45, "The overlap (IoU) past which a better box suppresses another; 0 is off.", "F", is_fraction=True
+    )
     hier: float | None = flag(None, "Descend a WordTree while the path stays above this.", "F", is_fraction=True)
     classes: Iterable[ClassKey] | None = flag(None, "Keep only these, by name or number.", "A,B", repeats=True)
     class_thresh: Mapping[Any, float] | None = flag(
@@ -99,14 +101,16 @@ class JobOptions(InferenceOptions, DetectionOptions):
     names: Names | None = None
     size: Size | None = None
 
-    track: bool = flag(False, "Give each object a lasting id.")
-    every: int = flag(1, "Take one in N frames of video.", "N", least=1)
+    track: bool = flag(False, "Give each object a lasting id.", heading="Video and cameras")
+    every: int = flag(1, "Take one in every N frames.", "N", least=1)
     latest: bool = flag(False, "Skip to the newest frame of a camera or a stream.")
     reconnect: bool = flag(False, "Wait for a camera or a stream that has dropped.")
     show: bool = flag(False, "Show the results in a window. Escape ends the run.")
     is_served: bool = False  # whether a browser may show them
 
-    out: str | None = flag(None, "The folder for annotated copies, or one copy's name.  [default: predictions]", "PATH")
+    out: str | None = flag(
+        None, "The folder for annotated copies, or one copy's name.  [default: predictions]", "PATH", heading="Outputs"
+    )
     no_save: bool = flag(False, "Write no annotated pictures or video.")
     json: str | None = flag(None, "Write the results as JSON; - is stdout.", "FILE")
     jsonl: str | None = flag(None, "Write a line of JSON for each picture; - is stdout.", "FILE")
@@ -118,7 +122,7 @@ class JobOptions(InferenceOptions, DetectionOptions):
     segment: float = flag(600, "The length of each video file of a camera or a stream.", "SECONDS", parse=float)
     force: bool = flag(False, "Replace files that would otherwise be kept.")
 
-    resume: bool = flag(False, "Skip what the --jsonl file holds already.")
+    resume: bool = flag(False, "Skip what the --jsonl file holds already.", heading="Large batches")
     shard: tuple[int, int] | None = flag(
         None, "Do part I, from 0, of N parts of the sources.", "I/N", parse=_read_shard
     )

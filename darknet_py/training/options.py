@@ -88,26 +88,31 @@ class TrainingOptions:
     weights: StrPath | None = None
     _: KW_ONLY
 
-    # For a data set, whose training is planned.
-    out: StrPath | None = flag(None, "The run's folder.  [default: a new one under runs/]", "DIR")
+    out: StrPath | None = flag(
+        None, "The run's folder.  [default: a new one under runs/]", "DIR", heading="For a data set"
+    )
     names: StrPath | None = flag(None, "The class names, in place of those that the data set has.", "FILE")
 
-    # Where the run starts.
-    clear: bool = flag(False, "Start at iteration 0, whatever the weights have seen.")
+    clear: bool = flag(False, "Start at iteration 0, whatever the weights have seen.", heading="Where the run starts")
     resume: bool = flag(False, "Go on from the run's last checkpoint, with the options that it had.")
     old_names: Names | None = flag(None, "The classes of WEIGHTS, so that those that stay are kept.", "FILE")
-    seed: int | None = flag(None, "[default: that of the run continued, or a new one]", "N", least=0)
+    seed: int | None = flag(
+        None, "Decides all random draws.  [default: that of the run continued, or a new one]", "N", least=0
+    )
 
-    # The recipe, which is otherwise the plan's or the cfg's.
     minutes: float | None = flag(
-        None, "The time for the whole command. The schedule is fitted to it.", "N", parse=float
+        None,
+        "The time for the whole command. The schedule is fitted to it.",
+        "N",
+        parse=float,
+        heading="The recipe, in place of the plan's or the cfg's",
     )
     epochs: int | None = flag(None, "The run's length. The warm-up and the steps scale with it.", "N", least=1)
-    max_batches: int | None = flag(None, "In place of the cfg's; its steps stay as they are.", "N", least=1)
-    batch: int | None = flag(None, "In place of the cfg's.", "N", least=1)
-    subdivisions: int | None = flag(None, "In place of the cfg's. More take less memory.", "N", least=1)
-    lr: float | None = flag(None, "The learning rate, in place of the cfg's.", "X", parse=float)
-    set: NetKeys | None = flag(None, "A key of [net], in place of the cfg's.", "KEY=VALUE", repeats=True)
+    max_batches: int | None = flag(None, "The number of updates. The steps stay as they are.", "N", least=1)
+    batch: int | None = flag(None, "The pictures in an update.", "N", least=1)
+    subdivisions: int | None = flag(None, "The parts of a batch. More take less memory.", "N", least=1)
+    lr: float | None = flag(None, "The learning rate.", "X", parse=float)
+    set: NetKeys | None = flag(None, "Any other key of [net].", "KEY=VALUE", repeats=True)
     freeze: int | Literal["backbone"] | None = flag(
         None, "Leave the first layers as they are.", "N|backbone", parse=_parse_freeze
     )
@@ -118,20 +123,19 @@ class TrainingOptions:
     teacher_weights: StrPath | None = flag(None, "The teacher's weights.", "FILE")
     no_labels: bool = flag(False, "Learn from the teacher alone. DATA may then be a folder of pictures.")
 
-    # Scoring.
-    map: bool = flag(False, "Score the valid list now and then, and keep the best weights.")
-    iou_thresh: float = flag(0.5, "For --map.", "T", parse=float)
-    map_epochs: int = flag(4, "Between scores.", "N", least=0)
+    map: bool = flag(False, "Score the valid list now and then, and keep the best weights.", heading="Scoring")
+    iou_thresh: float = flag(0.5, "The IoU at which --map counts a hit.", "T", parse=float)
+    map_epochs: int = flag(4, "The epochs between two scorings.", "N", least=0)
     patience: int | None = flag(None, "End after so many scorings with no new best.", "N", least=1)
 
-    # What is written.
-    backup: StrPath | None = flag(None, "Where checkpoints go, in place of the .data file's folder.", "DIR")
+    backup: StrPath | None = flag(
+        None, "Where checkpoints go, in place of the .data file's folder.", "DIR", heading="Outputs"
+    )
     chart: StrPath | None = flag(None, "A PNG, JPEG, SVG or PDF.  [default: chart.png in the backup folder]", "FILE")
     tensorboard: bool = flag(False, "Also log to tensorboard/ in the backup folder.")
     show_images: StrPath | None = flag(None, "Write the first update's augmented pictures, with their boxes.", "DIR")
 
-    # The machine.
-    precision: str = flag("fp32", "fp32, tf32 on CUDA, or mixed bf16 or fp16.")
+    precision: str = flag("fp32", "fp32, tf32 on CUDA, or mixed bf16 or fp16.", "NAME", heading="Running the model")
     workers: int | None = flag(None, "Processes that load pictures.", "N", least=0)
 
     # These three have the flags that other commands have.

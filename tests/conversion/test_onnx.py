@@ -140,7 +140,7 @@ def test_what_cannot_be_is_refused(options, message, model):
 
 
 def test_an_unknown_suffix_points_to_the_page_of_destinations(model, cli):
-    assert "docs/deploying.md" in cli("convert", *model, "a.tflite", status=1).stderr
+    assert "take the .onnx file" in cli("convert", *model, "a.tflite", status=1).stderr
 
 
 def test_our_own_file_detects_as_its_cfg_does_at_any_size(data, cli):

@@ -20,7 +20,10 @@ ROOT = Path(__file__).resolve().parent.parent
 _LINK = re.compile(r"\]\((?P<path>[^()#:\s]+)(?P<fragment>#[^()\s]*)?\)")
 _EQUATION = re.compile(r'(?s)<(span|div) class="arithmatex">\\[(\[](.*?)\\[)\]]</\1>')
 _LANGUAGES = {".py": "python", ".c": "c", ".cfg": "ini"}
-_STYLE = "<style>.md-typeset table code { white-space: pre-wrap; word-break: normal } math { overflow-x: auto }</style>"
+_STYLE = """<style>
+.md-typeset table code { white-space: pre-wrap; word-break: normal }
+math[display="block"] { overflow: auto hidden; padding: 0.3em 0 }
+</style>"""
 
 
 def place_in_site(path: Path) -> str:

@@ -43,6 +43,8 @@ def write_inputs():
     os.symlink(trained("yolov4-tiny")[1], "weights/yolov4-tiny.weights")
     for suffix in (".cfg", ".weights", ".names"):
         shutil.copy(DEMO[0].with_suffix(suffix), f"my{suffix}")
+    for name in ("tiny.cfg", "tiny.weights", "imagenet.shortnames.list"):
+        shutil.copy(shared(f"models/tiny-darknet/{name}"), name)
     layers = "[conv]\nfilters=3\nsize=1\nactivation=linear\n[avgpool]\n[softmax]\n"
     write(Path("classifier.cfg"), f"[net]\nwidth=8\nheight=8\nchannels=3\n{layers}")
     write(Path("classifier.weights"), weights_bytes(range(12)))

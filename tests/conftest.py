@@ -1,3 +1,5 @@
+import compileall
+import gc
 import os
 
 import numpy as np
@@ -5,7 +7,7 @@ import pytest
 import torch
 from click.testing import CliRunner
 from draw_shapes import write_data_set
-from support import DETECTOR, DETECTOR_FLOATS, weights_bytes, write
+from support import DETECTOR, DETECTOR_FLOATS, ROOT, weights_bytes, write
 
 from darknet_py.cli.main import main
 
@@ -14,6 +16,15 @@ REAL_GPUS = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_ava
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers have a core each
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+
+
+def pytest_configure():
+    if "PYTEST_XDIST_WORKER" not in os.environ:  # under PYTHONDONTWRITEBYTECODE, each of hundreds of processes would
+        compileall.compile_dir(ROOT / "darknet_py", quiet=2)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no collection of garbage walks through torch and the tests themselves
 
 
 def pytest_terminal_summary(terminalreporter):

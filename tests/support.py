@@ -100,9 +100,10 @@ def free_port():
         return listening.getsockname()[1]
 
 
-def long_but(values, *quick):
-    """The values as a test's parameters, all marked `long` but for the quick ones."""
-    return [pytest.param(value, marks=() if value in quick else pytest.mark.long) for value in values]
+def long_but(values, *quick, slow=()):
+    """The values as a test's parameters, all marked `long` but for the quick ones and the `slow` ones."""
+    marks = dict.fromkeys(quick, ()) | dict.fromkeys(slow, pytest.mark.slow)
+    return [pytest.param(value, marks=marks.get(value, pytest.mark.long)) for value in values]
 
 
 def trained(name):

@@ -88,6 +88,8 @@ class Reader:
         if words[0] == "verify" and "./darknet" in words and not os.path.exists("darknet"):
             os.symlink(program("darknet"), "darknet")
         words += SHORTENED.get(words[0], [])
+        if words[0] == "train" and "--resume" in words:  # the run before it has had its two updates
+            words += ["--max-batches", "3"]
         if not (is_live or words[0] == "serve"):
             self.cli(*words)
             return

@@ -106,7 +106,7 @@ def random_choice(groups, seed):
     return stays
 
 
-@pytest.mark.parametrize("seeds", long_but([30, 300], 30))
+@pytest.mark.parametrize("seeds", long_but([30, 300], 30, slow=[300]))
 def test_removing_silent_channels_changes_no_output(seeds):
     removed = 0
     for seed in range(seeds):

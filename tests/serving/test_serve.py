@@ -197,6 +197,7 @@ def test_a_job_that_is_stopped_as_by_its_window_ends_the_server(cli, monkeypatch
         assert "listening on" in cli("serve", *DEMO[:2], door, "--show", "--port", 0).stdout
 
 
+@pytest.mark.long
 def test_a_camera_does_not_wait_for_the_video_before_it(serve):
     with network_camera(repeat(JPEG), pause=0.02) as door:
         server = serve(write_video("long.mp4", 200, rate=5), door)

@@ -226,13 +226,7 @@ def test_a_plain_pytorch_loop_learns():
 
 
 @tolerates_warnings
-@pytest.mark.parametrize(
-    "name",
-    [
-        *long_but([name for name in DETECTORS if name != "yolov1"], "yolov4-tiny", "yolov2-tiny"),
-        pytest.param("yolov1", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.parametrize("name", long_but(DETECTORS, "yolov4-tiny", "yolov2-tiny", slow=["yolov1", "yolov3-spp"]))
 def test_each_bundled_detector_trains(name, data, cli):
     cli("init", name, data.parent / "pictures", "--names", data.parent / "shapes.names")
     options = {"max_batches": 2, "batch": 2, "subdivisions": 1, "size": None if "v1" in name else (64, 64)}

@@ -19,7 +19,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers have a core each
 
 
 def pytest_configure():
-    if "PYTEST_XDIST_WORKER" not in os.environ:  # under PYTHONDONTWRITEBYTECODE, each of hundreds of processes would
+    """Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the package again."""
+    if "PYTEST_XDIST_WORKER" not in os.environ:
         compileall.compile_dir(ROOT / "darknet_py", quiet=2)
 
 

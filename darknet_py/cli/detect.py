@@ -53,7 +53,8 @@ def detect(cfg: str, weights: str | None, sources: Sequence[str], quiet: bool, *
             _run(job, None if quiet else _detection_lines)
         finally:
             if group.is_main and job.summary.seconds:
-                console.note(_summary_line(job.summary))
+                remark = " (which counts boxes, not tracks)" if given["track"] and job.summary.counts else ""
+                console.note(_summary_line(job.summary) + remark)
     _fail_if_any_source_did(job)
 
 

@@ -69,7 +69,7 @@ FRACTION = click.FloatRange(0, 1)
 
 size = click.option("--size", type=read_size, metavar="WxH", help="The input size, in place of the cfg's.")
 device = click.option("--device", metavar="NAME", help="cpu, cuda, cuda:N or mps.  [default: a GPU if there is one]")
-names = click.option("--names", metavar="FILE", help="A .names, .data or data.yaml file with the class names.")
+names = click.option("--names", metavar="FILE", help="The class names: a .names, .data or data.yaml file, coco or voc.")
 json = click.option("--json", "json_file", metavar="FILE", help="Write the results as JSON; - is stdout.")
 report = click.option("--report", metavar="FILE.html", help="Write a page with charts and pictures.")
 force = click.option("--force", is_flag=True, help="Replace files that would otherwise be kept.")

@@ -69,7 +69,9 @@ def are_numbers(names: Sequence[str]) -> bool:
 
 
 def read_given_names(given: Names, report: Report) -> tuple[list[str], str]:
-    """Read the names from a list, a .names file or a .data file. Also returns their origin, for messages."""
+    """Read the names from a list, a .names or .data file, "coco" or "voc". Also returns their origin, for messages."""
+    if isinstance(given, str) and given.upper() in _BUILT_IN and not os.path.isfile(given):
+        return list(_BUILT_IN[given.upper()]), f"built-in {given.upper()}"
     if isinstance(given, str | os.PathLike):
         path = names_file(as_path(given), report)
         return read_names(path, report), str(path)
@@ -96,24 +98,26 @@ def _discover(graph: Graph, weights: Weights | None, report: Report) -> tuple[li
     if len(fitting) == 1:
         [path] = fitting.values()
         return read_names(path, report), f"{path}, found beside the cfg"
-    may_be_published = any(len(names) == graph.classes for names in _BUILT_IN.values())
-    published = weights.published if weights and may_be_published else None  # which takes hashing the file
+    built_in = next((title for title, names in _BUILT_IN.items() if len(names) == graph.classes), None)
+    published = weights.published if weights and built_in else None  # which takes hashing the file
     if published and published.classes:
         origin = f"built-in {published.classes}, as the weights are the published {published.name}"
         return list(_BUILT_IN[published.classes]), origin
     found = " and ".join(path.name for path in fitting.values())
     reason = f"{found} would each fit" if found else "no .names file beside the cfg fits"
     numbers = [str(number) for number in range(graph.classes)]
-    return numbers, f"numbers, as {reason}; choose one with {option('names')}"
+    hint = f", or if they are {built_in}'s classes, give {option('names', built_in.lower())}" if built_in else ""
+    return numbers, f"numbers, as {reason}; choose one with {option('names')}{hint}"
 
 
 def _fitting_beside(graph: Graph) -> dict[tuple[str, ...], Path]:
     """The distinct lists with one name for each class among the .names files in the cfg's folder.
 
     If one of them has the same stem as the cfg, it alone is returned. The NAME_used.names that a training writes
-    serve only their own cfg.
+    serve only their own cfg. Those that are named as another cfg is count only if no others fit.
     """
     fitting: dict[tuple[str, ...], Path] = {}
+    anothers: dict[tuple[str, ...], Path] = {}
     ignored = Report()
     for path in files_in(Path(graph.file).parent, ".names"):
         if path.stem.endswith("_used") and path.stem != Path(graph.file).stem:
@@ -123,8 +127,9 @@ def _fitting_beside(graph: Graph) -> dict[tuple[str, ...], Path]:
             if len(names) == graph.classes:
                 if path.stem == Path(graph.file).stem:
                     return {tuple(names): path}
-                fitting.setdefault(tuple(names), path)
-    return fitting
+                group = anothers if path.with_suffix(".cfg").exists() else fitting
+                group.setdefault(tuple(names), path)
+    return fitting or anothers
 
 
 def class_numbers(chosen: ClassKey | Iterable[ClassKey], names: Sequence[str]) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from ..base.errors import option
 from ..model.graph import Graph
 from .comparison import LAYER_TOLERANCE, Comparison, Match
 from .recording import INPUT
@@ -68,12 +69,15 @@ class Verification:
     def __str__(self) -> str:
         named = f" ({'; '.join(self.causes)})" if self.verdict == "explained" else ""
         lines = [f"C Darknet: {self.fork}'s", *self._layer_lines(), *self._result_lines()]
+        if self.verdict == "inconclusive":
+            lines.append("Neither side found anything to compare. Give a picture that shows the model's objects.")
         return "\n".join([*lines, f"verdict: {self.verdict}{named}"])
 
     def _layer_lines(self) -> Iterator[str]:
         """The table of each layer's worst error over the pictures, and then the first layers to diverge."""
         if not self._pictures[0].plain.errors:
-            yield "An executable shows no layers, so only its results were compared. Its library would show more."
+            yield "An executable shows no layers, so only its results were compared."
+            yield f"To compare every layer, give {option('darknet')} the folder of a build with libdarknet.so."
             return
         heading = f"layer   line  {'section':16} error/rms"
         yield f"{heading}  with known causes" if self.causes else heading

@@ -99,5 +99,5 @@ def require_kind(path: Path | str, start: bytes, expected: FileKind) -> None:
     if found is FileKind.HTML and expected is FileKind.XML:
         return  # both may start with <?xml
     if found and found is not expected:
-        advice = f". {_ADVICE[found]}" if found in _ADVICE else ""
+        advice = f". {_ADVICE[found]}" if found in _ADVICE and Path(path).exists() else ""  # none for mere bytes
         raise DarknetError(f"{path}: expected {expected.value}, but this appears to be {found.value}{advice}")

@@ -68,7 +68,7 @@ class DarknetFolder(TextFormat):
             self.report.warn(message, self.path)
             return False
         unread = sum(file.stem in stems for file in files) + len(self.index.with_suffix(".json"))
-        self.notes["XML or JSON files are not read, since Darknet's labels go first"] = unread
+        self.notes["XML or JSON files are passed over, and the .txt labels are used"] = unread
         return True
 
     def read_file(self, file: Path, names: Sequence[str]) -> Floats:

@@ -50,6 +50,7 @@ class Evaluation:
     unlabelled: tuple[int, ...] = ()  # the classes with no truths, whose `ap` is 0 and is left out of `map`
     darknet: "Evaluation | None" = field(default=None, repr=False)  # the same with C's mean and C's counts
     best_thresh: float = 0.25  # the one threshold, in hundredths, that gives the best F1 over all the classes
+    own_thresholds: tuple[tuple[str, float], ...] = ()  # the classes that this would fail, each with its own best
 
     @property
     def ap(self) -> NDArray[np.float64]:
@@ -147,6 +148,10 @@ class Curves:
         self.best_recall = hits[kept[best]] / max(self.truths, 1)
         self.precisions = ranking.precisions_at(RECALLS)
 
+    def is_failed_by(self, threshold: float) -> bool:
+        """Whether it loses over half of the best F1, as the common classes' threshold may for a rare one."""
+        return bool(self.f1[np.searchsorted(THRESHOLDS, threshold)] < self.best_f1 / 2)
+
     @classmethod
     def of_all(cls, rankings: Sequence[Ranking]) -> "Curves":
         """The curves of all the classes, taken as one."""
@@ -188,6 +193,9 @@ class AveragePrecision:
         lowest = iou_thresholds[0]
         ap = [[ranking.average_precision(points) for ranking in self.rankings(each)] for each in iou_thresholds]
         ranked = _without_difficult(self._ranked, lowest)
+        rankings = self.rankings(lowest)
+        best = Curves.of_all(rankings).threshold
+        by_class = zip(self._names, map(Curves, rankings), strict=True)
         # C counts TP and FP before it ranks the detections (validate_detector_map). So an earlier detection takes the
         # truth even if it scores less, and even if it is below `thresh`. A match with a difficult box is an FP.
         darknet = Evaluation(
@@ -198,7 +206,8 @@ class AveragePrecision:
             ap_by_iou=np.array(ap),
             truths=int(self._truths.sum()),
             detections=len(ranked),
-            best_thresh=Curves.of_all(self.rankings(lowest)).threshold,
+            best_thresh=best,
+            own_thresholds=tuple((name, own.threshold) for name, own in by_class if own.is_failed_by(best)),
             **self._counts(np.concatenate(self._rows), lowest, thresh),
         )
         unlabelled = tuple(np.flatnonzero(self._truths == 0).tolist())

@@ -104,6 +104,8 @@ def _prepared(options: TrainingOptions, given: Collection[str], device: torch.de
     old_names = _old_names(base, options)
     if isinstance(base.weights, RandomWeights):
         log.info("no WEIGHTS were given; a model learns far faster from pretrained ones")
+    elif base.weights.path:
+        log.info("the training starts from %s", base.weights.path)
     with importing_for(base.graph, dataset, options.names, None, 0, options.size, folder) as (imported, tile):
         if not len(imported.labelled("valid").rows):
             raise DarknetError(f"{dataset}: no labelled picture is left to score on; label at least two")
@@ -296,7 +298,10 @@ def _finished(result: Training, folder: Path, scores: Sequence[float], options: 
     if (score.map if isinstance(score, Evaluation) else score.top1) < _POOR:
         lines.append(f"The score is poor. {_likely_cause(result, folder, score, scores)}")
     line: list[object] = ["darknet-py", "detect" if isinstance(score, Evaluation) else "classify", folder, picture]
-    line += ["--thresh", f"{score.best_thresh:g}"] if isinstance(score, Evaluation) else []
+    if isinstance(score, Evaluation):
+        line += ["--thresh", f"{score.best_thresh:g}"]
+        for name, thresh in score.own_thresholds:
+            line += ["--class-thresh", f"{name}={thresh:g}"]
     lines += [f"report: {report}", f"model: {folder}. Try it with:", command_line(*line)]
     return replace(result, network=network, weights=weights, _summary="\n".join(lines))
 
@@ -305,6 +310,8 @@ def _score_lines(score: Evaluation | Accuracy, pictures: int) -> list[str]:
     held_out = f"on {counted(pictures, 'picture')} that it was not trained on"
     if isinstance(score, Evaluation):
         title = f"mAP@0.5 {score.map:.1%} {held_out}; the best threshold is {score.best_thresh:g}"
+        if own := [f"{thresh:g} for {name}" for name, thresh in score.own_thresholds]:
+            title += f", but {some_of(own)}"
         by_class = [math.nan if number in score.unlabelled else ap for number, ap in enumerate(score.ap)]
     else:
         title = f"accuracy {score.top1:.1%} {held_out}"

@@ -71,6 +71,16 @@ def test_the_best_threshold_is_in_the_middle_of_the_widest_plateau(boxes, scores
     assert accumulated(boxes, scores, truth=[0.1, 0.3]).result([0.5], 0, 0.25).best_thresh == best
 
 
+def test_a_class_that_the_best_threshold_would_hide_gets_its_own():
+    """Three cats are found at 0.9, with four false ones at 0.3. The dog, at 0.205, is not worth a lower threshold."""
+    boxes = np.array([[x, 0.5, 0.05, 0.05] for x in np.arange(1, 9) / 10], np.float32)
+    truth = np.column_stack([[0, 0, 0, 1], boxes[[0, 1, 2, 7]]])
+    scorer = AveragePrecision(["cat", "dog", "unseen"])
+    scorer.add(boxes, np.array([0] * 7 + [1]), np.array([0.9] * 3 + [0.3] * 4 + [0.205]), truth, np.empty((0, 5)))
+    result = scorer.result([0.5], 0, 0.25)
+    assert (result.best_thresh, result.own_thresholds) == (0.6, (("dog", 0.11),))
+
+
 def test_accuracy_by_class():
     result = dn.Accuracy.of(np.array([[0, 1, 2], [2, 0, 1], [2, 1, 0]]), [0, 0, 2], 1, None, ["a", "b", "c"])
     np.testing.assert_equal(result.by_class, [0.5, np.nan, 1])

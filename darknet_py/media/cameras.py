@@ -7,9 +7,10 @@ import re
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..base.errors import DarknetError, log, option
@@ -53,12 +54,13 @@ class Cameras:
     def open(self, source: Live, item: int) -> Iterator[Frame | DarknetError]:
         """Start reading `source`, once the files before it are done."""
         with explaining_a_slim_install():
-            from . import live  # noqa: F401  (so that a missing PyAV is reported here, and not by the thread)
+            from .live import across_connections
         yield from self._until(lambda: self._may_open(source))
         camera = _Camera(source, item)
-        self._cameras.append(camera)
-        camera.thread = threading.Thread(target=self._receive, args=(camera,), daemon=True)  # a read may stall
+        arrivals = across_connections(source, self._playback, self._closed, partial(self._set_state, camera))
+        camera.thread = threading.Thread(target=self._receive, args=(camera, arrivals), daemon=True)  # a read may stall
         camera.thread.start()
+        self._cameras.append(camera)
 
     def until_files_end(self) -> Iterator[Frame | DarknetError]:
         return self._until(lambda: all(camera.is_live for camera in self._cameras))
@@ -132,25 +134,23 @@ class Cameras:
     def _is_full(self, camera: _Camera, frame_bytes: int) -> bool:
         return len(camera.waiting) * frame_bytes * len(self._cameras) > _MOST_BYTES
 
-    def _receive(self, camera: _Camera) -> None:
+    def _set_state(self, camera: _Camera, state: str, cause: str = "") -> None:
+        if state == "reconnecting":  # which may take for ever, so nothing can wait for it
+            camera.is_live = True
+        self._playback.on_state(camera.item, state, cause)
+
+    def _receive(self, camera: _Camera, arrivals: Generator["Arrival", None, None]) -> None:
         """Run on the camera's own thread. An error is raised in the caller's, after the frames that came before it."""
-        from .live import across_connections
-
-        def on_state(state: str, cause: str = "") -> None:
-            if state == "reconnecting":  # which may take for ever, so nothing can wait for it
-                camera.is_live = True
-            self._playback.on_state(camera.item, state, cause)
-
         ending = None
         try:
-            with closing(across_connections(camera.source, self._playback, self._closed, on_state)) as arrivals:
+            with closing(arrivals):
                 for arrival in arrivals:
                     if self._closed.is_set():
                         break
                     self._add(camera, arrival)
-            on_state("ended")
+            self._set_state(camera, "ended")
         except Exception as error:
-            on_state("failed", str(error))
+            self._set_state(camera, "failed", str(error))
             ending = error
         with self._changed:
             camera.waiting.append(ending)

@@ -189,6 +189,8 @@ class JobOptions(InferenceOptions, DetectionOptions):
         if not self.resume:
             return
         resume, jsonl = option("resume"), option("jsonl")
+        if self.is_served:
+            raise OptionError(f"{resume} is for detect; a server adds to its cameras' rows by itself")
         if self.jsonl in (None, STDOUT):
             raise OptionError(f"{resume} goes on from a {jsonl} file, so name one")
         if self.json is not None:

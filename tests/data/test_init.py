@@ -109,7 +109,7 @@ def test_darknets_labels_win(parts, init):
     layouts.voc(Path("set"), parts, NAMES), write(Path("set/classes.txt"), "x\ny")
     for name in "abcdef":
         write(Path(f"set/labels/{name}.txt"), "1 0.5 0.5 0.25 0.25")
-    assert "6 XML or JSON files are not read" in init("set").stderr
+    assert "6 XML or JSON files are passed over" in init("set").stderr
     names, found = project_of()
     assert (names, found["test"]) == (["x", "y"], {"f": [[1, 0.5, 0.5, 0.25, 0.25]]})
 

@@ -209,6 +209,7 @@ def test_it_says_why_it_cannot_start(server, cli):
     assert "Address already in use" in cli("serve", *DEMO[:2], "--port", server.port, status=1).stderr
     assert "drop it on the page" in cli("serve", *DEMO, "--port", 0, status=1).stderr
     assert "no such file" in cli("serve", *DEMO[:2], "a.mp4", "--port", 0, status=1).stderr
+    assert "is for detect" in cli("serve", *DEMO[:2], "a.mp4", "--resume", "--port", 0, status=2).stderr
     assert "none is given" in cli("serve", *DEMO[:2], "--csv", "a.csv", "--port", 0, status=2).stderr
 
 

@@ -144,7 +144,8 @@ def python(code, *arguments, **options):
 def start(*arguments, **options):
     """Start the command line in a process of its own."""
     command = [sys.executable, "-m", "darknet_py", *map(str, arguments)]
-    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job would ignore it
+    # A background job would ignore the first of these, and one under nohup the second.
+    options["preexec_fn"] = lambda: [signal.signal(each, signal.SIG_DFL) for each in (signal.SIGINT, signal.SIGHUP)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
 
 

@@ -40,7 +40,7 @@ class WatchedSource:
         """`rate` is the results in a second, of late. `counts` has the objects of the newest frame, by class."""
         now = time.monotonic()
         times = self._times.copy()
-        interval = times[-1] - times[-2] if len(times) > 1 else 0  # which is long with a slow model
+        interval = (times[-1] - times[0]) / len(times) if times else 0  # which is long with a slow model
         recent = [moment for moment in times if moment > now - _RECENT_SECONDS - 2 * interval]
         is_stalled = self._state == "live" and self._frames and not recent
         is_running = self._state == "live" and len(recent) > 1

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import islice, repeat
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -18,7 +19,7 @@ from videos import network_camera, read_by_opencv, write_video
 
 import darknet_py as dn
 from darknet_py.predict.job import DetectJob
-from darknet_py.serving import app
+from darknet_py.serving import app, sources
 from darknet_py.serving.broadcast import MOST_VIEWERS, Broadcast
 
 PICTURE = DEMO[2].read_bytes()
@@ -211,6 +212,21 @@ def test_it_says_why_it_cannot_start(server, cli):
     assert "no such file" in cli("serve", *DEMO[:2], "a.mp4", "--port", 0, status=1).stderr
     assert "is for detect" in cli("serve", *DEMO[:2], "a.mp4", "--resume", "--port", 0, status=2).stderr
     assert "none is given" in cli("serve", *DEMO[:2], "--csv", "a.csv", "--port", 0, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("moments", "now", "expected"),
+    [([*range(100)], 100, ("live", 0.8)), ([*range(100), 120], 130, ("stalled", 0)), ([0, 20, 40], 55, ("live", 0))],
+    ids=["steady", "a last frame is flushed when it stalls", "slow"],
+)
+def test_a_source_is_stalled_once_a_result_is_late(moments, now, expected, monkeypatch):
+    monkeypatch.setattr(sources, "time", SimpleNamespace(monotonic=iter([*moments, now]).__next__))
+    source = sources.WatchedSource("door")
+    source.set_state("live", "")
+    for _ in moments:
+        source.add(SimpleNamespace(name=[]), draw=None)
+    status = source.status()
+    assert (status["state"], status["rate"]) == expected
 
 
 def test_a_message_is_made_once_and_only_for_a_viewer_and_a_slow_one_loses_the_old():

@@ -27,7 +27,7 @@ QUICK_TESTS = [
     "tests/conversion/test_convert.py::test_one_safetensors_file_stands_for_both",
     "tests/engines/test_engines.py::test_lower_precisions_find_the_same_shapes",
     "tests/native",
-    "tests/serving",
+    "tests/serving/test_serve.py",
     "tests/layers/test_layers.py::test_layers_match_c",
     "tests/training/test_updates.py",
     "tests/training/test_train.py::test_a_run_writes_cs_files",

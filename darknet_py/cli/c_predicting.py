@@ -26,7 +26,7 @@ from ..formats.data import as_url
 from ..formats.labels import c_label_path
 from ..media.pictures import USUAL_RATE, Live, Playback, as_frame, resized_by_opencv, write_picture
 from ..media.sources import frames_of, named_by
-from ..media.window import Windows
+from ..media.window import Windows, show_until_a_key
 from ..model.classes import VOC_NAMES
 from ..model.model import open_trained_model
 from ..predict.options import DetectionOptions
@@ -191,12 +191,7 @@ def _save_and_show(found: Detections, source: str, flags: Flags) -> None:
     require_not_input(_PREDICTIONS, [source], "name for it")
     image = _shown(found).draw()
     write_picture(_PREDICTIONS, image)
-    if "dont_show" in flags:
-        return
-    if windows := Windows.open():
-        with closing(windows):
-            windows.show(image, "predictions", waits=True)
-    else:
+    if "dont_show" not in flags and not show_until_a_key(image, "predictions"):
         console.note(f"there is no display; the picture is in {_PREDICTIONS}")
 
 

@@ -9,7 +9,6 @@ such as `batch_size` when loading, `clear`, `hier` and `map`, are taken only so 
 import os
 import random
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from ctypes import POINTER, Structure, c_char_p, c_int, cast, string_at
 from typing import Any
 
@@ -21,8 +20,7 @@ from ..base.limits import checked_fraction
 from ..compat import c_api
 from ..compat.c_api import *  # noqa: F403
 from ..compat.c_api import IMAGE, METADATA, Box, CPath, FloatPtr, Found, Handle, get_network_boxes, remove_negatives
-from ..media import drawing, pictures
-from ..media.window import Windows
+from ..media import drawing, pictures, window
 from . import pjreddie
 
 __all__ = [
@@ -259,7 +257,6 @@ def _illustrated(path: CPath, found: Sequence[Found], is_shown: bool) -> dict[st
         green = int(255 * score**2)
         corners = [int(x - w / 2), int(y - h / 2), int(x + w / 2), int(y + h / 2)]
         drawing.draw_plain_box(image, corners, "", (0, green, 255 - green))
-    if is_shown and (windows := Windows.open()):
-        with closing(windows):
-            windows.show(image, "darknet", waits=True)
+    if is_shown:
+        window.show_until_a_key(image, "darknet")
     return {"detections": found, "image": pictures.as_rgb(image), "caption": "\n<br/>".join(captions)}

@@ -20,6 +20,7 @@ best truth is taken try its next best, so its figures differ a little.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -191,9 +192,10 @@ class AveragePrecision:
     def result(self, iou_thresholds: Sequence[float], points: int, thresh: float) -> Evaluation:
         """AP at each IoU threshold, and the TP and FP counts of the detections that score above `thresh`."""
         lowest = iou_thresholds[0]
-        ap = [[ranking.average_precision(points) for ranking in self.rankings(each)] for each in iou_thresholds]
-        ranked = _without_difficult(self._ranked, lowest)
         rankings = self.rankings(lowest)
+        by_iou = chain([rankings], map(self.rankings, iou_thresholds[1:]))
+        ap = [[ranking.average_precision(points) for ranking in at_one_iou] for at_one_iou in by_iou]
+        ranked = _without_difficult(self._ranked, lowest)
         best = Curves.of_all(rankings).threshold
         by_class = zip(self._names, map(Curves, rankings), strict=True)
         # C counts TP and FP before it ranks the detections (validate_detector_map). So an earlier detection takes the

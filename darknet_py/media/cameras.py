@@ -106,7 +106,8 @@ class Cameras:
             self._changed.notify_all()
         if arrival is None or isinstance(arrival, DarknetError):
             self._cameras.remove(camera)
-            yield from filter(None, [arrival])
+            if arrival is not None:
+                yield arrival
         elif isinstance(arrival, Exception):
             raise arrival
         else:
@@ -126,7 +127,8 @@ class Cameras:
             )
 
     def _warn_of_lag(self, camera: _Camera, arrival: "Arrival") -> None:
-        is_behind = time.monotonic() - arrival.arrived > LAG_SECONDS or self._is_full(camera, 2 * arrival.size)
+        is_half_full = self._is_full(camera, 2 * arrival.size)
+        is_behind = is_half_full or time.monotonic() - arrival.arrived > LAG_SECONDS
         if is_behind and arrival.is_live and not (self._playback.latest or camera.has_lagged):
             log.warning("%s: the results are falling behind it; %s skips frames", camera.source, option("latest", True))
             camera.has_lagged = True

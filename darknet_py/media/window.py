@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import IO, Self, cast
 
 import cv2
@@ -62,6 +62,15 @@ class Windows:
     def _watch(self) -> None:
         self._process.wait()
         self._on_close()
+
+
+def show_until_a_key(image: NDArray[np.uint8], title: str) -> bool:
+    """Show one picture, and wait until a key is pressed or its window is closed. Return whether there is a display."""
+    if not (windows := Windows.open()):
+        return False
+    with closing(windows):
+        windows.show(image, title, waits=True)
+    return True
 
 
 def _run() -> None:

@@ -10,7 +10,7 @@ import json
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -99,7 +99,7 @@ class Application:
     """An ASGI application. Every request passes `__call__` before it reaches its route."""
 
     def __init__(self, job: DetectJob, listener: Listener) -> None:
-        self.uploads: dict[object, int] = {}  # the bytes so far of each picture that has no answer yet
+        self.uploads: dict[Request, int] = {}  # the bytes so far of each picture that has no answer yet
         self._job = job
         self._listener = listener
         self._sources = [WatchedSource(str(item)) for item in job.pending.items]
@@ -132,7 +132,7 @@ class Application:
             if scope["path"] != "/health" and not _has_a_form(request):  # `_upload` checks a form, by its api_key
                 self._require_token(request)
             is_stream = scope["path"].endswith(("/video", "/events"))
-            with self._as_a_viewer() if is_stream else ExitStack():
+            with self._as_a_viewer() if is_stream else nullcontext():
                 await self._routes(scope, receive, send)
         except HTTPException as error:
             await _refusal(request, error)(scope, receive, send)
@@ -227,10 +227,10 @@ class Application:
         """Receive a picture, wait for a worker, and let that call `answer` with the picture and the other fields."""
         if len(self.uploads) >= MOST_WAITING:
             raise HTTPException(503, f"the limit is {MOST_WAITING} waiting requests", {"Retry-After": "1"})
-        self.uploads[answer] = 0
+        self.uploads[request] = 0
         try:
             async with asyncio.timeout(UPLOAD_SECONDS):
-                picture, fields = await self._upload(self._counted(request, answer))
+                picture, fields = await self._upload(self._counted(request))
             async with self._turns:
                 if await request.is_disconnected():  # a client that has timed out must not delay those that have not
                     raise ClientDisconnect
@@ -241,9 +241,9 @@ class Application:
             status = 413 if isinstance(error, TooLargeError | LackOfMemoryError) else 400
             raise HTTPException(status, str(error)) from None
         finally:
-            del self.uploads[answer]
+            del self.uploads[request]
 
-    def _counted(self, request: Request, key: object) -> Request:
+    def _counted(self, request: Request) -> Request:
         """The same request, whose bytes count against the limits as they come."""
         too_large = HTTPException(413, f"the limit is {MOST_BYTES:,} bytes")
         if int(request.headers.get("content-length", 0)) > MOST_BYTES:
@@ -251,8 +251,8 @@ class Application:
 
         async def receive() -> Message:
             message = await request.receive()
-            self.uploads[key] += len(message.get("body", b""))
-            if self.uploads[key] > MOST_BYTES:
+            self.uploads[request] += len(message.get("body", b""))
+            if self.uploads[request] > MOST_BYTES:
                 raise too_large
             if sum(self.uploads.values()) > MOST_WAITING_BYTES:
                 raise HTTPException(503, f"the limit is {MOST_WAITING_BYTES:,} waiting bytes", {"Retry-After": "1"})

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from itertools import chain
 from socketserver import ThreadingTCPServer
 
 from ..base.errors import log
@@ -22,14 +23,11 @@ def _frames(broadcast: Broadcast) -> Iterator[bytes]:
 
 def _entries(broadcast: Broadcast) -> Iterator[bytes]:
     """One JSON list, which is closed when the run ends (JSON_sender)."""
+    yield b"[\n"
     separator = b""
-    opening = b"[\n"
-    for entries in broadcast.follow():
-        yield opening
-        opening = b""
-        for entry in entries:
-            yield separator + entry
-            separator = b", \n"
+    for entry in chain.from_iterable(broadcast.follow()):
+        yield separator + entry
+        separator = b", \n"
     yield b"\n]"
 
 

@@ -4,12 +4,13 @@ import os
 import subprocess
 import sys
 from itertools import repeat
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 from PIL import ImageGrab
-from support import DEMO, eventually, program, start
+from support import DEMO, eventually, program, start, write
 from videos import grey_jpeg, network_camera, serving
 
 import darknet_py as dn
@@ -69,6 +70,18 @@ def test_a_picture_waits_for_a_key(screen):
             run.kill()
     assert run.returncode == 0
     assert [line[:5] for line in output.splitlines() if "objects" in line] == ["a.png", "http:"]
+
+
+@pytest.mark.long
+def test_cs_test_command_shows_its_picture_until_a_key(screen):
+    data = write(Path("a.data"), f"names={DEMO[0].with_suffix('.names')}")
+    with start("detector", "test", data, *DEMO) as run:
+        try:
+            press(screen, "^predictions", "space")
+            errors = run.communicate(timeout=30)[1]
+        finally:
+            run.kill()
+    assert (run.returncode, "no display" in errors) == (0, False)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has DISPLAY")
